@@ -1,0 +1,51 @@
+# A thin front to the CMake presets. Plain CMake works alone, and installs nothing.
+
+PRESET ?= default
+JOBS ?= $(shell nproc)
+BUILD = build/$(PRESET)
+export DRVGPU_NO_INSTALL
+
+.PHONY: help demo test gpu-test bench configure lint format clean
+.NOTPARALLEL:
+
+help:
+	@echo "make demo      build the drvgpu command, and try it on the best device here"
+	@echo "make test      build everything, and run the tests on every device here"
+	@echo "make gpu-test  the same on an NVIDIA GPU, where CUDA, OpenCL and HIP must all run"
+	@echo "make bench     run the benchmarks, and compare DrvGPU with its peers"
+	@echo "make lint      check format and static analysis; make format applies the format"
+	@echo "Missing Debian or Ubuntu packages are installed, unless DRVGPU_NO_INSTALL=1."
+
+demo: packages-demo configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target drvgpu_cli
+	$(BUILD)/bin/drvgpu info
+	$(BUILD)/bin/drvgpu replay benchmarks/traces/fft_batches.csv
+	$(BUILD)/bin/drvgpu bench --quick
+
+test: packages-test configure
+	cmake --build $(BUILD) --parallel $(JOBS)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+
+gpu-test:
+	DRVGPU_TEST_REQUIRE=cuda,hip,opencl $(MAKE) test PRESET=gpu
+
+bench: packages-test configure
+	cmake --build $(BUILD) --parallel $(JOBS) --target drvgpu_benchmarks
+	$(BUILD)/bin/drvgpu_benchmarks --benchmark_out=$(BUILD)/benchmarks.json $(BENCH_FLAGS)
+	python3 scripts/compare_benchmarks.py $(BUILD)/benchmarks.json
+
+lint: packages-test packages-lint configure
+	scripts/lint.sh $(BUILD)
+
+format: packages-lint
+	scripts/lint.sh --fix
+
+configure:
+	CMAKE_GENERATOR="$$(command -v ninja >/dev/null && echo Ninja || echo 'Unix Makefiles')" \
+		cmake --preset $(PRESET) $(CMAKE_FLAGS)
+
+packages-%:
+	@scripts/install-packages.sh $*
+
+clean:
+	rm -rf build

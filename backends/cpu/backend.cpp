@@ -1,0 +1,137 @@
+// Host memory behind the device interface. Its streams run each command as it is enqueued.
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <optional>
+
+#include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/core/system.hpp"
+#include "backends/providers.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+class CpuEvent final : public IEvent {
+public:
+    explicit CpuEvent(bool timed) {
+        if (timed) time_ = std::chrono::steady_clock::now();
+    }
+
+    bool Query() override { return true; }
+    void Wait() override {}
+    double GetSecondsSince(IEvent& start) override {
+        const auto* const earlier = dynamic_cast<const CpuEvent*>(&start);
+        if (earlier == nullptr || !earlier->time_ || !time_) {
+            throw InvalidArgument("both events must come from timing streams of one device");
+        }
+        return std::chrono::duration<double>(*time_ - *earlier->time_).count();
+    }
+
+private:
+    std::optional<std::chrono::steady_clock::time_point> time_;
+};
+
+class CpuQueue final : public IQueue {
+public:
+    explicit CpuQueue(void* native) noexcept : native_(native) {}
+    CpuQueue() noexcept : native_(this) {}
+
+    [[nodiscard]] void* GetNative() const noexcept override { return native_; }
+
+    void Copy(const Region& dst, const Region& src, std::size_t bytes) override {
+        std::memcpy(dst.Address(), src.Address(), bytes);
+    }
+    void Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
+              std::size_t pattern_bytes) override {
+        std::byte* const begin = dst.Address();
+        std::memcpy(begin, &pattern, pattern_bytes);
+        for (std::size_t done = pattern_bytes; done < bytes; done *= 2) {
+            std::memcpy(begin + done, begin, std::min(done, bytes - done));
+        }
+    }
+
+    std::shared_ptr<IEvent> Record(bool timed) override {
+        return std::make_shared<CpuEvent>(timed);
+    }
+    bool Await(IEvent& event) override { return dynamic_cast<CpuEvent*>(&event) != nullptr; }
+    void Finish() override {}
+    bool IsIdle() override { return true; }
+
+private:
+    void* native_;
+};
+
+const DeviceInfo& GetHostInfo() {
+    static const auto* const host = [] {
+        auto* const info = new DeviceInfo;
+        info->name = GetProcessorName();
+        info->vendor = "host";
+        info->architecture = "cpu";
+        info->total_memory = GetHostMemory();
+        info->max_allocation = info->total_memory;
+        info->integrated = true;
+        info->compute_units = GetUsableCores();
+        info->warp_size = 1;
+        info->memory_types.assign(kMemoryTypes.begin(), kMemoryTypes.end());
+        info->sharing = {true, true, true, true};
+        return info;
+    }();
+    return *host;
+}
+
+class CpuBackend final : public IBackend, public IVirtualMemory, public IHostRegistration {
+public:
+    [[nodiscard]] BackendType GetType() const noexcept override { return BackendType::CPU; }
+    [[nodiscard]] const DeviceInfo& GetDeviceInfo() const noexcept override { return *info_; }
+    [[nodiscard]] std::optional<std::size_t> GetFreeMemory() const override {
+        return GetFreeHostMemory();
+    }
+    [[nodiscard]] void* GetNativeContext() const noexcept override {
+        return const_cast<DeviceInfo*>(info_);
+    }
+    [[nodiscard]] void* GetNativeDevice() const noexcept override { return nullptr; }
+    [[nodiscard]] bool IsDivisible(MemoryType /*type*/) const noexcept override { return true; }
+
+    [[nodiscard]] std::size_t GetPageSize() const noexcept override { return kHugePage; }
+    Allocation ReserveAddresses(std::size_t bytes) override { return ReserveHostAddresses(bytes); }
+    Allocation CommitPages(void* address, std::size_t bytes) override {
+        return CommitHostPages(address, bytes);
+    }
+
+    Allocation RegisterHostMemory(void* pointer, std::size_t bytes) override {
+        return {{pointer}, bytes, nullptr};
+    }
+
+protected:
+    Allocation AllocateFromDriver(const AllocationRequest& request) override {
+        return AllocateHostMemory(request.size, request.alignment);
+    }
+    std::shared_ptr<IQueue> OpenDefaultQueue() override {
+        return std::make_shared<CpuQueue>(nullptr);
+    }
+    std::shared_ptr<IQueue> CreateQueue(bool /*timed*/) override {
+        return std::make_shared<CpuQueue>();
+    }
+    std::shared_ptr<IQueue> BorrowQueue(void* native) override {
+        return std::make_shared<CpuQueue>(native);
+    }
+    bool SynchronizeContext() override { return true; }
+
+private:
+    const DeviceInfo* info_ = &GetHostInfo();
+};
+
+}  // namespace
+
+Provider GetCpuProvider() noexcept {
+    return {[] { return std::vector<DeviceInfo>{GetHostInfo()}; },
+            [](int index, const ExternalHandles* /*handles*/) -> std::shared_ptr<IBackend> {
+                CheckDeviceIndex(BackendType::CPU, index, 1);
+                HaltOnFork();
+                return std::make_shared<CpuBackend>();
+            }};
+}
+
+}  // namespace drv_gpu_lib::detail

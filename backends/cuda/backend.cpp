@@ -1,0 +1,91 @@
+#include "backends/gpu/backend.hpp"
+
+#include <atomic>
+
+#include "backends/cuda/driver.hpp"
+#include "backends/cuda/virtual_memory.hpp"
+#include "backends/providers.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// What CUDA has beyond the backend that it shares with HIP.
+class CudaBackend final : public GpuBackend, public CudaVirtualMemory, public IGraphCapture, public IBatchCopy {
+public:
+    CudaBackend(const std::shared_ptr<CudaDriver>& driver, void* default_stream)
+        : GpuBackend(driver, default_stream), CudaVirtualMemory(driver), cuda_(*driver) {}
+
+    std::shared_ptr<const std::atomic<bool>> WatchGraph(IQueue& queue) override {
+        using Flag = std::shared_ptr<std::atomic<bool>>;
+        const CudaDriver::Scope scope(cuda_);
+        const CudaApi& api = cuda_.GetApi();
+        CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+        CUgraph graph = nullptr;
+        cuda_.Check(api.StreamGetCaptureInfo(static_cast<CUstream>(queue.GetNative()), &status,
+                                             nullptr, &graph, nullptr, nullptr),
+                    "cuStreamGetCaptureInfo");
+        Flag gone = std::make_shared<std::atomic<bool>>(status != CU_STREAM_CAPTURE_STATUS_ACTIVE);
+        if (*gone) return gone;
+
+        // The driver calls this on a thread of its own, where no CUDA call is allowed.
+        const auto signal = [](void* flag) {
+            const std::unique_ptr<Flag> owned(static_cast<Flag*>(flag));
+            (*owned)->store(true, std::memory_order_release);
+        };
+        auto copy = std::make_unique<Flag>(gone);
+        CUuserObject object = nullptr;
+        cuda_.Check(
+            api.UserObjectCreate(&object, copy.get(), signal, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+            "cuUserObjectCreate");
+        static_cast<void>(copy.release());
+        const CUresult kept = api.GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+        if (kept != CUDA_SUCCESS) api.UserObjectRelease(object, 1);
+        cuda_.Check(kept, "cuGraphRetainUserObject");
+        return gone;
+    }
+
+    bool CopyBatch([[maybe_unused]] IQueue& queue,
+                   [[maybe_unused]] const std::vector<RegionCopy>& copies) override {
+#if CUDA_VERSION >= 13000
+        if (cuda_.GetApi().MemcpyBatchAsync == nullptr || queue.IsCapturing()) return false;
+        std::vector<CUdeviceptr> dsts;
+        std::vector<CUdeviceptr> srcs;
+        std::vector<std::size_t> sizes;
+        for (const RegionCopy& copy : copies) {
+            dsts.push_back(ToCudaAddress(copy.dst.Address()));
+            srcs.push_back(ToCudaAddress(copy.src.Address()));
+            sizes.push_back(copy.bytes);
+        }
+        CUmemcpyAttributes attributes{};
+        attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+        std::size_t first = 0;
+        const CudaDriver::Scope scope(cuda_);
+        // The call refuses the legacy stream. The thread's own is ordered with it both ways.
+        auto* const stream =
+            queue.CanCapture() ? static_cast<CUstream>(queue.GetNative()) : nullptr;
+        const CUresult result = cuda_.GetApi().MemcpyBatchAsync(
+            dsts.data(), srcs.data(), sizes.data(), copies.size(), &attributes, &first, 1,
+            stream == nullptr ? CU_STREAM_PER_THREAD : stream);
+        if (result == CUDA_ERROR_NOT_SUPPORTED) return false;
+        cuda_.Check(result, "cuMemcpyBatchAsync");
+        return true;
+#else
+        return false;
+#endif
+    }
+
+private:
+    CudaDriver& cuda_;
+};
+
+}  // namespace
+
+std::shared_ptr<IBackend> OpenCudaBackend(const CudaApi& api, int index,
+                                          const ExternalHandles* handles) {
+    CheckDeviceIndex(BackendType::CUDA, index, CountCudaDevices(api));
+    void* const stream = handles == nullptr ? nullptr : handles->queue;
+    return std::make_shared<CudaBackend>(
+        std::make_shared<CudaDriver>(api, index, static_cast<CUstream>(stream)), stream);
+}
+
+}  // namespace drv_gpu_lib::detail

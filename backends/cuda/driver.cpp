@@ -1,0 +1,340 @@
+#include "backends/cuda/driver.hpp"
+
+#include <array>
+
+#include "backends/cuda/virtual_memory.hpp"
+#include "backends/release.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+constexpr auto kEnqueue = CudaDriver::Scope::Mode::Enqueue;
+
+CUstream AsStream(void* stream) noexcept {
+    return static_cast<CUstream>(stream);
+}
+
+CUevent AsEvent(void* event) noexcept {
+    return static_cast<CUevent>(event);
+}
+
+/// The fixed handles mean a stream of whichever context is current.
+bool NeedsContext(void* stream) noexcept {
+    return reinterpret_cast<std::uintptr_t>(stream) <= kPerThreadStream;
+}
+
+}  // namespace
+
+CudaDriver::Scope::Scope(const CudaDriver& driver, Mode mode) : api_(driver.api_) {
+    CUcontext current = nullptr;
+    driver.Check(api_.CtxGetCurrent(&current), "cuCtxGetCurrent");
+    if (current != driver.context_) {
+        driver.Check(api_.CtxPushCurrent(driver.context_), "cuCtxPushCurrent");
+        pushed_ = true;
+    }
+    relaxed_ = mode == Mode::Relaxed && api_.ThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
+}
+
+CudaDriver::Scope::~Scope() {
+    if (IsProcessHalted()) return;
+    if (relaxed_) api_.ThreadExchangeStreamCaptureMode(&mode_);
+    CUcontext popped = nullptr;
+    if (pushed_) api_.CtxPopCurrent(&popped);
+}
+
+CudaDriver::CudaDriver(const CudaApi& api, int index, CUstream stream)
+    : api_(api),
+      info_(DescribeCudaDevice(api, index)),
+      description_("CUDA device " + std::to_string(index) + " (" + info_.name + ")") {
+    Check(api_.DevicePrimaryCtxRetain(&context_, index), "cuDevicePrimaryCtxRetain");
+    primary_ = Own(context_, [release = api_.DevicePrimaryCtxRelease, index](void* /*context*/) {
+        release(index);
+    });
+    if (NeedsContext(stream)) return;
+    Check(api_.StreamGetCtx(stream, &context_), "cuStreamGetCtx");
+    const Scope scope(*this);
+    CUdevice device = 0;
+    Check(api_.CtxGetDevice(&device), "cuCtxGetDevice");
+    if (device != index) {
+        throw InvalidArgument("the stream is on CUDA device " + std::to_string(device) +
+                              ", not on " + description_);
+    }
+}
+
+std::shared_ptr<void> CudaDriver::MakeCurrent() {
+    return std::make_shared<Scope>(*this, kEnqueue);
+}
+
+std::size_t CudaDriver::GetFreeMemory() {
+    const Scope scope(*this);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    Check(api_.MemGetInfo(&free, &total), "cuMemGetInfo");
+    return free;
+}
+
+void CudaDriver::SynchronizeContext() {
+    const Scope scope(*this);
+    Check(api_.CtxSynchronize(), "cuCtxSynchronize");
+}
+
+bool CudaDriver::EnablePeer(GpuDriver& peer) {
+    const int other = peer.GetInfo().index;
+    if (other == info_.index) return true;
+    int possible = 0;
+    Check(api_.DeviceCanAccessPeer(&possible, info_.index, other), "cuDeviceCanAccessPeer");
+    if (possible == 0) return false;
+    const Scope scope(*this);
+    const CUresult result = api_.CtxEnablePeerAccess(static_cast<CUcontext>(peer.GetContext()), 0);
+    if (result == CUDA_ERROR_TOO_MANY_PEERS) return false;
+    if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) Check(result, "cuCtxEnablePeerAccess");
+    OpenMappingsToPeer(*this, peer.GetContext());
+    return true;
+}
+
+void* CudaDriver::Allocate(Space space, std::size_t bytes, bool write_combined) {
+    const Scope scope(*this);
+    if (space == Space::Pinned) {
+        unsigned flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+        if (write_combined) flags |= CU_MEMHOSTALLOC_WRITECOMBINED;
+        void* pointer = nullptr;
+        Check(api_.MemHostAlloc(&pointer, bytes, flags), "cuMemHostAlloc", bytes);
+        return pointer;
+    }
+    CUdeviceptr address = 0;
+    if (space == Space::Managed) {
+        Check(api_.MemAllocManaged(&address, bytes, CU_MEM_ATTACH_GLOBAL), "cuMemAllocManaged",
+              bytes);
+    } else {
+        Check(api_.MemAlloc(&address, bytes), "cuMemAlloc", bytes);
+    }
+    return reinterpret_cast<void*>(address);
+}
+
+void CudaDriver::Free(Space space, void* pointer) {
+    const Scope scope(*this);
+    if (space == Space::Pinned) {
+        Check(api_.MemFreeHost(pointer), "cuMemFreeHost");
+    } else {
+        Check(api_.MemFree(ToCudaAddress(pointer)), "cuMemFree");
+    }
+}
+
+void CudaDriver::Register(void* pointer, std::size_t bytes) {
+    const Scope scope(*this);
+    const CUresult result = api_.MemHostRegister(
+        pointer, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
+        throw InvalidArgument("the range at " + FormatAddress(pointer) + " is already pinned");
+    }
+    if (result == CUDA_ERROR_NOT_SUPPORTED) {
+        throw Unsupported(description_ + " cannot register this host memory");
+    }
+    Check(result, "cuMemHostRegister", bytes);
+}
+
+void CudaDriver::Unregister(void* pointer) {
+    const Scope scope(*this);
+    Check(api_.MemHostUnregister(pointer), "cuMemHostUnregister");
+}
+
+void* CudaDriver::GetMappedAddress(void* host) {
+    const Scope scope(*this);
+    CUdeviceptr address = 0;
+    Check(api_.MemHostGetDevicePointer(&address, host, 0), "cuMemHostGetDevicePointer");
+    return reinterpret_cast<void*>(address);
+}
+
+PointerFacts CudaDriver::Examine(const void* pointer) {
+    const Scope scope(*this, kEnqueue);
+    PointerFacts facts;
+    unsigned type = 0;
+    unsigned managed = 0;
+    CUdeviceptr base = 0;
+    std::array<CUpointer_attribute, 5> which = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    std::array<void*, 5> values = {&type, &managed, &facts.device, &base, &facts.size};
+    // The plural form gives zeros for ordinary host memory, where the singular one fails.
+    Check(api_.PointerGetAttributes(which.size(), which.data(), values.data(),
+                                    ToCudaAddress(pointer)),
+          "cuPointerGetAttributes");
+    if (type == 0) return {};
+    facts.space = type == CU_MEMORYTYPE_HOST ? Space::Pinned : Space::Device;
+    if (managed != 0) facts.space = Space::Managed;
+    facts.base = reinterpret_cast<std::byte*>(base);
+    if (ToCudaAddress(pointer) - base >= facts.size) facts.size = 0;
+    return facts;
+}
+
+void* CudaDriver::CreateStream() {
+    const Scope scope(*this);
+    CUstream stream = nullptr;
+    Check(api_.StreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+    return stream;
+}
+
+void CudaDriver::DestroyStream(void* stream) {
+    const Scope scope(*this);
+    Check(api_.StreamDestroy(AsStream(stream)), "cuStreamDestroy");
+}
+
+void CudaDriver::CheckStream(void* stream) {
+    if (NeedsContext(stream) || IsCapturing(stream)) return;
+    const Scope scope(*this);
+    CUcontext context = nullptr;
+    Check(api_.StreamGetCtx(AsStream(stream), &context), "cuStreamGetCtx");
+    if (context != context_) {
+        throw InvalidArgument("the stream belongs to another context than " + description_);
+    }
+}
+
+std::optional<std::uint64_t> CudaDriver::GetStreamId(void* stream) {
+    // The driver refuses this call on a capturing stream, and ends the capture.
+    if (api_.StreamGetId == nullptr || NeedsContext(stream) || IsCapturing(stream)) {
+        return std::nullopt;
+    }
+    const Scope scope(*this, kEnqueue);
+    unsigned long long id = 0;
+    Check(api_.StreamGetId(AsStream(stream), &id), "cuStreamGetId");
+    return id;
+}
+
+bool CudaDriver::IsCapturing(void* stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = CUDA_ERROR_INVALID_CONTEXT;
+    // Every allocation on a stream asks this, so the context is set only when it has to be.
+    if (!NeedsContext(stream)) result = api_.StreamIsCapturing(AsStream(stream), &status);
+    if (result == CUDA_ERROR_INVALID_CONTEXT) {
+        const Scope scope(*this, kEnqueue);
+        result = api_.StreamIsCapturing(AsStream(stream), &status);
+    }
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
+    Check(result, "cuStreamIsCapturing");
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+bool CudaDriver::IsDone(CUresult result, const char* call) const {
+    if (result == CUDA_ERROR_NOT_READY) return false;
+    Check(result, call);
+    return true;
+}
+
+bool CudaDriver::QueryStream(void* stream) {
+    const Scope scope(*this);
+    return IsDone(api_.StreamQuery(AsStream(stream)), "cuStreamQuery");
+}
+
+void CudaDriver::FinishStream(void* stream) {
+    const Scope scope(*this);
+    Check(api_.StreamSynchronize(AsStream(stream)), "cuStreamSynchronize");
+}
+
+void CudaDriver::AwaitEvent(void* stream, void* event) {
+    const Scope scope(*this, kEnqueue);
+    Check(api_.StreamWaitEvent(AsStream(stream), AsEvent(event), 0), "cuStreamWaitEvent");
+}
+
+void* CudaDriver::CreateEvent(bool timed) {
+    const Scope scope(*this);
+    CUevent event = nullptr;
+    Check(api_.EventCreate(&event, timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING),
+          "cuEventCreate");
+    return event;
+}
+
+void CudaDriver::DestroyEvent(void* event) {
+    const Scope scope(*this);
+    Check(api_.EventDestroy(AsEvent(event)), "cuEventDestroy");
+}
+
+void CudaDriver::RecordEvent(void* event, void* stream) {
+    const Scope scope(*this, kEnqueue);
+    Check(api_.EventRecord(AsEvent(event), AsStream(stream)), "cuEventRecord");
+}
+
+bool CudaDriver::QueryEvent(void* event) {
+    const Scope scope(*this);
+    return IsDone(api_.EventQuery(AsEvent(event)), "cuEventQuery");
+}
+
+void CudaDriver::WaitEvent(void* event) {
+    const Scope scope(*this);
+    Check(api_.EventSynchronize(AsEvent(event)), "cuEventSynchronize");
+}
+
+float CudaDriver::GetMilliseconds(void* start, void* end) {
+    const Scope scope(*this);
+    float milliseconds = 0;
+    Check(api_.EventElapsedTime(&milliseconds, AsEvent(start), AsEvent(end)), "cuEventElapsedTime");
+    return milliseconds;
+}
+
+void CudaDriver::Copy(void* dst, const void* src, std::size_t bytes, void* stream) {
+    const Scope scope(*this, kEnqueue);
+    Check(api_.MemcpyAsync(ToCudaAddress(dst), ToCudaAddress(src), bytes, AsStream(stream)),
+          "cuMemcpyAsync", bytes);
+}
+
+bool CudaDriver::CopyRows(const Rows& rows, void* stream) {
+    constexpr std::size_t kLargestPitch = 0x7fffffff;
+    if (rows.dst_pitch > kLargestPitch || rows.src_pitch > kLargestPitch) return false;
+    const Scope scope(*this, kEnqueue);
+    CUDA_MEMCPY2D copy{};
+    copy.srcMemoryType = CU_MEMORYTYPE_UNIFIED;
+    copy.srcDevice = ToCudaAddress(rows.src);
+    copy.srcPitch = rows.src_pitch;
+    copy.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    copy.dstDevice = ToCudaAddress(rows.dst);
+    copy.dstPitch = rows.dst_pitch;
+    copy.WidthInBytes = rows.width;
+    copy.Height = rows.height;
+    const CUresult result = api_.Memcpy2DAsync(&copy, AsStream(stream));
+    if (result == CUDA_ERROR_INVALID_VALUE) return false;
+    Check(result, "cuMemcpy2DAsync", rows.width * rows.height);
+    return true;
+}
+
+void CudaDriver::Fill(void* dst, std::size_t count, std::uint32_t pattern,
+                      std::size_t pattern_bytes, void* stream) {
+    const Scope scope(*this, kEnqueue);
+    const CUdeviceptr address = ToCudaAddress(dst);
+    CUstream on = AsStream(stream);
+    CUresult result = CUDA_SUCCESS;
+    if (pattern_bytes == 1) {
+        result = api_.MemsetD8Async(address, static_cast<std::uint8_t>(pattern), count, on);
+    } else if (pattern_bytes == 2) {
+        result = api_.MemsetD16Async(address, static_cast<std::uint16_t>(pattern), count, on);
+    } else {
+        result = api_.MemsetD32Async(address, pattern, count, on);
+    }
+    Check(result, "cuMemsetAsync", count * pattern_bytes);
+}
+
+CUdevice CudaDriver::GetDeviceAt(Location location) const noexcept {
+    return location == Location::Host ? CU_DEVICE_CPU : info_.index;
+}
+
+void CudaDriver::Prefetch(void* pointer, std::size_t bytes, Location location, void* stream) {
+    const Scope scope(*this);
+    Check(api_.MemPrefetchAsync(ToCudaAddress(pointer), bytes, GetDeviceAt(location),
+                                AsStream(stream)),
+          "cuMemPrefetchAsync", bytes);
+}
+
+void CudaDriver::Advise(void* pointer, std::size_t bytes, Advice advice, Location location,
+                        bool set) {
+    constexpr std::array<std::array<CUmem_advise, 2>, 3> kUnsetAndSet = {{
+        {CU_MEM_ADVISE_UNSET_READ_MOSTLY, CU_MEM_ADVISE_SET_READ_MOSTLY},
+        {CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, CU_MEM_ADVISE_SET_PREFERRED_LOCATION},
+        {CU_MEM_ADVISE_UNSET_ACCESSED_BY, CU_MEM_ADVISE_SET_ACCESSED_BY},
+    }};
+    const Scope scope(*this);
+    Check(api_.MemAdvise(ToCudaAddress(pointer), bytes,
+                         kUnsetAndSet.at(static_cast<std::size_t>(advice)).at(set ? 1 : 0),
+                         GetDeviceAt(location)),
+          "cuMemAdvise", bytes);
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,251 @@
+#include "backends/gpu/backend.hpp"
+
+#include <atomic>
+#include <utility>
+
+#include "DrvGPU/core/system.hpp"
+#include "backends/release.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// Without concurrent managed access, the host may touch managed memory only while no kernel at
+/// all is running on the device.
+class WholeDeviceMapping final : public IMapping {
+public:
+    WholeDeviceMapping(std::shared_ptr<GpuDriver> driver, std::shared_ptr<void> memory)
+        : driver_(std::move(driver)), memory_(std::move(memory)) {}
+
+    void Map() override {
+        driver_->SynchronizeContext();
+        mapped_ = true;
+    }
+    void Unmap() override { mapped_ = false; }
+    [[nodiscard]] bool IsMapped() const noexcept override { return mapped_; }
+
+private:
+    std::shared_ptr<GpuDriver> driver_;
+    std::shared_ptr<void> memory_;
+    std::atomic<bool> mapped_{true};
+};
+
+void AddWholeDeviceMapping(const std::shared_ptr<GpuDriver>& driver, Allocation& allocation) {
+    auto mapping = std::make_shared<WholeDeviceMapping>(driver, allocation.owner);
+    allocation.block.mapping = mapping.get();
+    allocation.owner = std::move(mapping);
+}
+
+}  // namespace
+
+GpuBackend::GpuBackend(std::shared_ptr<GpuDriver> driver, void* default_stream)
+    : driver_(std::move(driver)),
+      events_(std::make_shared<GpuEventPool>(driver_)),
+      // The legacy stream is ordered with every thread's own, so it stands in for that handle.
+      default_stream_(IsPerThreadStream(default_stream) ? nullptr : default_stream) {}
+
+std::optional<std::size_t> GpuBackend::GetFreeMemory() const {
+    RequireRunningProcess();
+    return driver_->GetFreeMemory();
+}
+
+void* GpuBackend::GetNativeDevice() const noexcept {
+    return reinterpret_cast<void*>(static_cast<std::intptr_t>(GetDeviceInfo().index));
+}
+
+bool GpuBackend::IsDivisible(MemoryType type) const noexcept {
+    return type != MemoryType::Unified || GetDeviceInfo().sharing.fine_grain;
+}
+
+StreamIdentity GpuBackend::IdentifyStream(void* native) const {
+    // The top bits keep the three kinds of key apart.
+    constexpr std::uint64_t kByThread = std::uint64_t{1} << 63U;
+    constexpr std::uint64_t kByHandle = std::uint64_t{1} << 62U;
+    if (IsPerThreadStream(native)) return {kByThread | GetThreadSerial(), true, true};
+    if (const std::optional<std::uint64_t> id = driver_->GetStreamId(native)) {
+        return {*id, true, false};
+    }
+    return {kByHandle | reinterpret_cast<std::uintptr_t>(native), false, false};
+}
+
+Space GpuBackend::GetSpace(MemoryType type) const noexcept {
+    if (type == MemoryType::Device) return Space::Device;
+    const bool managed = type == MemoryType::Unified ||
+                         (type == MemoryType::SVM && GetDeviceInfo().sharing.fine_grain);
+    return managed ? Space::Managed : Space::Pinned;
+}
+
+/// Faulting in huge pages on several threads and registering them is much faster than NVIDIA's
+/// own allocator, which takes small pages one by one.
+std::optional<Allocation> GpuBackend::PinHugePages(const AllocationRequest& request) {
+    if (request.size < kHugePage || request.flags != 0 || GetDeviceInfo().vendor != "NVIDIA") {
+        return std::nullopt;
+    }
+    const Allocation pages = AllocateHostMemory(request.size, request.alignment);
+    KeepFromChildren(pages.block.pointer, pages.size);
+    TouchPages(pages.block.pointer, pages.size);
+    Allocation pinned;
+    if (!Succeeds([&] { pinned = RegisterHostMemory(pages.block.pointer, pages.size); }) ||
+        pinned.block.pointer != pages.block.pointer) {
+        return std::nullopt;
+    }
+    struct Both {
+        std::shared_ptr<void> pages;
+        std::shared_ptr<void> registration;  // released first
+    };
+    pinned.owner = std::make_shared<Both>(Both{pages.owner, std::move(pinned.owner)});
+    return pinned;
+}
+
+Allocation GpuBackend::AllocateFromDriver(const AllocationRequest& request) {
+    const Space space = GetSpace(request.type);
+    if (space == Space::Pinned) {
+        if (std::optional<Allocation> pinned = PinHugePages(request)) return *std::move(pinned);
+    }
+    const bool write_combined = (request.flags & MemoryFlags::WriteCombined) != 0;
+    // Neither driver states more than 256 bytes, and HIP states nothing: so look, and pad if needed.
+    for (std::size_t padding = request.alignment > kMinAlignment ? request.alignment : 0;;
+         padding = request.alignment) {
+        void* const base = driver_->Allocate(space, request.size + padding, write_combined);
+        Allocation allocation{{}, request.size, Own(base, [driver = driver_, space](void* pointer) {
+                                  driver->Free(space, pointer);
+                              })};
+        const auto address = reinterpret_cast<std::uintptr_t>(base);
+        const std::size_t skipped = AlignUp(address, request.alignment) - address;
+        if (skipped > padding) continue;
+        if (space == Space::Pinned && driver_->GetMappedAddress(base) != base) {
+            throw Unsupported(Describe() + " gives this pinned memory another address in kernels");
+        }
+        allocation.block.pointer = static_cast<std::byte*>(base) + skipped;
+        if (!IsDivisible(request.type)) AddWholeDeviceMapping(driver_, allocation);
+        return allocation;
+    }
+}
+
+std::shared_ptr<IQueue> GpuBackend::OpenDefaultQueue() {
+    return std::make_shared<GpuQueue>(events_, default_stream_, nullptr);
+}
+
+std::shared_ptr<IQueue> GpuBackend::CreateQueue(bool /*timed*/) {
+    void* const stream = driver_->CreateStream();
+    auto owner = Own(stream, [driver = driver_](void* dying) { driver->DestroyStream(dying); });
+    return std::make_shared<GpuQueue>(events_, stream, std::move(owner));
+}
+
+std::shared_ptr<IQueue> GpuBackend::BorrowQueue(void* native) {
+    driver_->CheckStream(native);
+    return std::make_shared<GpuQueue>(events_, native, nullptr);
+}
+
+bool GpuBackend::SynchronizeContext() {
+    driver_->SynchronizeContext();
+    return true;
+}
+
+bool GpuBackend::FreeForeign(void* pointer) {
+    const PointerFacts facts = driver_->Examine(pointer);
+    const bool on_device = facts.space == Space::Device || facts.space == Space::Managed;
+    if (!on_device || (facts.size != 0 && facts.base != pointer)) return false;
+    driver_->Free(facts.space, pointer);
+    return true;
+}
+
+ForeignMemory GpuBackend::ImportPointer(void* pointer, std::size_t /*bytes*/,
+                                        std::optional<MemoryType> stated) {
+    const PointerFacts facts = driver_->Examine(pointer);
+    if (facts.space == Space::Device && facts.device != GetDeviceInfo().index) {
+        throw InvalidArgument(FormatAddress(pointer) + " is memory of device " +
+                              std::to_string(facts.device) + ", not of " + Describe());
+    }
+    ForeignMemory memory{{{pointer}, kUnlimited, nullptr}, MemoryType::Host, nullptr};
+    if (facts.size != 0) {
+        memory.allocation.size =
+            static_cast<std::size_t>(facts.base + facts.size - static_cast<std::byte*>(pointer));
+    }
+    if (facts.space == Space::Device) memory.type = MemoryType::Device;
+    if (facts.space == Space::Managed) memory.type = MemoryType::Unified;
+    if (facts.space == Space::Pinned) {
+        memory.type = MemoryType::Shared;
+        if (driver_->GetMappedAddress(pointer) != pointer) memory.type = MemoryType::Host;
+    }
+    if (stated == MemoryType::SVM && facts.space == GetSpace(MemoryType::SVM)) {
+        memory.type = MemoryType::SVM;
+    }
+    if (!IsDivisible(memory.type)) AddWholeDeviceMapping(driver_, memory.allocation);
+    return memory;
+}
+
+std::function<void(void*)> GpuBackend::GetDeleter(void* pointer, MemoryType /*type*/) {
+    const PointerFacts facts = driver_->Examine(pointer);
+    if (facts.space == Space::Pageable || (facts.size != 0 && facts.base != pointer)) {
+        throw InvalidArgument(FormatAddress(pointer) + " is not the start of an allocation that " +
+                              ToString(GetType()) + " can free; borrow it, or pass a deleter");
+    }
+    return [driver = driver_, space = facts.space](void* dying) {
+        ReleaseQuietly([&] { driver->Free(space, dying); });
+    };
+}
+
+Space GpuBackend::ClassifyHostRange(const void* pointer, std::size_t bytes) {
+    const PointerFacts first = driver_->Examine(pointer);
+    if (first.space == Space::Pageable) return Space::Pageable;
+    const auto* const end = static_cast<const std::byte*>(pointer) + bytes;
+    if (first.size != 0 && end <= first.base + first.size) return first.space;
+    // A range that is only partly pinned must be treated as pageable.
+    const bool whole = (first.size == 0 || first.space != Space::Pinned) &&
+                       driver_->Examine(end - 1).space == first.space;
+    if (whole) return first.space;
+    if (first.space == Space::Pinned) return Space::Pageable;
+    throw InvalidArgument(FormatBytes(bytes) + " at " + FormatAddress(pointer) +
+                          " run past the end of their allocation");
+}
+
+bool GpuBackend::CopyPitched(IQueue& queue, const Region& dst, Pitch dst_pitch, const Region& src,
+                             Pitch src_pitch, Extent extent) {
+    // Slices with no gap between them are one tall slice.
+    if (dst_pitch.slice == dst_pitch.row * extent.height &&
+        src_pitch.slice == src_pitch.row * extent.height) {
+        extent = {extent.width, extent.height * extent.depth, 1};
+    }
+    for (std::size_t slice = 0; slice < extent.depth; ++slice) {
+        const Rows rows{dst.Address() + (slice * dst_pitch.slice),
+                        dst_pitch.row,
+                        src.Address() + (slice * src_pitch.slice),
+                        src_pitch.row,
+                        extent.width,
+                        extent.height};
+        if (!driver_->CopyRows(rows, queue.GetNative())) return false;
+    }
+    return true;
+}
+
+bool GpuBackend::CanReach(IBackend& other) {
+    auto* const peer = other.Find<GpuBackend>();
+    return peer != nullptr && peer->GetType() == GetType() && driver_->EnablePeer(*peer->driver_);
+}
+
+Allocation GpuBackend::RegisterHostMemory(void* pointer, std::size_t bytes) {
+    driver_->Register(pointer, bytes);
+    auto owner = Own(pointer, [driver = driver_](void* dying) { driver->Unregister(dying); });
+    return {{driver_->GetMappedAddress(pointer)}, bytes, std::move(owner)};
+}
+
+bool GpuBackend::Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) {
+    if (!GetDeviceInfo().sharing.fine_grain) return false;
+    driver_->Prefetch(pointer, bytes, location, queue.GetNative());
+    return true;
+}
+
+bool GpuBackend::Advise(void* pointer, std::size_t bytes, Advice advice, Location location) {
+    if (!GetDeviceInfo().sharing.fine_grain) return false;
+    if (advice != Advice::Reset) {
+        driver_->Advise(pointer, bytes, advice, location, /*set=*/true);
+        return true;
+    }
+    for (const Advice kind : {Advice::ReadMostly, Advice::PreferredLocation, Advice::AccessedBy}) {
+        driver_->Advise(pointer, bytes, kind, Location::Device, /*set=*/false);
+    }
+    driver_->Advise(pointer, bytes, Advice::AccessedBy, Location::Host, /*set=*/false);
+    return true;
+}
+
+}  // namespace drv_gpu_lib::detail

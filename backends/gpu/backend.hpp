@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+
+#include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/core/i_backend.hpp"
+#include "backends/gpu/driver.hpp"
+#include "backends/gpu/queue.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// The backend of CUDA and HIP.
+class GpuBackend : public IBackend,
+                   public IPointerImport,
+                   public IPitchedCopy,
+                   public IPeerCopy,
+                   public IHostRegistration,
+                   public IMigration,
+                   public ICurrentDevice {
+public:
+    /// `default_stream` is the application's, or null for the legacy stream.
+    GpuBackend(std::shared_ptr<GpuDriver> driver, void* default_stream);
+
+    [[nodiscard]] BackendType GetType() const noexcept override { return driver_->GetType(); }
+    [[nodiscard]] const DeviceInfo& GetDeviceInfo() const noexcept override {
+        return driver_->GetInfo();
+    }
+    [[nodiscard]] std::optional<std::size_t> GetFreeMemory() const override;
+    [[nodiscard]] void* GetNativeContext() const noexcept override { return driver_->GetContext(); }
+    [[nodiscard]] void* GetNativeDevice() const noexcept override;
+    [[nodiscard]] bool IsDivisible(MemoryType type) const noexcept override;
+    [[nodiscard]] StreamIdentity IdentifyStream(void* native) const override;
+
+    ForeignMemory ImportPointer(void* pointer, std::size_t bytes,
+                                std::optional<MemoryType> stated) override;
+    std::function<void(void*)> GetDeleter(void* pointer, MemoryType type) override;
+    Space ClassifyHostRange(const void* pointer, std::size_t bytes) override;
+
+    bool CopyPitched(IQueue& queue, const Region& dst, Pitch dst_pitch, const Region& src,
+                     Pitch src_pitch, Extent extent) override;
+    bool CanReach(IBackend& other) override;
+    Allocation RegisterHostMemory(void* pointer, std::size_t bytes) override;
+    bool Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) override;
+    bool Advise(void* pointer, std::size_t bytes, Advice advice, Location location) override;
+    std::shared_ptr<void> MakeCurrent() override { return driver_->MakeCurrent(); }
+
+protected:
+    Allocation AllocateFromDriver(const AllocationRequest& request) override;
+    std::shared_ptr<IQueue> OpenDefaultQueue() override;
+    std::shared_ptr<IQueue> CreateQueue(bool timed) override;
+    std::shared_ptr<IQueue> BorrowQueue(void* native) override;
+    bool SynchronizeContext() override;
+    bool FreeForeign(void* pointer) override;
+
+private:
+    [[nodiscard]] Space GetSpace(MemoryType type) const noexcept;
+    [[nodiscard]] std::optional<Allocation> PinHugePages(const AllocationRequest& request);
+
+    std::shared_ptr<GpuDriver> driver_;
+    std::shared_ptr<GpuEventPool> events_;
+    void* default_stream_;
+};
+
+}  // namespace drv_gpu_lib::detail

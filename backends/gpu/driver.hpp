@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/core/backend_type.hpp"
+#include "DrvGPU/core/device_info.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// What a driver knows about an address.
+struct PointerFacts {
+    Space space = Space::Pageable;
+    int device = 0;
+    /// The allocation that holds the address; `size` is 0 where the driver cannot tell.
+    std::byte* base = nullptr;
+    std::size_t size = 0;
+};
+
+struct Rows {
+    void* dst;
+    std::size_t dst_pitch;
+    const void* src;
+    std::size_t src_pitch;
+    std::size_t width;
+    std::size_t height;
+};
+
+/// The calls that CUDA and HIP have in common, on one device. Each makes the device current for
+/// its duration, and throws on failure. All policy is in GpuBackend, which the two share.
+class GpuDriver {
+public:
+    virtual ~GpuDriver() = default;
+
+    [[nodiscard]] virtual BackendType GetType() const noexcept = 0;
+    [[nodiscard]] virtual const DeviceInfo& GetInfo() const noexcept = 0;
+    [[nodiscard]] virtual void* GetContext() const noexcept = 0;
+    [[nodiscard]] virtual std::shared_ptr<void> MakeCurrent() = 0;
+    [[nodiscard]] virtual std::size_t GetFreeMemory() = 0;
+    virtual void SynchronizeContext() = 0;
+    /// Lets this device reach the memory of `peer`, if the hardware can.
+    [[nodiscard]] virtual bool EnablePeer(GpuDriver& peer) = 0;
+
+    /// Pinned memory is portable, mapped and coherent.
+    [[nodiscard]] virtual void* Allocate(Space space, std::size_t bytes, bool write_combined) = 0;
+    virtual void Free(Space space, void* pointer) = 0;
+    virtual void Register(void* pointer, std::size_t bytes) = 0;
+    virtual void Unregister(void* pointer) = 0;
+    /// The address that kernels use for pinned or registered memory.
+    [[nodiscard]] virtual void* GetMappedAddress(void* host) = 0;
+    [[nodiscard]] virtual PointerFacts Examine(const void* pointer) = 0;
+
+    [[nodiscard]] virtual void* CreateStream() = 0;
+    virtual void DestroyStream(void* stream) = 0;
+    /// Throws InvalidArgument if the driver says that the stream is another context's.
+    virtual void CheckStream(void* stream) = 0;
+    [[nodiscard]] virtual std::optional<std::uint64_t> GetStreamId(void* stream) = 0;
+    [[nodiscard]] virtual bool IsCapturing(void* stream) = 0;
+    [[nodiscard]] virtual bool QueryStream(void* stream) = 0;
+    virtual void FinishStream(void* stream) = 0;
+    virtual void AwaitEvent(void* stream, void* event) = 0;
+
+    [[nodiscard]] virtual void* CreateEvent(bool timed) = 0;
+    virtual void DestroyEvent(void* event) = 0;
+    virtual void RecordEvent(void* event, void* stream) = 0;
+    [[nodiscard]] virtual bool QueryEvent(void* event) = 0;
+    virtual void WaitEvent(void* event) = 0;
+    [[nodiscard]] virtual float GetMilliseconds(void* start, void* end) = 0;
+
+    virtual void Copy(void* dst, const void* src, std::size_t bytes, void* stream) = 0;
+    /// False if the driver refuses the pitches.
+    [[nodiscard]] virtual bool CopyRows(const Rows& rows, void* stream) = 0;
+    virtual void Fill(void* dst, std::size_t count, std::uint32_t pattern,
+                      std::size_t pattern_bytes, void* stream) = 0;
+
+    virtual void Prefetch(void* pointer, std::size_t bytes, Location location, void* stream) = 0;
+    /// `advice` is not Reset.
+    virtual void Advise(void* pointer, std::size_t bytes, Advice advice, Location location,
+                        bool set) = 0;
+};
+
+/// The handles that both drivers give a fixed meaning.
+inline constexpr std::uintptr_t kLegacyStream = 1;
+inline constexpr std::uintptr_t kPerThreadStream = 2;
+
+[[nodiscard]] inline bool IsPerThreadStream(void* stream) noexcept {
+    return reinterpret_cast<std::uintptr_t>(stream) == kPerThreadStream;
+}
+
+/// Fills in what follows from a device's managed-memory attributes.
+inline void SetGpuMemoryTypes(DeviceInfo& info, bool managed, bool concurrent, bool pageable,
+                              bool atomics) {
+    info.is_gpu = true;
+    info.max_allocation = info.total_memory;
+    info.memory_types = {MemoryType::Device, MemoryType::Host, MemoryType::Shared, MemoryType::SVM};
+    if (managed) info.memory_types.push_back(MemoryType::Unified);
+    info.sharing = {true, managed && concurrent, pageable, managed && concurrent && atomics};
+}
+
+}  // namespace drv_gpu_lib::detail

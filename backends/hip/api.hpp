@@ -1,0 +1,105 @@
+#pragma once
+
+#ifdef __HIP_PLATFORM_NVIDIA__
+#include "backends/hip/nvidia_compat.hpp"
+#endif
+
+#include <hip/hip_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "DrvGPU/core/backends.hpp"
+
+// Each entry is (name, parameters). These have one ABI from ROCm 5 to 7.
+#define DRVGPU_HIP_CALLS(X)                                                                  \
+    X(RuntimeGetVersion, (int*))                                                             \
+    X(GetLastError, ())                                                                      \
+    X(PeekAtLastError, ())                                                                   \
+    X(GetDeviceCount, (int*))                                                                \
+    X(GetDevice, (int*))                                                                     \
+    X(SetDevice, (int))                                                                      \
+    X(DeviceGetName, (char*, int, hipDevice_t))                                              \
+    X(DeviceGetPCIBusId, (char*, int, int))                                                  \
+    X(DeviceTotalMem, (std::size_t*, hipDevice_t))                                           \
+    X(DeviceGetAttribute, (int*, hipDeviceAttribute_t, int))                                 \
+    X(DeviceCanAccessPeer, (int*, int, int))                                                 \
+    X(DeviceEnablePeerAccess, (int, unsigned))                                               \
+    X(DeviceSynchronize, ())                                                                 \
+    X(MemGetInfo, (std::size_t*, std::size_t*))                                              \
+    X(Malloc, (void**, std::size_t))                                                         \
+    X(Free, (void*))                                                                         \
+    X(HostMalloc, (void**, std::size_t, unsigned))                                           \
+    X(HostFree, (void*))                                                                     \
+    X(MallocManaged, (void**, std::size_t, unsigned))                                        \
+    X(HostRegister, (void*, std::size_t, unsigned))                                          \
+    X(HostUnregister, (void*))                                                               \
+    X(HostGetDevicePointer, (void**, void*, unsigned))                                       \
+    X(PointerGetAttributes, (hipPointerAttribute_t*, const void*))                           \
+    X(MemGetAddressRange, (hipDeviceptr_t*, std::size_t*, hipDeviceptr_t))                   \
+    X(MemPrefetchAsync, (const void*, std::size_t, int, hipStream_t))                        \
+    X(MemAdvise, (const void*, std::size_t, hipMemoryAdvise, int))                           \
+    X(MemcpyAsync, (void*, const void*, std::size_t, hipMemcpyKind, hipStream_t))            \
+    X(Memcpy2DAsync, (void*, std::size_t, const void*, std::size_t, std::size_t, std::size_t, \
+                      hipMemcpyKind, hipStream_t))                                           \
+    X(MemsetAsync, (void*, int, std::size_t, hipStream_t))                                   \
+    X(MemsetD16Async, (hipDeviceptr_t, unsigned short, std::size_t, hipStream_t))            \
+    X(MemsetD32Async, (hipDeviceptr_t, int, std::size_t, hipStream_t))                       \
+    X(StreamCreateWithFlags, (hipStream_t*, unsigned))                                       \
+    X(StreamDestroy, (hipStream_t))                                                          \
+    X(StreamIsCapturing, (hipStream_t, hipStreamCaptureStatus*))                             \
+    X(StreamQuery, (hipStream_t))                                                            \
+    X(StreamSynchronize, (hipStream_t))                                                      \
+    X(StreamWaitEvent, (hipStream_t, hipEvent_t, unsigned))                                  \
+    X(EventCreateWithFlags, (hipEvent_t*, unsigned))                                         \
+    X(EventDestroy, (hipEvent_t))                                                            \
+    X(EventRecord, (hipEvent_t, hipStream_t))                                                \
+    X(EventQuery, (hipEvent_t))                                                              \
+    X(EventSynchronize, (hipEvent_t))                                                        \
+    X(EventElapsedTime, (float*, hipEvent_t, hipEvent_t))
+
+namespace drv_gpu_lib::detail {
+
+/// Every call that the backend makes into the HIP runtime.
+struct HipApi {
+    // NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses): HIP's names.
+#define DRVGPU_DECLARE(name, parameters) hipError_t(*name) parameters = nullptr;
+    DRVGPU_HIP_CALLS(DRVGPU_DECLARE)
+#undef DRVGPU_DECLARE
+    const char* (*GetErrorName)(hipError_t) = nullptr;
+    /// These two may be null.
+    hipError_t (*GetDeviceProperties)(hipDeviceProp_t*, int) = nullptr;
+    hipError_t (*ThreadExchangeStreamCaptureMode)(hipStreamCaptureMode*) = nullptr;
+    // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
+};
+
+/// Opens the installed runtime, once. Throws Unsupported.
+[[nodiscard]] const HipApi& LoadHipApi();
+
+/// Keeps our failures out of the thread's last error, where the application would take them for
+/// its own. If an error was waiting there already, one stays.
+class HipErrorShield {
+public:
+    explicit HipErrorShield(const HipApi& api) noexcept
+        : api_(api), was_clean_(api.PeekAtLastError() == hipSuccess) {}
+    HipErrorShield(const HipErrorShield&) = delete;
+    HipErrorShield& operator=(const HipErrorShield&) = delete;
+    ~HipErrorShield();
+
+private:
+    const HipApi& api_;
+    bool was_clean_;
+};
+
+/// Throws for any result but success. `device` is a description, and may be empty.
+void CheckHip(const HipApi& api, hipError_t result, const char* call, std::size_t bytes = 0,
+              const std::string& device = {});
+
+[[nodiscard]] DeviceInfo DescribeHipDevice(const HipApi& api, int index);
+[[nodiscard]] std::size_t CountHipDevices(const HipApi& api);
+
+[[nodiscard]] std::shared_ptr<IBackend> OpenHipBackend(const HipApi& api, int index,
+                                                       const ExternalHandles* handles);
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,298 @@
+#include "backends/gpu/driver.hpp"
+
+#include <array>
+#include <cstring>
+
+#include "DrvGPU/core/process.hpp"
+#include "backends/gpu/backend.hpp"
+#include "backends/hip/api.hpp"
+#include "backends/providers.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// hipDeviceptr_t is a pointer on one platform and an integer on the other.
+template <typename To, typename From>
+To CastBits(From from) noexcept {
+    static_assert(sizeof(To) == sizeof(From));
+    To to{};
+    std::memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof to);
+    return to;
+}
+
+/// hipMemoryType was renumbered in ROCm 6, so the runtime's version decides, not the header's.
+Space DecodeMemoryType(int type, int runtime_major) noexcept {
+    if (runtime_major < 6) {
+        if (type == 0) return Space::Pinned;
+        return type == 3 || type == 4 ? Space::Managed : Space::Device;
+    }
+    if (type == 0) return Space::Pageable;
+    if (type == 1) return Space::Pinned;
+    return type == 3 || type == 11 ? Space::Managed : Space::Device;
+}
+
+class HipDriver final : public GpuDriver {
+public:
+    HipDriver(const HipApi& api, int index)
+        : api_(api),
+          info_(DescribeHipDevice(api, index)),
+          description_("HIP device " + std::to_string(index) + " (" + info_.name + ")") {
+        const HipErrorShield shield(api_);
+        int version = 0;
+        Check(api_.RuntimeGetVersion(&version), "hipRuntimeGetVersion");
+        runtime_major_ = version / 10000000;
+    }
+
+    [[nodiscard]] BackendType GetType() const noexcept override { return BackendType::ROCm; }
+    [[nodiscard]] const DeviceInfo& GetInfo() const noexcept override { return info_; }
+    /// HIP has no context object. No real address is this low.
+    [[nodiscard]] void* GetContext() const noexcept override {
+        return CastBits<void*>(static_cast<std::intptr_t>(info_.index) + 1);
+    }
+    std::shared_ptr<void> MakeCurrent() override { return std::make_shared<DeviceScope>(*this); }
+
+    std::size_t GetFreeMemory() override {
+        std::size_t free = 0;
+        std::size_t total = 0;
+        Call("hipMemGetInfo", 0, api_.MemGetInfo, &free, &total);
+        return free;
+    }
+    void SynchronizeContext() override { Call("hipDeviceSynchronize", 0, api_.DeviceSynchronize); }
+    bool EnablePeer(GpuDriver& peer) override {
+        const int other = peer.GetInfo().index;
+        if (other == info_.index) return true;
+        int possible = 0;
+        Call("hipDeviceCanAccessPeer", 0, api_.DeviceCanAccessPeer, &possible, info_.index, other);
+        if (possible == 0) return false;
+        const hipError_t result = Try(api_.DeviceEnablePeerAccess, other, 0U);
+        if (result != hipErrorPeerAccessAlreadyEnabled) Check(result, "hipDeviceEnablePeerAccess");
+        return true;
+    }
+
+    void* Allocate(Space space, std::size_t bytes, bool write_combined) override {
+        void* pointer = nullptr;
+        if (space == Space::Pinned) {
+            // Portable alone would give memory that is not coherent.
+            unsigned flags = hipHostMallocPortable | hipHostMallocMapped | hipHostMallocCoherent;
+            if (write_combined) flags |= hipHostMallocWriteCombined;
+            Call("hipHostMalloc", bytes, api_.HostMalloc, &pointer, bytes, flags);
+        } else if (space == Space::Managed) {
+            Call("hipMallocManaged", bytes, api_.MallocManaged, &pointer, bytes,
+                 unsigned{hipMemAttachGlobal});
+        } else {
+            Call("hipMalloc", bytes, api_.Malloc, &pointer, bytes);
+        }
+        return pointer;
+    }
+    void Free(Space space, void* pointer) override {
+        Call("hipFree", 0, space == Space::Pinned ? api_.HostFree : api_.Free, pointer);
+    }
+    void Register(void* pointer, std::size_t bytes) override {
+        // ROCm accepts a range twice, and then the first release unpins it for both owners.
+        const hipError_t result =
+            Examine(pointer).space != Space::Pageable
+                ? hipErrorHostMemoryAlreadyRegistered
+                : Try(api_.HostRegister, pointer, bytes,
+                      unsigned{hipHostRegisterPortable | hipHostRegisterMapped});
+        if (result == hipErrorHostMemoryAlreadyRegistered) {
+            throw InvalidArgument("the range at " + FormatAddress(pointer) + " is already pinned");
+        }
+        Check(result, "hipHostRegister", bytes);
+    }
+    void Unregister(void* pointer) override {
+        Call("hipHostUnregister", 0, api_.HostUnregister, pointer);
+    }
+    void* GetMappedAddress(void* host) override {
+        void* address = nullptr;
+        Call("hipHostGetDevicePointer", 0, api_.HostGetDevicePointer, &address, host, 0U);
+        return address;
+    }
+    PointerFacts Examine(const void* pointer) override {
+        hipPointerAttribute_t attributes{};
+        const hipError_t result = Try(api_.PointerGetAttributes, &attributes, pointer);
+        if (result == hipErrorInvalidValue) return {};  // how ROCm 5 says "not ours"
+        Check(result, "hipPointerGetAttributes");
+        int type = 0;  // the first field, whose name changed in ROCm 5.5
+        std::memcpy(&type, &attributes, sizeof type);
+        PointerFacts facts;
+        facts.space =
+            attributes.isManaged != 0 ? Space::Managed : DecodeMemoryType(type, runtime_major_);
+        facts.device = attributes.device;
+        if (facts.space == Space::Pageable) return facts;
+        hipDeviceptr_t base{};
+        const hipError_t ranged =
+            Try(api_.MemGetAddressRange, &base, &facts.size, CastBits<hipDeviceptr_t>(pointer));
+        facts.base = CastBits<std::byte*>(base);
+        const std::size_t into = CastBits<std::uintptr_t>(pointer) - CastBits<std::uintptr_t>(base);
+        if (ranged != hipSuccess || into >= facts.size) facts.size = 0;
+        return facts;
+    }
+
+    void* CreateStream() override {
+        hipStream_t stream = nullptr;
+        Call("hipStreamCreateWithFlags", 0, api_.StreamCreateWithFlags, &stream,
+             unsigned{hipStreamNonBlocking});
+        return stream;
+    }
+    void DestroyStream(void* stream) override {
+        Call("hipStreamDestroy", 0, api_.StreamDestroy, Stream(stream));
+    }
+    /// ROCm 5 cannot tell a stream's device, and probing a dead handle crashes ROCm 7.
+    void CheckStream(void* /*stream*/) override {}
+    std::optional<std::uint64_t> GetStreamId(void* /*stream*/) override { return std::nullopt; }
+    bool IsCapturing(void* stream) override {
+        hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
+        const HipErrorShield shield(api_);
+        const DeviceScope device(*this);
+        const hipError_t result = api_.StreamIsCapturing(Stream(stream), &status);
+        if (result == hipErrorStreamCaptureImplicit) return true;
+        Check(result, "hipStreamIsCapturing");
+        return status != hipStreamCaptureStatusNone;
+    }
+    bool QueryStream(void* stream) override {
+        return IsDone(Try(api_.StreamQuery, Stream(stream)), "hipStreamQuery");
+    }
+    void FinishStream(void* stream) override {
+        Call("hipStreamSynchronize", 0, api_.StreamSynchronize, Stream(stream));
+    }
+    void AwaitEvent(void* stream, void* event) override {
+        Call("hipStreamWaitEvent", 0, api_.StreamWaitEvent, Stream(stream), Event(event), 0U);
+    }
+
+    void* CreateEvent(bool timed) override {
+        hipEvent_t event = nullptr;
+        const unsigned flags = timed ? hipEventDefault : hipEventDisableTiming;
+        Call("hipEventCreateWithFlags", 0, api_.EventCreateWithFlags, &event, flags);
+        return event;
+    }
+    void DestroyEvent(void* event) override {
+        Call("hipEventDestroy", 0, api_.EventDestroy, Event(event));
+    }
+    void RecordEvent(void* event, void* stream) override {
+        Call("hipEventRecord", 0, api_.EventRecord, Event(event), Stream(stream));
+    }
+    bool QueryEvent(void* event) override {
+        return IsDone(Try(api_.EventQuery, Event(event)), "hipEventQuery");
+    }
+    void WaitEvent(void* event) override {
+        Call("hipEventSynchronize", 0, api_.EventSynchronize, Event(event));
+    }
+    float GetMilliseconds(void* start, void* end) override {
+        float milliseconds = 0;
+        Call("hipEventElapsedTime", 0, api_.EventElapsedTime, &milliseconds, Event(start),
+             Event(end));
+        return milliseconds;
+    }
+
+    void Copy(void* dst, const void* src, std::size_t bytes, void* stream) override {
+        Call("hipMemcpyAsync", bytes, api_.MemcpyAsync, dst, src, bytes, hipMemcpyDefault,
+             Stream(stream));
+    }
+    bool CopyRows(const Rows& rows, void* stream) override {
+        const hipError_t result =
+            Try(api_.Memcpy2DAsync, rows.dst, rows.dst_pitch, rows.src, rows.src_pitch, rows.width,
+                rows.height, hipMemcpyDefault, Stream(stream));
+        if (result == hipErrorInvalidValue || result == hipErrorInvalidPitchValue) return false;
+        Check(result, "hipMemcpy2DAsync", rows.width * rows.height);
+        return true;
+    }
+    void Fill(void* dst, std::size_t count, std::uint32_t pattern, std::size_t pattern_bytes,
+              void* stream) override {
+        const auto address = CastBits<hipDeviceptr_t>(dst);
+        const auto value = static_cast<int>(pattern);
+        if (pattern_bytes == 1) {
+            Call("hipMemsetAsync", count, api_.MemsetAsync, dst, value, count, Stream(stream));
+        } else if (pattern_bytes == 2) {
+            Call("hipMemsetD16Async", 2 * count, api_.MemsetD16Async, address,
+                 static_cast<std::uint16_t>(pattern), count, Stream(stream));
+        } else {
+            Call("hipMemsetD32Async", 4 * count, api_.MemsetD32Async, address, value, count,
+                 Stream(stream));
+        }
+    }
+
+    void Prefetch(void* pointer, std::size_t bytes, Location location, void* stream) override {
+        Call("hipMemPrefetchAsync", bytes, api_.MemPrefetchAsync, pointer, bytes,
+             GetDeviceAt(location), Stream(stream));
+    }
+    void Advise(void* pointer, std::size_t bytes, Advice advice, Location location,
+                bool set) override {
+        hipMemoryAdvise which = set ? hipMemAdviseSetReadMostly : hipMemAdviseUnsetReadMostly;
+        if (advice == Advice::PreferredLocation) {
+            which = set ? hipMemAdviseSetPreferredLocation : hipMemAdviseUnsetPreferredLocation;
+        } else if (advice == Advice::AccessedBy) {
+            which = set ? hipMemAdviseSetAccessedBy : hipMemAdviseUnsetAccessedBy;
+        }
+        Call("hipMemAdvise", bytes, api_.MemAdvise, pointer, bytes, which, GetDeviceAt(location));
+    }
+
+private:
+    /// Makes the device current, and puts back the thread's own afterwards.
+    class DeviceScope {
+    public:
+        explicit DeviceScope(const HipDriver& driver) : api_(driver.api_) {
+            driver.Check(api_.GetDevice(&previous_), "hipGetDevice");
+            switched_ = previous_ != driver.info_.index;
+            if (switched_) driver.Check(api_.SetDevice(driver.info_.index), "hipSetDevice");
+        }
+        DeviceScope(const DeviceScope&) = delete;
+        DeviceScope& operator=(const DeviceScope&) = delete;
+        ~DeviceScope() {
+            if (switched_ && !IsProcessHalted()) static_cast<void>(api_.SetDevice(previous_));
+        }
+
+    private:
+        const HipApi& api_;
+        int previous_ = 0;
+        bool switched_ = false;
+    };
+
+    /// Makes a call on our device, in the relaxed capture mode that keeps it from breaking another
+    /// stream's capture.
+    template <typename Function, typename... Arguments>
+    [[nodiscard]] hipError_t Try(Function function, Arguments... arguments) const {
+        const HipErrorShield shield(api_);
+        const DeviceScope device(*this);
+        hipStreamCaptureMode mode = hipStreamCaptureModeRelaxed;
+        const auto exchange = api_.ThreadExchangeStreamCaptureMode;
+        const bool relaxed = exchange != nullptr && exchange(&mode) == hipSuccess;
+        const hipError_t result = function(arguments...);
+        if (relaxed) static_cast<void>(exchange(&mode));
+        return result;
+    }
+
+    template <typename Function, typename... Arguments>
+    void Call(const char* name, std::size_t bytes, Function function,
+              Arguments... arguments) const {
+        Check(Try(function, arguments...), name, bytes);
+    }
+
+    void Check(hipError_t result, const char* call, std::size_t bytes = 0) const {
+        if (result != hipSuccess) CheckHip(api_, result, call, bytes, description_);
+    }
+    [[nodiscard]] bool IsDone(hipError_t result, const char* call) const {
+        if (result != hipErrorNotReady) Check(result, call);
+        return result == hipSuccess;
+    }
+    [[nodiscard]] int GetDeviceAt(Location location) const noexcept {
+        return location == Location::Host ? hipCpuDeviceId : info_.index;
+    }
+    static hipStream_t Stream(void* stream) noexcept { return static_cast<hipStream_t>(stream); }
+    static hipEvent_t Event(void* event) noexcept { return static_cast<hipEvent_t>(event); }
+
+    HipApi api_;
+    DeviceInfo info_;
+    std::string description_;
+    int runtime_major_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<IBackend> OpenHipBackend(const HipApi& api, int index,
+                                         const ExternalHandles* handles) {
+    CheckDeviceIndex(BackendType::ROCm, index, CountHipDevices(api));
+    return std::make_shared<GpuBackend>(std::make_shared<HipDriver>(api, index),
+                                        handles == nullptr ? nullptr : handles->queue);
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,119 @@
+// On this platform HIP is a set of inline functions over the CUDA runtime, which is linked
+// statically and opens the driver itself.
+
+#include "backends/hip/api.hpp"
+#include "backends/providers.hpp"
+#include "src/system/shared_library.hpp"
+
+#include <cstring>
+
+#include "DrvGPU/core/process.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// HIP's own wrappers for these call the driver directly, which would tie the binary to it.
+struct DriverCalls {
+    decltype(&cuMemGetAddressRange) get_address_range = nullptr;
+    decltype(&cuMemsetD16Async) memset_16 = nullptr;
+    decltype(&cuMemsetD32Async) memset_32 = nullptr;
+    decltype(&cuDeviceGetName) get_name = nullptr;
+    decltype(&cuDeviceTotalMem) total_memory = nullptr;
+};
+
+const DriverCalls& GetDriverCalls() {
+    static const DriverCalls loaded = [] {
+        const SharedLibrary library(GetRuntimeNames(BackendType::CUDA));
+        DriverCalls calls;
+        library.Bind(calls.get_address_range, DRVGPU_SYMBOL_OF(cuMemGetAddressRange));
+        library.Bind(calls.memset_16, "cuMemsetD16Async");
+        library.Bind(calls.memset_32, "cuMemsetD32Async");
+        library.Bind(calls.get_name, "cuDeviceGetName");
+        library.Bind(calls.total_memory, DRVGPU_SYMBOL_OF(cuDeviceTotalMem));
+        return calls;
+    }();
+    return loaded;
+}
+
+/// A call into the driver needs the runtime's context bound to the thread first.
+template <typename Function, typename... Arguments>
+hipError_t InContext(Function function, Arguments... arguments) {
+    int device = 0;
+    hipError_t result = hipGetDevice(&device);
+    if (result == hipSuccess) result = hipSetDevice(device);
+    return result == hipSuccess ? hipCUResultTohipError(function(arguments...)) : result;
+}
+
+/// HIP's wrapper fails for managed memory. This answers as ROCm 5 does.
+hipError_t GetPointerAttributes(hipPointerAttribute_t* attributes, const void* pointer) {
+    cudaPointerAttributes cuda{};
+    const cudaError_t result = cudaPointerGetAttributes(&cuda, pointer);
+    if (result != cudaSuccess) return hipCUDAErrorTohipError(result);
+    if (cuda.type == cudaMemoryTypeUnregistered) return hipErrorInvalidValue;
+    const int type = cuda.type == cudaMemoryTypeHost ? 0 : 1;
+    std::memcpy(attributes, &type, sizeof type);
+    attributes->device = cuda.device;
+    attributes->isManaged = cuda.type == cudaMemoryTypeManaged ? 1 : 0;
+    return hipSuccess;
+}
+
+// Name look-up in MakeTable finds these before the global ones.
+namespace shim {
+// NOLINTBEGIN(readability-identifier-naming): HIP's names.
+constexpr auto hipPointerGetAttributes = GetPointerAttributes;
+hipError_t hipRuntimeGetVersion(int* version) {
+    *version = 50000000;
+    return hipSuccess;
+}
+hipError_t hipMemGetAddressRange(hipDeviceptr_t* base, std::size_t* size, hipDeviceptr_t address) {
+    return InContext(GetDriverCalls().get_address_range, base, size, address);
+}
+hipError_t hipMemsetD16Async(hipDeviceptr_t dst, unsigned short value, std::size_t count,
+                             hipStream_t stream) {
+    return InContext(GetDriverCalls().memset_16, dst, value, count, stream);
+}
+hipError_t hipMemsetD32Async(hipDeviceptr_t dst, int value, std::size_t count, hipStream_t stream) {
+    return InContext(GetDriverCalls().memset_32, dst, static_cast<unsigned>(value), count, stream);
+}
+hipError_t hipDeviceGetName(char* name, int length, hipDevice_t device) {
+    return hipCUResultTohipError(GetDriverCalls().get_name(name, length, device));
+}
+hipError_t hipDeviceTotalMem(std::size_t* bytes, hipDevice_t device) {
+    return hipCUResultTohipError(GetDriverCalls().total_memory(bytes, device));
+}
+hipError_t hipDeviceGetPCIBusId(char* text, int length, int device) {
+    return hipCUDAErrorTohipError(cudaDeviceGetPCIBusId(text, length, device));
+}
+// HIP 5 declares this one only under nvcc.
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
+    return hipCUDAErrorTohipError(cudaStreamIsCapturing(stream, status));
+}
+// NOLINTEND(readability-identifier-naming)
+
+HipApi MakeTable() {
+    HipApi api;
+#define DRVGPU_BIND(name, parameters) api.name = hip##name;
+    DRVGPU_HIP_CALLS(DRVGPU_BIND)
+#undef DRVGPU_BIND
+    api.GetErrorName = hipGetErrorName;
+    api.ThreadExchangeStreamCaptureMode = [](hipStreamCaptureMode* mode) {
+        return hipCUDAErrorTohipError(cudaThreadExchangeStreamCaptureMode(mode));
+    };
+    return api;
+}
+}  // namespace shim
+
+}  // namespace
+
+const HipApi& LoadHipApi() {
+    static const HipApi loaded = [] {
+        static_cast<void>(GetDriverCalls());
+        const HipApi api = shim::MakeTable();
+        static_cast<void>(CountHipDevices(api));
+        HaltOnForkOrExit();
+        return api;
+    }();
+    return loaded;
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,213 @@
+#include <algorithm>
+#include <utility>
+
+#include "DrvGPU/core/abilities.hpp"
+#include "backends/opencl/memory.hpp"
+#include "backends/opencl/queue.hpp"
+#include "backends/opencl/shaped_copies.hpp"
+#include "backends/providers.hpp"
+#include "backends/release.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+std::vector<cl_device_id> GetContextDevices(const ClApi& api, cl_context context) {
+    std::size_t bytes = 0;
+    CheckCl(api.GetContextInfo(context, CL_CONTEXT_DEVICES, 0, nullptr, &bytes), "clGetContextInfo");
+    std::vector<cl_device_id> devices(bytes / sizeof(cl_device_id));
+    CheckCl(api.GetContextInfo(context, CL_CONTEXT_DEVICES, bytes,
+                               static_cast<void*>(devices.data()), nullptr),
+            "clGetContextInfo");
+    return devices;
+}
+
+class ClBackend final : public IBackend,
+                        public ClShapedCopies,
+                        public IHandleImport,
+                        public IPointerImport,
+                        public IMigration {
+public:
+    /// `queue` is the application's, or null to create one.
+    ClBackend(const std::shared_ptr<ClContext>& context, cl_command_queue queue)
+        : ClShapedCopies(context),
+          context_(context),
+          api_(context->GetApi()),
+          memory_(context),
+          default_queue_(std::make_shared<ClQueue>(
+              context, queue != nullptr ? context->RetainQueue(queue) : context->CreateQueue(false))) {
+        // clEnqueueSVMMigrateMem came in 2.1, and an older driver has no entry for it.
+        const std::string version = GetClDeviceText(api_, context->GetDevice(), CL_DEVICE_VERSION);
+        can_migrate_ = api_.EnqueueSVMMigrateMem != nullptr && version >= "OpenCL 2.1" &&
+                       !GetDeviceInfo().integrated;
+    }
+
+    [[nodiscard]] BackendType GetType() const noexcept override { return BackendType::OPENCL; }
+    [[nodiscard]] const DeviceInfo& GetDeviceInfo() const noexcept override {
+        return context_->GetInfo();
+    }
+    [[nodiscard]] std::optional<std::size_t> GetFreeMemory() const override { return std::nullopt; }
+    [[nodiscard]] void* GetNativeContext() const noexcept override { return context_->GetContext(); }
+    [[nodiscard]] void* GetNativeDevice() const noexcept override { return context_->GetDevice(); }
+    [[nodiscard]] bool IsDivisible(MemoryType type) const noexcept override {
+        if (type == MemoryType::Device || type == MemoryType::Shared) return false;
+        return type == MemoryType::Host || GetDeviceInfo().sharing.fine_grain;
+    }
+    /// We hold a reference to each queue that we know, so its handle cannot be reused.
+    [[nodiscard]] StreamIdentity IdentifyStream(void* native) const override {
+        return {reinterpret_cast<std::uintptr_t>(native), /*reliable=*/true, /*per_thread=*/false};
+    }
+
+    ForeignMemory ImportHandle(void* handle) override {
+        auto* const buffer = static_cast<cl_mem>(handle);
+        if (buffer == nullptr) throw InvalidArgument("the cl_mem is null");
+        cl_mem_object_type type = 0;
+        const cl_int result = api_.GetMemObjectInfo(buffer, CL_MEM_TYPE, sizeof type, &type, nullptr);
+        if (result == CL_INVALID_MEM_OBJECT) throw InvalidArgument("the handle is not a cl_mem");
+        context_->Check(result, "clGetMemObjectInfo");
+        if (type != CL_MEM_OBJECT_BUFFER) {
+            throw InvalidArgument("the cl_mem is an image or a pipe, not a buffer");
+        }
+        ForeignMemory memory;
+        memory.allocation = {{buffer, buffer}, QueryBuffer<std::size_t>(buffer, CL_MEM_SIZE), {}};
+        auto* const home = QueryBuffer<cl_context>(buffer, CL_MEM_CONTEXT);
+        if (home != context_->GetContext()) memory.server = GetSibling(home);
+        context_->Check(api_.RetainMemObject(buffer), "clRetainMemObject");
+        memory.allocation.owner = Own(buffer, [release = api_.ReleaseMemObject](void* dying) {
+            release(static_cast<cl_mem>(dying));
+        });
+        return memory;
+    }
+    void ReleaseHandle(void* handle) noexcept override {
+        ReleaseQuietly([&] { api_.ReleaseMemObject(static_cast<cl_mem>(handle)); });
+    }
+    Allocation CreateView(void* handle, std::size_t offset, std::size_t bytes) override {
+        const cl_buffer_region region{offset, bytes};
+        cl_int result = CL_SUCCESS;
+        cl_mem view = api_.CreateSubBuffer(static_cast<cl_mem>(handle), 0,
+                                           CL_BUFFER_CREATE_TYPE_REGION, &region, &result);
+        context_->CheckAllocation(result, "clCreateSubBuffer", bytes);
+        return {{view, view}, bytes, std::shared_ptr<_cl_mem>(ClRef<cl_mem>(view, {api_.ReleaseMemObject}))};
+    }
+    Region GetRoot(const Region& region) override {
+        auto* const parent = QueryBuffer<cl_mem>(AsClMem(region), CL_MEM_ASSOCIATED_MEMOBJECT);
+        if (parent == nullptr) return region;
+        return {region.space, parent,
+                region.offset + QueryBuffer<std::size_t>(AsClMem(region), CL_MEM_OFFSET)};
+    }
+
+    /// OpenCL has no query for a pointer, so the caller's word decides.
+    ForeignMemory ImportPointer(void* pointer, std::size_t bytes,
+                                std::optional<MemoryType> stated) override {
+        if (stated != MemoryType::SVM && stated != MemoryType::Unified) {
+            return {{{pointer}, context_->GetPinned().Find(pointer).value_or(kUnlimited), {}},
+                    MemoryType::Host,
+                    nullptr};
+        }
+        CheckRequest({bytes, MemoryType::SVM});
+        return {memory_.WrapSvm(pointer, bytes), *stated, nullptr};
+    }
+    std::function<void(void*)> GetDeleter(void* /*pointer*/, MemoryType type) override {
+        if (type == MemoryType::Host) {
+            throw InvalidArgument("OpenCL cannot free host memory; borrow it, or pass a deleter");
+        }
+        return [context = context_](void* dying) {
+            ReleaseQuietly([&] { context->GetApi().SVMFree(context->GetContext(), dying); });
+        };
+    }
+    Space ClassifyHostRange(const void* pointer, std::size_t bytes) override {
+        return context_->GetPinned().Find(pointer).value_or(0) >= bytes ? Space::Pinned : Space::Pageable;
+    }
+
+    bool Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) override {
+        if (!can_migrate_) return false;
+        const void* range = pointer;
+        const cl_mem_migration_flags flags =
+            location == Location::Host ? CL_MIGRATE_MEM_OBJECT_HOST : 0;
+        const cl_int result = dynamic_cast<ClQueue&>(queue).TryInOrder([&](cl_command_queue native) {
+            return api_.EnqueueSVMMigrateMem(native, 1, &range, &bytes, flags, 0, nullptr, nullptr);
+        });
+        if (result == CL_INVALID_OPERATION) return false;
+        context_->Check(result, "clEnqueueSVMMigrateMem", bytes);
+        return true;
+    }
+    bool Advise(void* /*pointer*/, std::size_t /*bytes*/, Advice /*advice*/,
+                Location /*location*/) override {
+        return false;
+    }
+
+protected:
+    Allocation AllocateFromDriver(const AllocationRequest& request) override {
+        return memory_.Allocate(request);
+    }
+    std::shared_ptr<IQueue> OpenDefaultQueue() override { return default_queue_; }
+    std::shared_ptr<IQueue> CreateQueue(bool timed) override {
+        return std::make_shared<ClQueue>(context_, context_->CreateQueue(timed));
+    }
+    std::shared_ptr<IQueue> BorrowQueue(void* native) override {
+        return std::make_shared<ClQueue>(
+            context_, context_->RetainQueue(static_cast<cl_command_queue>(native)));
+    }
+
+private:
+    template <typename Value>
+    [[nodiscard]] Value QueryBuffer(cl_mem buffer, cl_uint what) const {
+        return QueryCl<Value>(api_.GetMemObjectInfo, buffer, what, "clGetMemObjectInfo");
+    }
+
+    /// The backend for a foreign context. It lives only as long as a buffer needs it.
+    std::shared_ptr<IBackend> GetSibling(cl_context context) {
+        const std::lock_guard lock(mutex_);
+        siblings_.erase(std::remove_if(siblings_.begin(), siblings_.end(),
+                                       [](const auto& weak) { return weak.expired(); }),
+                        siblings_.end());
+        for (const std::weak_ptr<IBackend>& weak : siblings_) {
+            std::shared_ptr<IBackend> sibling = weak.lock();
+            if (sibling && sibling->GetNativeContext() == context) return sibling;
+        }
+        const std::vector<cl_device_id> devices = GetContextDevices(api_, context);
+        const bool has_ours = std::count(devices.begin(), devices.end(), context_->GetDevice()) != 0;
+        auto sibling = std::make_shared<ClBackend>(
+            std::make_shared<ClContext>(api_, context,
+                                        has_ours ? context_->GetDevice() : devices.at(0),
+                                        GetDeviceInfo().index),
+            nullptr);
+        siblings_.push_back(sibling);
+        return sibling;
+    }
+
+    std::shared_ptr<ClContext> context_;
+    const ClApi& api_;
+    ClMemory memory_;
+    std::shared_ptr<IQueue> default_queue_;
+    bool can_migrate_ = false;
+    std::mutex mutex_;
+    std::vector<std::weak_ptr<IBackend>> siblings_;
+};
+
+}  // namespace
+
+std::shared_ptr<IBackend> OpenClBackend(const ClApi& api, int index,
+                                        const ExternalHandles* handles) {
+    if (handles == nullptr) {
+        const std::vector<cl_device_id> devices = ListClDevices(api);
+        CheckDeviceIndex(BackendType::OPENCL, index, devices.size());
+        return std::make_shared<ClBackend>(
+            std::make_shared<ClContext>(api, nullptr, devices[static_cast<std::size_t>(index)],
+                                        index),
+            nullptr);
+    }
+    auto* const context = static_cast<cl_context>(handles->context);
+    auto* const device = static_cast<cl_device_id>(handles->device);
+    auto* const queue = static_cast<cl_command_queue>(handles->queue);
+    if (context == nullptr || device == nullptr || queue == nullptr || index < 0) {
+        throw InvalidArgument("adopting OpenCL needs a context, a device, a queue and an index >= 0");
+    }
+    if (QueryCl<cl_device_id>(api.GetCommandQueueInfo, queue, CL_QUEUE_DEVICE,
+                              "clGetCommandQueueInfo") != device) {
+        throw InvalidArgument("the queue is on another device than the one given");
+    }
+    return std::make_shared<ClBackend>(std::make_shared<ClContext>(api, context, device, index),
+                                       queue);
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+
+#include "backends/opencl/api.hpp"
+#include "src/core/address_ranges.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// One device in one context: what the backend and everything it hands out have in common.
+class ClContext {
+public:
+    /// Retains `context`, or creates one if it is null.
+    ClContext(const ClApi& api, cl_context context, cl_device_id device, int index);
+
+    [[nodiscard]] const ClApi& GetApi() const noexcept { return api_; }
+    [[nodiscard]] cl_context GetContext() const noexcept { return context_.get(); }
+    [[nodiscard]] cl_device_id GetDevice() const noexcept { return device_; }
+    [[nodiscard]] const DeviceInfo& GetInfo() const noexcept { return info_; }
+    /// For maps and first uses, which must not queue up behind the application's kernels.
+    [[nodiscard]] cl_command_queue GetServiceQueue() const noexcept { return service_.get(); }
+
+    void Check(cl_int result, const char* call, std::size_t bytes = 0) const {
+        if (result != CL_SUCCESS) CheckCl(result, call, bytes, description_);
+    }
+    /// As Check, for calls where running out of resources means running out of memory.
+    void CheckAllocation(cl_int result, const char* call, std::size_t bytes) const;
+
+    [[nodiscard]] ClRef<cl_command_queue> CreateQueue(bool timed) const;
+    /// Refuses a queue of another context.
+    [[nodiscard]] ClRef<cl_command_queue> RetainQueue(cl_command_queue queue) const;
+    [[nodiscard]] ClRef<cl_mem> CreateBuffer(std::size_t bytes, void* host = nullptr) const;
+
+    /// Runs one command on the service queue, and waits for it.
+    template <typename Enqueue>
+    void RunService(const char* call, std::size_t bytes, Enqueue enqueue) const {
+        cl_event raw = nullptr;
+        CheckAllocation(enqueue(GetServiceQueue(), &raw), call, bytes);
+        const ClRef<cl_event> event(raw, {api_.ReleaseEvent});
+        AwaitService(raw, call, bytes);
+    }
+
+    /// The driver cannot say what a host address is, so we remember our own.
+    [[nodiscard]] AddressRanges& GetPinned() noexcept { return pinned_; }
+    [[nodiscard]] AddressRanges& GetCoarseSvm() noexcept { return coarse_svm_; }
+
+private:
+    void AwaitService(cl_event event, const char* call, std::size_t bytes) const;
+
+    ClApi api_;
+    cl_device_id device_;
+    DeviceInfo info_;
+    std::string description_;
+    ClRef<cl_context> context_;
+    ClRef<cl_command_queue> service_;
+    AddressRanges pinned_;
+    AddressRanges coarse_svm_;
+};
+
+}  // namespace drv_gpu_lib::detail

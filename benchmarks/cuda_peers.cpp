@@ -1,0 +1,94 @@
+#include <cstdint>
+
+#include "benchmarks/cuda_check.hpp"
+#include "benchmarks/peers.hpp"
+
+namespace drv_gpu_lib::benchmarks {
+namespace {
+
+class CudaMalloc final : public tools::Allocator {
+public:
+    void* Allocate(std::size_t bytes, const Stream& /*stream*/) override {
+        void* pointer = nullptr;
+        CheckRuntime(cudaMalloc(&pointer, bytes));
+        return pointer;
+    }
+    void Free(void* pointer, std::size_t /*bytes*/, const Stream& /*stream*/) override {
+        CheckRuntime(cudaFree(pointer));
+    }
+};
+
+class CudaMallocAsync final : public tools::Allocator {
+public:
+    CudaMallocAsync() {
+        cudaMemPoolProps properties{};
+        properties.allocType = cudaMemAllocationTypePinned;
+        properties.location.type = cudaMemLocationTypeDevice;
+        cudaMemPool_t pool = nullptr;
+        CheckRuntime(cudaMemPoolCreate(&pool, &properties));
+        pool_.reset(pool);
+        std::uint64_t keep_all = UINT64_MAX;
+        CheckRuntime(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all));
+    }
+
+    void* Allocate(std::size_t bytes, const Stream& stream) override {
+        void* pointer = nullptr;
+        CheckRuntime(cudaMallocFromPoolAsync(&pointer, bytes, pool_.get(), stream.GetNative<cudaStream_t>()));
+        return pointer;
+    }
+    void Free(void* pointer, std::size_t /*bytes*/, const Stream& stream) override {
+        CheckRuntime(cudaFreeAsync(pointer, stream.GetNative<cudaStream_t>()));
+    }
+    std::size_t GetPeakReserved() override {
+        std::uint64_t bytes = 0;
+        CheckRuntime(cudaMemPoolGetAttribute(pool_.get(), cudaMemPoolAttrReservedMemHigh, &bytes));
+        return bytes;
+    }
+
+private:
+    struct Destroy {
+        void operator()(cudaMemPool_t pool) const noexcept {
+            cudaDeviceSynchronize();
+            cudaMemPoolTrimTo(pool, 0);
+            cudaMemPoolDestroy(pool);
+        }
+    };
+    std::unique_ptr<CUmemPoolHandle_st, Destroy> pool_;
+};
+
+class CudaCopies final : public VendorCopies {
+public:
+    std::shared_ptr<std::byte> AllocatePinned(std::size_t bytes) override {
+        void* pointer = nullptr;
+        CheckRuntime(cudaHostAlloc(&pointer, bytes, cudaHostAllocDefault));
+        return {static_cast<std::byte*>(pointer), cudaFreeHost};
+    }
+    void Upload(void* device, std::size_t offset, const void* host, std::size_t bytes, bool wait) override {
+        CheckRuntime(cudaMemcpyAsync(static_cast<std::byte*>(device) + offset, host, bytes, cudaMemcpyHostToDevice));
+        if (wait) CheckRuntime(cudaStreamSynchronize(nullptr));
+    }
+    void Download(void* host, void* device, std::size_t bytes) override {
+        CheckRuntime(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost));
+        CheckRuntime(cudaStreamSynchronize(nullptr));
+    }
+    void CopyOnDevice(void* dst, void* src, std::size_t bytes) override {
+        CheckRuntime(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDeviceToDevice));
+        CheckRuntime(cudaStreamSynchronize(nullptr));
+    }
+};
+
+}  // namespace
+
+AllocatorPtr MakeCudaMalloc() {
+    return std::make_unique<CudaMalloc>();
+}
+
+AllocatorPtr MakeCudaMallocAsync() {
+    return std::make_unique<CudaMallocAsync>();
+}
+
+std::unique_ptr<VendorCopies> MakeCudaCopies() {
+    return std::make_unique<CudaCopies>();
+}
+
+}  // namespace drv_gpu_lib::benchmarks

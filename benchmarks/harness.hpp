@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "DrvGPU/drv_gpu.hpp"
+
+namespace drv_gpu_lib::benchmarks {
+
+/// How long each figure is measured for, in seconds.
+inline constexpr double kDuration = 0.1;
+
+struct Result {
+    /// For one operation. Google Benchmark shows it as the time.
+    double seconds = 0;
+    std::map<std::string, double> counters{};
+};
+
+/// Registers "<backend>/<name>". The workloads time themselves, because they warm up, take a median
+/// and verify their data. One that throws is reported as an error, and fails the run.
+void Register(const std::shared_ptr<IBackend>& backend, const std::string& name,
+              std::function<Result()> run);
+
+void RegisterAllocation(const std::shared_ptr<IBackend>& backend);
+void RegisterTransfer(const std::shared_ptr<IBackend>& backend);
+
+/// "256MiB".
+[[nodiscard]] std::string NameSize(std::size_t bytes);
+
+}  // namespace drv_gpu_lib::benchmarks

@@ -1,0 +1,70 @@
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "benchmarks/harness.hpp"
+
+namespace drv_gpu_lib::benchmarks {
+namespace {
+
+bool any_failed = false;
+
+void RegisterAll() {
+    for (const BackendType type :
+         {BackendType::CUDA, BackendType::ROCm, BackendType::OPENCL, BackendType::CPU}) {
+        if (ProbeBackend(type).devices.empty()) continue;
+        const std::shared_ptr<IBackend> backend = CreateBackend(type);
+        benchmark::AddCustomContext(ToString(type), backend->GetDeviceInfo().name);
+        RegisterAllocation(backend);
+        RegisterTransfer(backend);
+    }
+    benchmark::AddCustomContext("copy_threads", std::to_string(GetTransferOptions().threads));
+}
+
+}  // namespace
+
+void Register(const std::shared_ptr<IBackend>& backend, const std::string& name,
+              std::function<Result()> run) {
+    const auto body = [backend, run = std::move(run)](benchmark::State& state) {
+        while (state.KeepRunning()) {
+            try {
+                // The peers call the vendor's runtime, which acts on the current device.
+                auto* const device = backend->Find<ICurrentDevice>();
+                const std::shared_ptr<void> current = device == nullptr ? nullptr : device->MakeCurrent();
+                const Result result = run();
+                state.SetIterationTime(result.seconds);
+                for (const auto& [key, value] : result.counters) state.counters[key] = value;
+            } catch (const std::exception& error) {
+                any_failed = true;
+                state.SkipWithError(error.what());
+            }
+        }
+    };
+    benchmark::RegisterBenchmark((ToString(backend->GetType()) + ("/" + name)).c_str(), body)
+        ->Iterations(1)
+        ->UseManualTime();
+}
+
+std::string NameSize(std::size_t bytes) {
+    std::string name = FormatBytes(bytes);
+    name.erase(std::remove(name.begin(), name.end(), ' '), name.end());
+    return name;
+}
+
+}  // namespace drv_gpu_lib::benchmarks
+
+int main(int argc, char** argv) {
+    benchmark::Initialize(&argc, argv);
+    if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+    try {
+        drv_gpu_lib::benchmarks::RegisterAll();
+    } catch (const std::exception& error) {
+        std::cerr << error.what() << '\n';
+        return 1;
+    }
+    benchmark::RunSpecifiedBenchmarks();
+    benchmark::ClearRegisteredBenchmarks();
+    benchmark::Shutdown();
+    return drv_gpu_lib::benchmarks::any_failed ? 1 : 0;
+}

@@ -1,0 +1,217 @@
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "benchmarks/harness.hpp"
+#include "benchmarks/peers.hpp"
+#include "src/tools/copy_workloads.hpp"
+#include "src/tools/kernels.hpp"
+#include "src/tools/timing.hpp"
+
+namespace drv_gpu_lib::benchmarks {
+namespace {
+
+using tools::CopyDirection;
+
+/// The memory of one backend's copy benchmarks, made when the first of them runs.
+class CopyRig {
+public:
+    explicit CopyRig(std::shared_ptr<IBackend> backend)
+        : backend_(std::move(backend)), largest_(backend_->GetDeviceInfo().is_gpu ? kGiB : 64 * kMiB) {
+#ifdef DRVGPU_CUDA_PEERS
+        // On its NVIDIA platform, HIP's copies are these very calls.
+        if (backend_->GetDeviceInfo().vendor == "NVIDIA") vendor_ = MakeCudaCopies();
+#endif
+#ifdef DRVGPU_HAS_OPENCL
+        if (backend_->GetType() == BackendType::OPENCL) vendor_ = MakeClCopies(*backend_);
+#endif
+    }
+
+    [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
+    [[nodiscard]] std::size_t GetLargest() const noexcept { return largest_; }
+    [[nodiscard]] VendorCopies* GetVendor() const noexcept { return vendor_.get(); }
+
+    [[nodiscard]] IMemoryBuffer& GetDevice(std::size_t which = 0) {
+        return Lazily(device_.at(which), MemoryType::Device);
+    }
+    /// Twice the largest copy, all touched.
+    [[nodiscard]] tools::HostArena GetPageable() const {
+        static std::vector<std::byte> pageable;
+        if (pageable.size() < 2 * largest_) pageable.resize(2 * largest_);
+        return {pageable.data(), 2 * largest_};
+    }
+    /// Each side has pinned memory from its own allocator.
+    [[nodiscard]] tools::HostArena GetPinned(bool ours) {
+        if (ours) return {Lazily(shared_, MemoryType::Shared).Data<std::byte>(), largest_};
+        if (!vendor_pinned_) vendor_pinned_ = vendor_->AllocatePinned(largest_);
+        return {vendor_pinned_.get(), largest_};
+    }
+
+private:
+    IMemoryBuffer& Lazily(std::unique_ptr<GPUBuffer>& buffer, MemoryType type) {
+        if (!buffer) buffer = std::make_unique<GPUBuffer>(backend_.get(), largest_, type);
+        return *buffer;
+    }
+
+    std::shared_ptr<IBackend> backend_;
+    std::size_t largest_;
+    std::unique_ptr<VendorCopies> vendor_;
+    std::array<std::unique_ptr<GPUBuffer>, 2> device_;
+    std::unique_ptr<GPUBuffer> shared_;
+    std::shared_ptr<std::byte> vendor_pinned_;
+};
+
+Result WithRate(std::size_t bytes, double seconds) {
+    return {seconds, {{"GBps", static_cast<double>(bytes) / seconds / 1e9}}};
+}
+
+Result TimeHost(CopyRig& rig, bool pinned, CopyDirection direction, std::size_t size, bool ours) {
+    IMemoryBuffer& device = rig.GetDevice();
+    const tools::HostCopy vendor = [&](std::byte* host, std::size_t bytes) {
+        if (direction == CopyDirection::Upload) {
+            rig.GetVendor()->Upload(device.Data(), 0, host, bytes, /*wait=*/true);
+        } else {
+            rig.GetVendor()->Download(host, device.Data(), bytes);
+        }
+    };
+    return WithRate(size, tools::TimeHostCopy(device, direction, pinned ? rig.GetPinned(ours) : rig.GetPageable(),
+                                              size, kDuration / 4,
+                                              ours ? tools::GetOwnCopy(device, direction) : vendor));
+}
+
+Result TimeOnDevice(CopyRig& rig, std::size_t size, bool ours) {
+    IMemoryBuffer& dst = rig.GetDevice(0);
+    IMemoryBuffer& src = rig.GetDevice(1);
+    return WithRate(size, tools::TimeDeviceCopy(dst, src, rig.GetPageable(), size, kDuration / 4, [&](std::size_t bytes) {
+                        if (ours) {
+                            Copy(dst, src, bytes);
+                        } else {
+                            rig.GetVendor()->CopyOnDevice(dst.Data(), src.Data(), bytes);
+                        }
+                    }));
+}
+
+/// Pages at random places on the host go to one run of the buffer, or with `spread` to every other
+/// page of it in random order.
+Result TimeScatter(CopyRig& rig, bool spread, bool ours) {
+    constexpr std::size_t kPiece = 4 * kKiB;
+    const std::size_t count = std::min<std::size_t>(10'000, rig.GetLargest() / kPiece / 2);
+    const tools::HostArena arena = rig.GetPageable();
+    IMemoryBuffer& device = rig.GetDevice();
+    std::mt19937 random(1);
+    std::vector<std::size_t> from(arena.size / kPiece);
+    std::iota(from.begin(), from.end(), 0);
+    std::shuffle(from.begin(), from.end(), random);
+    std::vector<std::size_t> to(count);
+    std::iota(to.begin(), to.end(), 0);
+    if (spread) std::shuffle(to.begin(), to.end(), random);
+    const std::uint64_t seed = (ours ? 1U : 0U) + (spread ? 2U : 0U);
+    std::vector<CopyItem> items;
+    for (std::size_t i = 0; i < count; ++i) {
+        std::byte* const host = arena.data + (from[i] * kPiece);
+        tools::WritePattern(host, kPiece, seed + (4 * i));
+        items.push_back({{device, to[i] * kPiece * (spread ? 2 : 1)}, host, kPiece});
+    }
+    const double seconds = tools::TimeSteps(kDuration, [&] {
+        if (ours) {
+            CopyBatch(items);
+            return;
+        }
+        for (const CopyItem& item : items) {
+            rig.GetVendor()->Upload(device.Data(), item.dst.GetOffset(), item.src.GetPointer(), kPiece,
+                                    /*wait=*/&item == &items.back());
+        }
+    });
+    std::vector<std::byte> stored(2 * count * kPiece);
+    Copy(stored.data(), device, stored.size());
+    for (std::size_t i = 0; i < count; ++i) {
+        tools::CheckPattern(&stored[items[i].dst.GetOffset()], kPiece, seed + (4 * i));
+    }
+    return WithRate(count * kPiece, seconds);
+}
+
+/// Pinned data goes up, has every bit flipped, and comes down.
+Result TimeRoundTrip(CopyRig& rig, bool pipelined) {
+    const auto kernels = tools::Kernels::Compile(rig.GetBackend(), R"(
+        KERNEL void flip(GLOBAL u64* data, u64 count) {
+            if (GLOBAL_ID < count) data[GLOBAL_ID] = ~data[GLOBAL_ID];
+        })");
+    const auto flip = [&](IMemoryBuffer& buffer, std::size_t words, void* stream) {
+        kernels->Run("flip", {words, stream, 256}, {buffer, words});
+    };
+    const std::size_t bytes = rig.GetLargest();
+    MemoryManager memory(&rig.GetBackend());
+    std::byte* const input = rig.GetPinned(true).data;
+    const auto output = memory.AllocateBuffer(bytes, MemoryType::Shared);
+    tools::WritePattern(input, bytes, 5);
+    PipelineOptions options;
+    options.record_bytes = sizeof(std::uint64_t);
+    const double seconds = tools::TimeSteps(kDuration, [&] {
+        if (pipelined) {
+            const auto kernel = [&](const PipelineChunk& chunk) { flip(chunk.input, chunk.records, chunk.stream.GetNative()); };
+            RunPipeline(memory, *output, input, bytes, kernel, options);
+            return;
+        }
+        Copy(rig.GetDevice(), input, bytes);
+        flip(rig.GetDevice(), bytes / sizeof(std::uint64_t), nullptr);
+        Copy(*output, rig.GetDevice(), bytes);
+    });
+    auto* const words = output->Data<std::uint64_t>();
+    std::transform(words, words + (bytes / sizeof *words), words, std::bit_not<>());
+    tools::CheckPattern(output->Data<std::byte>(), bytes, 5);
+    return WithRate(bytes, seconds);
+}
+
+/// With `cold`, the first allocation of a new manager; else an allocation and its free.
+Result TimePinning(CopyRig& rig, std::size_t bytes, bool cold, bool ours) {
+    auto memory = std::make_unique<MemoryManager>(&rig.GetBackend());
+    const auto allocate = [&]() -> std::shared_ptr<std::byte> {
+        if (!ours) return rig.GetVendor()->AllocatePinned(bytes);
+        const auto buffer = memory->AllocateBuffer(bytes, MemoryType::Shared);
+        return {buffer, buffer->Data<std::byte>()};
+    };
+    const auto time_first = [&] {
+        memory = std::make_unique<MemoryManager>(&rig.GetBackend());
+        std::shared_ptr<std::byte> held;
+        return tools::TimeOnce([&] { held = allocate(); });
+    };
+    const double seconds = cold ? tools::MedianOf(3, time_first) : tools::TimeSteps(kDuration, allocate);
+    const std::shared_ptr<std::byte> block = allocate();
+    tools::WritePattern(block.get(), bytes, 9);
+    Copy(rig.GetDevice(), block.get(), bytes);
+    Copy(rig.GetPageable().data, rig.GetDevice(), bytes);
+    tools::CheckPattern(rig.GetPageable().data, bytes, 9);
+    return {seconds};
+}
+
+}  // namespace
+
+void RegisterTransfer(const std::shared_ptr<IBackend>& backend) {
+    const auto rig = std::make_shared<CopyRig>(backend);
+    // `time(ours)` is measured for us, and right after for the vendor.
+    const auto add_both = [&](const std::string& name, auto time) {
+        Register(backend, name + "/DrvGPU", [=] { return time(true); });
+        if (rig->GetVendor() != nullptr) Register(backend, name + "/driver", [=] { return time(false); });
+    };
+    for (std::size_t bytes = 4; bytes <= rig->GetLargest(); bytes *= bytes < 16 * kKiB ? 16 : 4) {
+        const std::string size = "/" + NameSize(bytes);
+        for (const bool pinned : {false, true}) {
+            const std::string kind = pinned ? "copy/pinned" : "copy/pageable";
+            add_both(kind + "/up" += size, [=](bool ours) { return TimeHost(*rig, pinned, CopyDirection::Upload, bytes, ours); });
+            add_both(kind + "/down" += size, [=](bool ours) { return TimeHost(*rig, pinned, CopyDirection::Download, bytes, ours); });
+        }
+        add_both("copy/device/across" + size, [=](bool ours) { return TimeOnDevice(*rig, bytes, ours); });
+    }
+    add_both("scatter/to-one-run", [=](bool ours) { return TimeScatter(*rig, false, ours); });
+    add_both("scatter/to-many-places", [=](bool ours) { return TimeScatter(*rig, true, ours); });
+    add_both("pinning/warm/1MiB", [=](bool ours) { return TimePinning(*rig, kMiB, false, ours); });
+    add_both("pinning/cold/" + NameSize(rig->GetLargest()),
+             [=](bool ours) { return TimePinning(*rig, rig->GetLargest(), true, ours); });
+    if (backend->GetType() == BackendType::CPU) return;
+    Register(backend, "round-trip/DrvGPU", [=] { return TimeRoundTrip(*rig, true); });
+    Register(backend, "round-trip/in-sequence", [=] { return TimeRoundTrip(*rig, false); });
+}
+
+}  // namespace drv_gpu_lib::benchmarks

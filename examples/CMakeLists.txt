@@ -1,0 +1,36 @@
+# drvgpu_example(file BACKENDS ... [LIBRARIES ...] [ARGUMENTS ...]): a program, and a test of it on
+# each of the backends.
+function(drvgpu_example file)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "BACKENDS;LIBRARIES;ARGUMENTS")
+  cmake_path(GET file STEM name)
+  drvgpu_program(${name} SOURCES ${file} LIBRARIES ${arg_LIBRARIES})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  drvgpu_test_on(example.${name} "${arg_BACKENDS}" ${name} ${arg_ARGUMENTS})
+endfunction()
+
+# The two quickstarts are what a user would write, and know nothing of exit code 77.
+function(drvgpu_skip_if_absent test)
+  if(DRVGPU_BUILD_TESTS)
+    set_tests_properties(${test} PROPERTIES SKIP_REGULAR_EXPRESSION "is not available")
+  endif()
+endfunction()
+
+set(with_kernels opencl coarse cuda hip)
+drvgpu_example(basic_allocation.cpp BACKENDS cpu opencl cuda hip)
+drvgpu_example(shared_buffer.cpp BACKENDS cpu ${with_kernels})
+drvgpu_example(svm_buffer.cpp BACKENDS ${with_kernels} LIBRARIES drvgpu_tools)
+drvgpu_example(uppercase_file.cpp BACKENDS opencl cuda hip LIBRARIES drvgpu_tools
+  ARGUMENTS ${PROJECT_SOURCE_DIR}/benchmarks/traces/llm_decode.csv)
+
+find_library(DRVGPU_OPENCL_LIBRARY NAMES OpenCL libOpenCL.so.1)
+if(TARGET drvgpu_opencl_sdk AND DRVGPU_OPENCL_LIBRARY)
+  set(opencl drvgpu_opencl_sdk ${DRVGPU_OPENCL_LIBRARY})
+  drvgpu_example(external_buffer.cpp BACKENDS opencl LIBRARIES ${opencl})
+  drvgpu_example(quickstart_opencl.cpp BACKENDS opencl LIBRARIES ${opencl})
+  drvgpu_skip_if_absent(example.quickstart_opencl.opencl)
+endif()
+if(DRVGPU_HAS_NVCC)
+  drvgpu_example(quickstart.cu BACKENDS cuda)
+  drvgpu_skip_if_absent(example.quickstart.cuda)
+endif()

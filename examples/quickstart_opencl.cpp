@@ -1,0 +1,41 @@
+// The README's example, for OpenCL.
+// g++ -std=c++17 -DCL_TARGET_OPENCL_VERSION=120 quickstart_opencl.cpp -ldrvgpu -lOpenCL
+
+#include <CL/cl.h>
+
+#include <DrvGPU/drv_gpu.hpp>
+#include <cstdio>
+#include <vector>
+
+int main() try {
+    drv_gpu_lib::DrvGPU gpu(drv_gpu_lib::BackendType::OPENCL, 0);
+    gpu.Initialize();
+    auto* const context = static_cast<cl_context>(gpu.GetBackend().GetNativeContext());
+    auto* const queue = static_cast<cl_command_queue>(gpu.GetBackend().GetNativeQueue());
+
+    const char* source = "kernel void scale(global float* v, float f) { v[get_global_id(0)] *= f; }";
+    cl_program program = clCreateProgramWithSource(context, 1, &source, nullptr, nullptr);
+    clBuildProgram(program, 0, nullptr, "", nullptr, nullptr);
+    cl_kernel scale = clCreateKernel(program, "scale", nullptr);
+
+    std::vector<float> values(1 << 24, 21.0F);
+    const size_t count = values.size();
+    const size_t bytes = count * sizeof(float);
+    auto buffer = gpu.GetMemoryManager().AllocateBuffer(bytes);  // pooled
+
+    buffer->CopyFromHost(values.data(), bytes);  // at the speed of the link
+    cl_mem handle = buffer->GetCLMemFor(queue);
+    const float factor = 2.0F;
+    clSetKernelArg(scale, 0, sizeof(cl_mem), static_cast<const void*>(&handle));
+    clSetKernelArg(scale, 1, sizeof factor, &factor);
+    clEnqueueNDRangeKernel(queue, scale, 1, nullptr, &count, nullptr, 0, nullptr, nullptr);
+    buffer->CopyToHost(values.data(), bytes);  // after the kernel
+
+    clReleaseKernel(scale);
+    clReleaseProgram(program);
+    std::printf("%g\n", values.back());
+    return values.back() == 42.0F ? 0 : 1;
+} catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+}

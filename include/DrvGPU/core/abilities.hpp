@@ -1,0 +1,188 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "DrvGPU/core/allocation.hpp"
+#include "DrvGPU/core/queue.hpp"
+
+// What a backend may offer beyond IBackend. Ask with IBackend::Find.
+
+namespace drv_gpu_lib {
+
+class IBackend;
+
+/// Device addresses and the pages behind them, obtained apart.
+class IVirtualMemory {
+public:
+    virtual ~IVirtualMemory() = default;
+
+    /// The power of two that sizes and addresses are multiples of, or 0 if the device lacks this.
+    [[nodiscard]] virtual std::size_t GetPageSize() const noexcept = 0;
+    /// Addresses with nothing behind them. They must outlive the pages committed in them.
+    [[nodiscard]] virtual Allocation ReserveAddresses(std::size_t bytes) = 0;
+    /// Puts memory behind reserved addresses, until the result is released.
+    [[nodiscard]] virtual Allocation CommitPages(void* address, std::size_t bytes) = 0;
+};
+
+/// Memory that someone else allocated, as the driver describes it.
+struct ForeignMemory {
+    /// `size` runs from the pointer to the end of its allocation, or is kUnlimited if the driver
+    /// cannot tell. `owner` holds a reference where the driver counts them.
+    Allocation allocation;
+    MemoryType type = MemoryType::Device;
+    /// Set if the memory lies in another context: the backend that serves it.
+    std::shared_ptr<IBackend> server;
+};
+
+/// Foreign memory named by an address.
+class IPointerImport {
+public:
+    virtual ~IPointerImport() = default;
+
+    /// `stated` is the caller's word for the type, used only where the driver cannot tell; what
+    /// neither knows is Host memory. Refuses memory of another device.
+    [[nodiscard]] virtual ForeignMemory ImportPointer(void* pointer, std::size_t bytes,
+                                                      std::optional<MemoryType> stated) = 0;
+    /// The call that gives `pointer` back to the vendor's allocator; it does not throw. Refuses
+    /// what that allocator cannot free.
+    [[nodiscard]] virtual std::function<void(void*)> GetDeleter(void* pointer, MemoryType type) = 0;
+    /// How copies should treat a range that a caller passed as host memory.
+    [[nodiscard]] virtual Space ClassifyHostRange(const void* pointer, std::size_t bytes) = 0;
+};
+
+/// Foreign memory named by a counted handle: a cl_mem.
+class IHandleImport {
+public:
+    virtual ~IHandleImport() = default;
+
+    /// Takes a reference of its own.
+    [[nodiscard]] virtual ForeignMemory ImportHandle(void* handle) = 0;
+    virtual void ReleaseHandle(void* handle) noexcept = 0;
+    /// A handle of its own for a part of a buffer. `offset` is a multiple of 4096.
+    [[nodiscard]] virtual Allocation CreateView(void* handle, std::size_t offset,
+                                                std::size_t bytes) = 0;
+    /// The same bytes, named by the outermost buffer that holds them.
+    [[nodiscard]] virtual Region GetRoot(const Region& region) = 0;
+};
+
+/// Streams that can capture their work into a graph.
+class IGraphCapture {
+public:
+    virtual ~IGraphCapture() = default;
+
+    /// A flag that is set when the graph `queue` is capturing, and all its instances, are gone.
+    [[nodiscard]] virtual std::shared_ptr<const std::atomic<bool>> WatchGraph(IQueue& queue) = 0;
+};
+
+/// The size of a box of bytes: `height` rows of `width` bytes in each of `depth` slices.
+struct Extent {
+    std::size_t width = 0;
+    std::size_t height = 1;
+    std::size_t depth = 1;
+};
+
+/// The bytes from one row to the next, and from one slice to the next. 0 means packed.
+struct Pitch {
+    std::size_t row = 0;
+    std::size_t slice = 0;
+};
+
+/// Copies of many rows in one call.
+class IPitchedCopy {
+public:
+    virtual ~IPitchedCopy() = default;
+
+    /// As IQueue::Copy; no pitch is 0. Gives false, with nothing enqueued, for a shape that the
+    /// driver does not take.
+    [[nodiscard]] virtual bool CopyPitched(IQueue& queue, const Region& dst, Pitch dst_pitch,
+                                           const Region& src, Pitch src_pitch, Extent extent) = 0;
+};
+
+struct RegionCopy {
+    Region dst;
+    Region src;
+    std::size_t bytes = 0;
+};
+
+/// Many independent copies in one call.
+class IBatchCopy {
+public:
+    virtual ~IBatchCopy() = default;
+
+    /// As IQueue::Copy for each, in any order among themselves. Gives false, with nothing enqueued,
+    /// if the driver cannot.
+    [[nodiscard]] virtual bool CopyBatch(IQueue& queue, const std::vector<RegionCopy>& copies) = 0;
+};
+
+/// A box of pixels in an OpenCL image. A size of 0 runs to the image's edge.
+struct ImageBox {
+    std::array<std::size_t, 3> origin{};
+    std::array<std::size_t, 3> size{};
+};
+
+/// Copies between packed pixels and a foreign image.
+class IImageCopy {
+public:
+    virtual ~IImageCopy() = default;
+
+    /// Checks the image and the box, fills in the sizes left at 0, and gives the box's bytes.
+    [[nodiscard]] virtual std::size_t MeasureImage(void* image, ImageBox& box) = 0;
+    /// `pixels` is host or Device memory.
+    virtual void CopyImage(IQueue& queue, void* image, const ImageBox& box, const Region& pixels,
+                           bool to_image) = 0;
+};
+
+/// A backend whose calls, and those of other libraries, act on a thread's current device.
+class ICurrentDevice {
+public:
+    virtual ~ICurrentDevice() = default;
+
+    /// The device is current on this thread until the result is released there.
+    [[nodiscard]] virtual std::shared_ptr<void> MakeCurrent() = 0;
+};
+
+/// Copies from the memory of another device that do not pass through the host.
+class IPeerCopy {
+public:
+    virtual ~IPeerCopy() = default;
+
+    /// Whether this backend's queues can name the memory of `other` in a copy.
+    [[nodiscard]] virtual bool CanReach(IBackend& other) = 0;
+};
+
+/// Pinning of memory that the caller allocated.
+class IHostRegistration {
+public:
+    virtual ~IHostRegistration() = default;
+
+    /// The range is pinned until the result is released; its pointer is the address for kernels.
+    [[nodiscard]] virtual Allocation RegisterHostMemory(void* pointer, std::size_t bytes) = 0;
+};
+
+/// Where managed pages should be, or be used from.
+enum class Location : std::uint8_t { Device, Host };
+
+enum class Advice : std::uint8_t {
+    ReadMostly,         ///< Each reader may keep a copy of the pages; a write drops the copies.
+    PreferredLocation,  ///< The pages stay at the location while others can reach them there.
+    AccessedBy,         ///< The location keeps the pages mapped wherever they are.
+    Reset,              ///< Undoes all of the above.
+};
+
+/// Control over the pages of SVM and Unified memory. False means that the call did nothing.
+class IMigration {
+public:
+    virtual ~IMigration() = default;
+
+    virtual bool Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) = 0;
+    virtual bool Advise(void* pointer, std::size_t bytes, Advice advice, Location location) = 0;
+};
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace drv_gpu_lib {
+
+enum class BackendType : std::uint8_t {
+    OPENCL,
+    ROCm,
+    CUDA,
+    CPU,
+    /// The first present of CUDA, ROCm, OpenCL and CPU, unless DRVGPU_BACKEND names one.
+    AUTO,
+    HIP = ROCm,
+};
+
+[[nodiscard]] constexpr const char* ToString(BackendType type) noexcept {
+    switch (type) {
+        case BackendType::OPENCL:
+            return "OpenCL";
+        case BackendType::ROCm:
+            return "HIP";
+        case BackendType::CUDA:
+            return "CUDA";
+        case BackendType::CPU:
+            return "CPU";
+        case BackendType::AUTO:
+            return "auto";
+    }
+    return "invalid";
+}
+
+/// Reads "opencl", "hip", "rocm", "cuda", "cpu" or "auto" in any case. Throws InvalidArgument.
+[[nodiscard]] BackendType ParseBackendType(std::string_view name);
+
+}  // namespace drv_gpu_lib

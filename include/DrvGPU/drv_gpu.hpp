@@ -1,0 +1,107 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "DrvGPU/core/backends.hpp"
+#include "DrvGPU/core/stream.hpp"
+#include "DrvGPU/diagnostics/tags.hpp"
+#include "DrvGPU/memory/copy.hpp"
+#include "DrvGPU/memory/device_access.hpp"
+#include "DrvGPU/memory/external_cl_buffer_adapter.hpp"
+#include "DrvGPU/memory/external_pointer_adapter.hpp"
+#include "DrvGPU/memory/host_registration.hpp"
+#include "DrvGPU/memory/memory_manager.hpp"
+#include "DrvGPU/memory/pipeline.hpp"
+#include "DrvGPU/memory/pitched_buffer.hpp"
+#include "DrvGPU/version.hpp"
+
+namespace drv_gpu_lib {
+
+/// One device: its backend and its memory manager. It may die before or after its buffers.
+class DrvGPU {
+public:
+    /// Touches no driver; Initialize does.
+    explicit DrvGPU(BackendType type = BackendType::AUTO, int device_index = 0,
+                    MemoryOptions options = {})
+        : parts_(std::make_unique<Parts>()) {
+        parts_->type = type;
+        parts_->device_index = device_index;
+        parts_->options = std::move(options);
+    }
+
+    /// On a backend that is already open, such as one of your own. The result is initialised.
+    explicit DrvGPU(std::shared_ptr<IBackend> backend, MemoryOptions options = {})
+        : DrvGPU(BackendType::AUTO, 0, std::move(options)) {
+        Attach(std::move(backend));
+    }
+
+    /// On the application's own handles, which are never destroyed. The result is initialised, and
+    /// its default stream is the one given. An out-of-order queue is made safe with barriers.
+    [[nodiscard]] static DrvGPU CreateFromExternalOpenCL(int device_index, cl_context context,
+                                                         cl_device_id device, cl_command_queue queue,
+                                                         MemoryOptions options = {}) {
+        return DrvGPU(AdoptBackend(BackendType::OPENCL, device_index, {context, device, queue}),
+                      std::move(options));
+    }
+    /// `stream` is a hipStream_t or a cudaStream_t, and must outlive the result and its buffers.
+    [[nodiscard]] static DrvGPU CreateFromExternalROCm(int device_index, void* stream,
+                                                       MemoryOptions options = {}) {
+        return DrvGPU(AdoptBackend(BackendType::ROCm, device_index, {nullptr, nullptr, stream}),
+                      std::move(options));
+    }
+    [[nodiscard]] static DrvGPU CreateFromExternalCUDA(int device_index, void* stream,
+                                                       MemoryOptions options = {}) {
+        return DrvGPU(AdoptBackend(BackendType::CUDA, device_index, {nullptr, nullptr, stream}),
+                      std::move(options));
+    }
+
+    /// Opens the device; a second call does nothing. Throws Unsupported, with the reason, if the
+    /// backend is missing, and InvalidArgument for an index that it does not have.
+    void Initialize() {
+        detail::RequireRunningProcess();
+        if (!parts_) throw InvalidArgument("the DrvGPU was moved from");
+        const std::lock_guard lock(parts_->mutex);
+        if (!IsInitialized()) Attach(CreateBackend(parts_->type, parts_->device_index));
+    }
+
+    [[nodiscard]] bool IsInitialized() const noexcept {
+        return parts_ && parts_->ready.load(std::memory_order_acquire);
+    }
+
+    /// These throw InvalidArgument before Initialize.
+    [[nodiscard]] MemoryManager& GetMemoryManager() const { return *GetParts().memory; }
+    [[nodiscard]] IBackend& GetBackend() const { return *GetParts().backend; }
+    [[nodiscard]] const DeviceInfo& GetDeviceInfo() const { return GetBackend().GetDeviceInfo(); }
+
+    /// Waits for all work on the device. Throws DeviceError if some of it failed.
+    void Synchronize() const { GetMemoryManager().Synchronize(); }
+
+private:
+    struct Parts {
+        BackendType type = BackendType::AUTO;
+        int device_index = 0;
+        MemoryOptions options;
+        std::mutex mutex;
+        std::atomic<bool> ready{false};
+        std::shared_ptr<IBackend> backend;
+        std::unique_ptr<MemoryManager> memory;
+    };
+
+    void Attach(std::shared_ptr<IBackend> backend) {
+        parts_->memory = std::make_unique<MemoryManager>(backend.get(), parts_->options);
+        parts_->backend = std::move(backend);
+        parts_->ready.store(true, std::memory_order_release);
+    }
+
+    [[nodiscard]] Parts& GetParts() const {
+        if (!IsInitialized()) throw InvalidArgument("call DrvGPU::Initialize first");
+        return *parts_;
+    }
+
+    std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/core/stream.hpp"
+#include "DrvGPU/memory/place.hpp"
+#include "DrvGPU/transfer/transfer_options.hpp"
+
+// Copies between any two places: host memory, and buffers of every type, device, backend and class.
+//
+// All ranges are checked before a byte moves, and failures throw. A blocking call runs after all
+// work on the streams of its buffers, and is complete on return. An asynchronous one runs in order
+// on `stream`, which it takes its buffers for as IMemoryBuffer::Data does; a failure of the device
+// surfaces at the event's Wait.
+//
+// Only device and pinned memory is copied truly asynchronously. Before the call returns, a pageable
+// source has been read, and a pageable destination is complete; so is a copy with both ends on the
+// host, through the host between devices, or with a buffer class of your own.
+
+namespace drv_gpu_lib {
+
+/// Ranges may overlap, as for memmove.
+void Copy(const Destination& dst, const Source& src, std::size_t bytes);
+Event CopyAsync(const Destination& dst, const Source& src, std::size_t bytes, StreamRef stream = {});
+
+/// A box of bytes, in 2 or 3 dimensions. The padding between rows is left as it is.
+struct PitchedCopy {
+    Destination dst;
+    Pitch dst_pitch;
+    Source src;
+    Pitch src_pitch;
+    Extent extent;
+};
+
+void Copy(const PitchedCopy& box);
+Event CopyAsync(const PitchedCopy& box, StreamRef stream = {});
+
+struct CopyItem {
+    Destination dst;
+    Source src;
+    std::size_t bytes = 0;
+};
+
+/// Many copies at the cost of few: small pieces are packed and sent together. They run in no
+/// particular order, so no item may write what another reads or writes. A bare pointer here must be
+/// host memory, and counts as pageable.
+void CopyBatch(const std::vector<CopyItem>& items);
+Event CopyBatchAsync(const std::vector<CopyItem>& items, StreamRef stream = {});
+
+/// The bytes that a fill repeats. It refers to them, and does not copy them.
+struct Pattern {
+    Pattern(const void* bytes, std::size_t count) noexcept : data(bytes), size(count) {}
+    template <typename T>
+    Pattern(const T& value) noexcept  // NOLINT(google-explicit-constructor): Fill(buffer, n, 1.0F)
+        : data(&value), size(sizeof(T)) {
+        static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>,
+                      "a pattern is a plain value, or a pointer and a size");
+    }
+
+    const void* data;
+    std::size_t size;
+};
+
+/// `bytes` must be a multiple of the pattern's size, which may be any.
+void Fill(const Destination& dst, std::size_t bytes, Pattern pattern);
+Event FillAsync(const Destination& dst, std::size_t bytes, Pattern pattern, StreamRef stream = {});
+
+struct FileRange {
+    std::size_t offset = 0;
+    /// kUnlimited means up to the end of the file.
+    std::size_t bytes = kUnlimited;
+};
+
+/// Reads a regular file through pinned staging, with no whole copy on the host, and returns the
+/// bytes read. A file that is missing or too short throws InvalidArgument before anything is
+/// written; a failure while reading throws std::system_error. Both name the file.
+std::size_t ReadFile(const Destination& dst, const std::string& path, FileRange range = {});
+
+/// Replaces a file with `bytes` from `src`. If it fails, the old file is still there.
+void WriteFile(const std::string& path, const Source& src, std::size_t bytes);
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "DrvGPU/memory/i_memory_buffer.hpp"
+
+namespace drv_gpu_lib {
+
+/// Hands a buffer to kernels for a scope. At its end it waits for them, and the host has the
+/// memory back at the same address. Where memory is coherent nothing moves, so portable code puts
+/// one around every launch on Shared, SVM or Unified memory. Scopes may nest, and one on a Device
+/// buffer only takes it for the stream.
+class DeviceAccess {
+public:
+    /// For kernels on the buffer's own stream.
+    explicit DeviceAccess(IMemoryBuffer& buffer)
+        : buffer_(buffer), was_mapped_(IsMapped(buffer)) {
+        if (buffer.GetType() == MemoryType::Host) {
+            throw InvalidArgument("kernels cannot reach Host memory: use Shared, or copy it");
+        }
+        if (detail::Storage* const storage = buffer.GetStorage()) {
+            storage->Unmap();
+        } else if (was_mapped_) {
+            buffer.Unmap();
+        }
+    }
+
+    /// For kernels on `stream`.
+    DeviceAccess(IMemoryBuffer& buffer, StreamRef stream) : DeviceAccess(buffer) {
+        static_cast<void>(buffer.Data(stream));
+    }
+
+    DeviceAccess(const DeviceAccess&) = delete;
+    DeviceAccess& operator=(const DeviceAccess&) = delete;
+
+    /// A failure, such as a kernel's fault, goes to the error handler.
+    ~DeviceAccess() {
+        if (was_mapped_) detail::Attempt("DeviceAccess", [&] { buffer_.Map(); });
+    }
+
+    /// The address for kernels.
+    template <typename T = void>
+    [[nodiscard]] T* Data() const {
+        return buffer_.Data<T>();
+    }
+
+    /// The cl_mem for kernels in this scope, or null where there is none. Do not retain it.
+    [[nodiscard]] cl_mem GetCLMem() const noexcept {
+        const detail::Storage* const storage = buffer_.GetStorage();
+        return storage == nullptr ? nullptr : static_cast<cl_mem>(storage->GetBlock().handle);
+    }
+
+private:
+    static bool IsMapped(IMemoryBuffer& buffer) {
+        const detail::Storage* const storage = buffer.GetStorage();
+        return storage != nullptr ? storage->IsMapped() : buffer.GetMappedPointer() != nullptr;
+    }
+
+    IMemoryBuffer& buffer_;
+    bool was_mapped_;
+};
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "DrvGPU/core/stream.hpp"
+#include "DrvGPU/memory/storage.hpp"
+
+// Storage over memory that someone else allocated. If one of these throws, the caller still owns
+// what it passed.
+
+namespace drv_gpu_lib::detail {
+
+[[nodiscard]] inline std::shared_ptr<UnpooledStorage> WrapForeign(
+    const std::shared_ptr<IBackend>& backend, const ForeignMemory& memory, std::size_t size,
+    StreamRef stream) {
+    if (size > memory.allocation.size) {
+        throw InvalidArgument("the size of " + std::to_string(size) + " bytes exceeds the " +
+                              std::to_string(memory.allocation.size) + " that the memory has");
+    }
+    const std::shared_ptr<IBackend>& server = memory.server ? memory.server : backend;
+    auto storage = std::make_shared<UnpooledStorage>(server, stream.Resolve(*server));
+    storage->Assign(memory.allocation.block, size, memory.type, MemoryFlags::Default);
+    return storage;
+}
+
+/// Without `size`, the whole buffer. `consume` also takes over the caller's reference.
+[[nodiscard]] inline std::shared_ptr<Storage> WrapHandle(IBackend* backend, void* handle,
+                                                         std::optional<std::size_t> size,
+                                                         bool consume, StreamRef stream) {
+    const std::shared_ptr<IBackend> alive = KeepAlive(backend);
+    auto* const handles = alive->Find<IHandleImport>();
+    if (handles == nullptr) {
+        throw InvalidArgument("a cl_mem needs an OpenCL backend, not " + alive->Describe());
+    }
+    ForeignMemory memory = handles->ImportHandle(handle);
+    auto storage = WrapForeign(alive, memory, size.value_or(memory.allocation.size), stream);
+    storage->Hold(std::move(memory.allocation.owner));
+    if (consume) handles->ReleaseHandle(handle);
+    return storage;
+}
+
+struct PointerClaim {
+    std::optional<MemoryType> type;
+    bool take_ownership = false;
+    std::function<void(void*)> deleter;
+    StreamRef stream;
+};
+
+[[nodiscard]] inline std::shared_ptr<Storage> WrapPointer(IBackend* backend, void* pointer,
+                                                          std::size_t size, PointerClaim claim) {
+    const std::shared_ptr<IBackend> alive = KeepAlive(backend);
+    if (pointer == nullptr) throw InvalidArgument("the pointer is null");
+    if (claim.take_ownership && claim.deleter) {
+        throw InvalidArgument("give either take_ownership or a deleter, not both");
+    }
+    CheckRange(0, size, kLargestRequest);
+    auto* const driver = alive->Find<IPointerImport>();
+    ForeignMemory memory{{{pointer}, kUnlimited, nullptr}, claim.type.value_or(MemoryType::Host), {}};
+    if (driver != nullptr) memory = driver->ImportPointer(pointer, size, claim.type);
+    if (claim.type && claim.type != memory.type) {
+        throw InvalidArgument(FormatAddress(pointer) + " is " + ToString(memory.type) +
+                              " memory on " + alive->Describe() + ", not " + ToString(*claim.type));
+    }
+    alive->CheckRequest({size, memory.type});
+    if (claim.take_ownership) {
+        if (driver == nullptr || IsProtected(pointer)) {
+            throw InvalidArgument(FormatAddress(pointer) + " is not memory that " +
+                                  alive->Describe() + " may free; borrow it, or pass a deleter");
+        }
+        claim.deleter = driver->GetDeleter(pointer, memory.type);
+    }
+
+    struct Owner {
+        Owner() = default;
+        Owner(const Owner&) = delete;
+        Owner& operator=(const Owner&) = delete;
+        ~Owner() {
+            mapping.reset();
+            if (deleter) Attempt("a buffer's deleter", [&] { deleter(address); });
+        }
+        std::shared_ptr<void> mapping;
+        std::function<void(void*)> deleter;
+        void* address = nullptr;
+    };
+    auto owner = std::make_shared<Owner>();
+    auto storage = WrapForeign(alive, memory, size, claim.stream);
+    owner->mapping = std::move(memory.allocation.owner);
+    owner->deleter = std::move(claim.deleter);
+    owner->address = pointer;
+    storage->Hold(std::move(owner));
+    return storage;
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstddef>
+
+#include "DrvGPU/core/native_handles.hpp"
+#include "DrvGPU/core/stream.hpp"
+#include "DrvGPU/memory/memory_type.hpp"
+#include "DrvGPU/memory/storage.hpp"
+
+namespace drv_gpu_lib {
+
+/// A block of memory of any type, on any backend. A class of your own that implements the pure
+/// virtual functions works as either end of every copy.
+///
+/// The `bool` methods do not throw. On failure they give false and pass the reason to the error
+/// handler; if the arguments were wrong, nothing has changed.
+class IMemoryBuffer {
+public:
+    virtual ~IMemoryBuffer() = default;
+
+    [[nodiscard]] virtual std::size_t GetSize() const = 0;
+    [[nodiscard]] virtual MemoryType GetType() const = 0;
+
+    /// The address for kernels on the buffer's own stream, and for the host too unless the type is
+    /// Device. For an OpenCL Device buffer it is the cl_mem. Null if the buffer is empty.
+    [[nodiscard]] virtual void* GetDevicePointer() = 0;
+    [[nodiscard]] virtual const void* GetDevicePointer() const = 0;
+
+    /// The three copies run after all work on the buffer's streams, and block: on return the
+    /// source may be reused and the destination is complete. Ranges may overlap.
+    virtual bool CopyFromHost(const void* data, std::size_t size, std::size_t offset = 0) = 0;
+    virtual bool CopyToHost(void* data, std::size_t size, std::size_t offset = 0) = 0;
+    virtual bool CopyToDevice(IMemoryBuffer& dst, std::size_t size, std::size_t src_offset = 0,
+                              std::size_t dst_offset = 0) = 0;
+
+    /// Waits for the buffer's streams and gives the memory to the host. Idempotent; false for
+    /// Device memory. Buffers of every other type start out mapped.
+    virtual bool Map() = 0;
+    /// Gives the memory to kernels. Its address stays the same.
+    virtual void Unmap() = 0;
+    /// The host's address while the buffer is mapped; else null.
+    [[nodiscard]] virtual void* GetMappedPointer() = 0;
+
+    /// Waits for all work on the buffer's streams, kernels included. Throws DeviceError.
+    virtual void Wait() = 0;
+    /// Whether Wait would return at once. Polling it is enough for the work to advance.
+    [[nodiscard]] virtual bool IsReady() const = 0;
+
+    /// GetDevicePointer, typed.
+    template <typename T = void>
+    [[nodiscard]] T* Data() {
+        return static_cast<T*>(GetDevicePointer());
+    }
+    template <typename T = void>
+    [[nodiscard]] const T* Data() const {
+        return static_cast<const T*>(GetDevicePointer());
+    }
+
+    /// The pointer for work on `stream`. The stream waits for the buffer's own, and from now on
+    /// Wait, the blocking copies and the buffer's release are ordered after it. If the stream is
+    /// capturing a CUDA graph, the memory lives as long as the graph.
+    template <typename T = void>
+    [[nodiscard]] T* Data(StreamRef stream) {
+        UseOn(stream);
+        return Data<T>();
+    }
+
+    /// The cl_mem for work on `queue`, ordered as by Data; null where there is none. The handle is
+    /// recycled when the buffer goes, so do not retain it.
+    [[nodiscard]] cl_mem GetCLMemFor(StreamRef queue) {
+        UseOn(queue);
+        const detail::Storage* const storage = GetStorage();
+        return storage == nullptr ? nullptr : static_cast<cl_mem>(storage->GetBlock().handle);
+    }
+
+    /// The cl_mem for any use, on any queue; null where there is none. It is released when the
+    /// buffer goes and never recycled, so it may be retained.
+    [[nodiscard]] cl_mem GetCLMem() const {
+        detail::Storage* const storage = GetStorage();
+        if (storage == nullptr || storage->GetBlock().handle == nullptr) return nullptr;
+        storage->MarkEscaped();
+        return static_cast<cl_mem>(storage->GetBlock().handle);
+    }
+
+    /// How the library finds its own buffers. Other classes leave it as it is.
+    [[nodiscard]] virtual detail::Storage* GetStorage() const noexcept { return nullptr; }
+
+private:
+    void UseOn(StreamRef stream) {
+        if (detail::Storage* const storage = GetStorage()) {
+            storage->Use(stream.Resolve(storage->GetBackend()));
+        } else {
+            Wait();  // The streams of another class are unknown to us.
+        }
+    }
+};
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,137 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "DrvGPU/diagnostics/statistics.hpp"
+#include "DrvGPU/memory/gpu_buffer.hpp"
+#include "DrvGPU/memory/manager_state.hpp"
+#include "DrvGPU/memory/memory_options.hpp"
+#include "DrvGPU/memory/svm_buffer.hpp"
+
+namespace drv_gpu_lib {
+
+/// Pooled, counted memory of every type on one device. All calls are thread-safe.
+///
+/// Allocation throws OutOfMemory, Unsupported, InvalidArgument or DeviceError, and the manager
+/// stays usable. It is refused on a stream that is capturing a graph.
+class MemoryManager {
+public:
+    /// Keeps `backend` alive if that is held in a shared_ptr, as DrvGPU's is.
+    explicit MemoryManager(IBackend* backend) : MemoryManager(backend, MemoryOptions()) {}
+    MemoryManager(IBackend* backend, MemoryOptions options)
+        : state_(std::make_shared<detail::ManagerState>(backend, std::move(options))) {}
+    MemoryManager(const MemoryManager&) = delete;
+    MemoryManager& operator=(const MemoryManager&) = delete;
+
+    /// Buffers stay valid. Raw allocations do not: those still live go to the error handler as
+    /// leaks.
+    ~MemoryManager() { state_->Abandon(); }
+
+    /// Device memory for the default stream, aligned to 256 bytes; null for 0 bytes. On OpenCL the
+    /// result is a cl_mem.
+    [[nodiscard]] void* Allocate(std::size_t size_bytes, unsigned int flags = 0) {
+        if (flags == 0) return state_->AllocateRaw(size_bytes, StreamRef());
+        return state_->AllocateRaw(size_bytes, {MemoryType::Device, {}, flags});
+    }
+    /// Device memory for `stream`.
+    [[nodiscard]] void* Allocate(std::size_t size_bytes, StreamRef stream) {
+        return state_->AllocateRaw(size_bytes, stream);
+    }
+    [[nodiscard]] void* Allocate(std::size_t size_bytes, const AllocationOptions& options) {
+        return state_->AllocateRaw(size_bytes, options);
+    }
+
+    /// Frees after the work enqueued so far on the stream of the allocation, without waiting for
+    /// it. Null is fine. Any other pointer that is not a live raw allocation of this manager goes
+    /// to the error handler, and nothing changes.
+    void Free(void* ptr) noexcept { state_->FreeRaw(ptr, nullptr); }
+    /// Frees after the work on `stream`, which must come after every other use of the memory.
+    void Free(void* ptr, StreamRef stream) noexcept { state_->FreeRaw(ptr, &stream); }
+
+    /// The result is an SVMBuffer for SVM, and a GPUBuffer for the other types.
+    [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(
+        std::size_t size, MemoryType type = MemoryType::Device) {
+        return AllocateBuffer(size, AllocationOptions{type});
+    }
+    [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(std::size_t size, StreamRef stream) {
+        return AllocateBuffer(size, AllocationOptions{MemoryType::Device, stream});
+    }
+    [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(std::size_t size,
+                                                                const AllocationOptions& options) {
+        auto storage = state_->AllocateStorage(size, options);
+        if (options.type == MemoryType::SVM) return std::make_shared<SVMBuffer>(std::move(storage));
+        return std::make_shared<GPUBuffer>(std::move(storage));
+    }
+
+    [[nodiscard]] std::shared_ptr<SVMBuffer> AllocateSVM(std::size_t size) {
+        return AllocateSVM(size, MemoryFlags::Default);
+    }
+    [[nodiscard]] std::shared_ptr<SVMBuffer> AllocateSVM(std::size_t size, unsigned int flags) {
+        return std::make_shared<SVMBuffer>(state_->AllocateStorage(size, {MemoryType::SVM, {}, flags}));
+    }
+
+    /// Live allocations. This and the next three are exact under threads, count the bytes that
+    /// callers asked for, and cover all memory types.
+    [[nodiscard]] std::size_t GetAllocationCount() const { return state_->GetUsage().live_count; }
+    /// The sum of all requests since the last reset.
+    [[nodiscard]] std::size_t GetTotalAllocatedBytes() const { return state_->GetUsage().total_bytes; }
+    [[nodiscard]] std::size_t GetPeakMemoryUsage() const { return state_->GetUsage().peak_bytes; }
+    [[nodiscard]] std::size_t GetCurrentMemoryUsage() const { return state_->GetUsage().live_bytes; }
+    /// Bytes held from the driver, in use or not.
+    [[nodiscard]] std::size_t GetReservedMemory() const noexcept { return state_->GetReservedBytes(); }
+    /// What could still be allocated: free memory plus the idle part of the pool, within the budget.
+    [[nodiscard]] std::size_t GetAvailableMemory(MemoryType type = MemoryType::Device) const {
+        return state_->GetAvailable(type);
+    }
+
+    [[nodiscard]] MemoryStatistics GetSnapshot() const { return state_->GetSnapshot(); }
+    /// The snapshot as a table.
+    [[nodiscard]] std::string GetStatistics() const { return ToString(GetSnapshot()); }
+    /// Writes that table to standard output.
+    void PrintStatistics() const { detail::PrintText(GetStatistics()); }
+    /// Clears the sums and lowers the peaks to the current usage. Live memory stays counted.
+    void ResetStatistics() { state_->ResetStatistics(); }
+
+    [[nodiscard]] std::size_t GetBudget(MemoryType type = MemoryType::Device) const {
+        return state_->GetBudget(type);
+    }
+    /// Trims what is idle above the new budget. Live memory above it stays.
+    void SetBudget(std::size_t bytes, MemoryType type = MemoryType::Device) {
+        state_->SetBudget(type, bytes);
+    }
+
+    /// Gets memory from the driver now, so that `bytes` are free in one block for any stream.
+    /// Throws Unsupported where blocks cannot be carved, as for OpenCL buffers.
+    void Reserve(std::size_t bytes, MemoryType type = MemoryType::Device) {
+        state_->Reserve(bytes, type);
+    }
+
+    /// Waits for pending frees, and gives idle memory back to the driver until no more than `keep`
+    /// bytes of each type are idle. Returns the bytes given back.
+    std::size_t Trim(std::size_t keep = 0) {
+        std::size_t released = 0;
+        for (const MemoryType type : kMemoryTypes) released += Trim(type, keep);
+        return released;
+    }
+    std::size_t Trim(MemoryType type, std::size_t keep = 0) { return state_->Trim(type, keep); }
+
+    /// Waits for the device, and then applies the release thresholds.
+    void Synchronize() { state_->Synchronize(); }
+
+    /// Whether a live allocation or buffer of this manager starts at `ptr`.
+    [[nodiscard]] bool Owns(const void* ptr) const { return state_->Owns(ptr); }
+
+    /// In checking mode, waits for the device and examines every live and quarantined block. Each
+    /// fault goes to the error handler, once; the result is their number. Otherwise it gives 0.
+    std::size_t Check() { return state_->Check(); }
+
+    [[nodiscard]] IBackend& GetBackend() const noexcept { return state_->GetBackend(); }
+
+private:
+    std::shared_ptr<detail::ManagerState> state_;
+};
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,243 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/core/deferred.hpp"
+#include "DrvGPU/core/errors.hpp"
+#include "DrvGPU/core/i_backend.hpp"
+#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/core/timeline.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// The memory behind one of the library's buffers: which side has it, and the streams it was used
+/// on. Subclasses know where it came from, and give it back there.
+class Storage : public std::enable_shared_from_this<Storage> {
+public:
+    using TimelinePtr = std::shared_ptr<Timeline>;
+
+    Storage(std::shared_ptr<IBackend> backend, TimelinePtr home) noexcept
+        : backend_(std::move(backend)), home_(std::move(home)) {}
+    Storage(const Storage&) = delete;
+    Storage& operator=(const Storage&) = delete;
+    virtual ~Storage() = default;
+
+    /// Called once, before the storage is shared. Being apart from the constructor, it lets the
+    /// object be allocated before the memory that it would have to give back on failure.
+    void Assign(const Block& block, std::size_t size, MemoryType type, unsigned flags) noexcept {
+        block_ = block;
+        size_ = size;
+        type_ = type;
+        flags_ = flags;
+        mapped_ = block.mapping != nullptr ? block.mapping->IsMapped() : type != MemoryType::Device;
+    }
+
+    [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
+    [[nodiscard]] const Block& GetBlock() const noexcept { return block_; }
+    [[nodiscard]] std::size_t GetSize() const noexcept { return size_; }
+    [[nodiscard]] MemoryType GetType() const noexcept { return type_; }
+    [[nodiscard]] unsigned GetFlags() const noexcept { return flags_; }
+    [[nodiscard]] bool IsMapped() const noexcept { return mapped_.load(); }
+
+    /// How a copy reaches the memory on the side that has it now, so copies need no hand-over.
+    [[nodiscard]] Region GetRegion() const noexcept {
+        const bool handed_over = block_.mapping != nullptr && !IsMapped();
+        switch (type_) {
+            case MemoryType::Device:
+                return {Space::Device, block_.pointer, 0};
+            case MemoryType::Host:
+                return {Space::Pageable, block_.pointer, 0};
+            case MemoryType::Shared:
+                return handed_over ? Region{Space::Device, block_.handle, 0}
+                                   : Region{Space::Pinned, block_.pointer, 0};
+            default:
+                return {block_.mapping == nullptr || handed_over ? Space::Managed : Space::Pageable,
+                        block_.pointer, 0};
+        }
+    }
+
+    /// The buffer's own stream; the default one, once a borrowed stream has gone.
+    [[nodiscard]] TimelinePtr GetHome() {
+        RequireRunningProcess();
+        std::unique_lock lock(mutex_);
+        TimelinePtr home = home_;
+        if (home->IsUsable()) return home;
+        lock.unlock();
+        const TimelinePtr& heir = BackendStreams::Default(*backend_);
+        Order(home, *heir);
+        lock.lock();
+        if (home_ == home) {
+            others_.push_back(home);
+            home_ = heir;
+        }
+        return home_;
+    }
+
+    /// Makes `stream` wait for the buffer's own, and adds it to those that the buffer is used on.
+    void Use(const TimelinePtr& stream) {
+        const TimelinePtr home = GetHome();
+        if (stream->IsCapturing()) KeepForGraph(*stream);
+        if (stream == home) return;
+        Order(home, *stream);
+        std::vector<TimelinePtr> finished;
+        const std::lock_guard lock(mutex_);
+        if (std::find(others_.begin(), others_.end(), stream) != others_.end()) return;
+        if (others_.size() == others_.capacity()) DropFinished(finished);
+        others_.push_back(stream);
+    }
+
+    /// Waits for the buffer's other streams, and returns its own for a blocking operation.
+    [[nodiscard]] TimelinePtr Join() {
+        TimelinePtr home = GetHome();
+        for (const TimelinePtr& other : CopyOthers()) other->Finish();
+        return home;
+    }
+
+    void Wait() { Join()->Finish(); }
+
+    [[nodiscard]] bool IsReady() {
+        bool ready = GetHome()->IsIdle();
+        for (const TimelinePtr& other : CopyOthers()) ready = other->IsIdle() && ready;
+        return ready;
+    }
+
+    void Map() {
+        if (type_ == MemoryType::Device) {
+            throw InvalidArgument("Device memory cannot be mapped: copy it, or use Shared memory");
+        }
+        Wait();
+        const std::lock_guard lock(mapping_mutex_);
+        if (block_.mapping != nullptr) block_.mapping->Map();
+        mapped_ = true;
+    }
+
+    void Unmap() {
+        if (!IsMapped()) return;
+        RequireRunningProcess();
+        if (block_.mapping != nullptr && host_side_busy_) Wait();
+        const std::lock_guard lock(mapping_mutex_);
+        if (block_.mapping != nullptr) block_.mapping->Unmap();
+        host_side_busy_ = false;
+        mapped_ = false;
+    }
+
+    /// An asynchronous copy is using the host address, which dies with the mapping.
+    void MarkHostSideBusy() noexcept { host_side_busy_ = true; }
+    /// Someone may retain the cl_mem, or have work on it in a queue that we do not know.
+    void MarkEscaped() noexcept { escaped_ = true; }
+    void MarkAdvised() noexcept { advised_ = true; }
+
+protected:
+    [[nodiscard]] bool HasEscaped() const noexcept { return escaped_.load(); }
+
+    /// For destructors: undoes any advice, and gives the fences that the release must follow. If
+    /// those cannot be listed it waits instead.
+    [[nodiscard]] FenceSet Retire() noexcept {
+        FenceSet fences;
+        if (advised_) {
+            Attempt("resetting advice", [&] {
+                backend_->Find<IMigration>()->Advise(block_.pointer, size_, Advice::Reset,
+                                                     Location::Device);
+            });
+        }
+        const auto add = [&](const TimelinePtr& stream) {
+            const Fence fence = Fence::After(stream);
+            if (!Succeeds([&] { fences.Add(fence); })) {
+                Succeeds([&] { static_cast<void>(fence.Wait()); });
+            }
+        };
+        add(home_);
+        std::for_each(others_.begin(), others_.end(), add);
+        return fences;
+    }
+
+    /// Whether the driver keeps the memory by itself for as long as queued work needs it.
+    [[nodiscard]] bool IsOpaque() const noexcept {
+        return block_.handle != nullptr && block_.handle == block_.pointer;
+    }
+
+private:
+    static void Order(const TimelinePtr& earlier, Timeline& later) {
+        // Between two capturing streams, the order is the graph's business.
+        if (Fence::After(earlier).Precede(later) || later.GetQueue().IsCapturing()) return;
+        throw InvalidArgument(
+            "the buffer's own stream is in a graph capture, so another stream cannot wait for it");
+    }
+
+    [[nodiscard]] std::vector<TimelinePtr> CopyOthers() {
+        const std::lock_guard lock(mutex_);
+        return others_;
+    }
+
+    void DropFinished(std::vector<TimelinePtr>& finished) {
+        for (auto other = others_.begin(); other != others_.end();) {
+            if ((*other)->IsClosed() && (*other)->Poll((*other)->Now())) {
+                finished.push_back(*other);
+                other = others_.erase(other);
+            } else {
+                ++other;
+            }
+        }
+    }
+
+    void KeepForGraph(Timeline& stream) {
+        auto* const graphs = backend_->Find<IGraphCapture>();
+        if (graphs == nullptr) return;
+        ReleaseFinished();
+        ReleaseWhenSet(graphs->WatchGraph(stream.GetQueue()), shared_from_this());
+    }
+
+    std::shared_ptr<IBackend> backend_;
+    Block block_;
+    std::size_t size_ = 0;
+    MemoryType type_ = MemoryType::Device;
+    unsigned flags_ = 0;
+    std::atomic<bool> mapped_{false};
+    std::atomic<bool> host_side_busy_{false};
+    std::atomic<bool> escaped_{false};
+    std::atomic<bool> advised_{false};
+    std::mutex mapping_mutex_;
+    std::mutex mutex_;
+    TimelinePtr home_;
+    std::vector<TimelinePtr> others_;
+};
+
+/// Memory that no pool manages: straight from a driver, or someone else's.
+class UnpooledStorage final : public Storage {
+public:
+    using Storage::Storage;
+
+    [[nodiscard]] static std::shared_ptr<Storage> Allocate(IBackend* backend,
+                                                           const AllocationRequest& request) {
+        const std::shared_ptr<IBackend> alive = KeepAlive(backend);
+        if ((request.flags & MemoryFlags::HostFallback) != 0) {
+            throw InvalidArgument("MemoryFlags::HostFallback needs a MemoryManager");
+        }
+        auto storage = std::make_shared<UnpooledStorage>(alive, BackendStreams::Default(*alive));
+        ReleaseFinished();
+        Allocation allocation = alive->AllocateMemory(request);
+        storage->Assign(allocation.block, request.size, request.type, request.flags);
+        storage->Hold(std::move(allocation.owner));
+        return storage;
+    }
+
+    ~UnpooledStorage() override {
+        if (IsProcessHalted() || !owner_ || IsOpaque()) return;
+        ReleaseAfter(Retire(), std::move(owner_));
+    }
+
+    /// `owner` is released after the last use of the memory.
+    void Hold(std::shared_ptr<void> owner) noexcept { owner_ = std::move(owner); }
+
+private:
+    std::shared_ptr<void> owner_;
+};
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "DrvGPU/memory/stored_buffer.hpp"
+#include "DrvGPU/memory/svm_capabilities.hpp"
+
+namespace drv_gpu_lib {
+
+/// Memory with one address for the host and for kernels. It starts out with the host; portable code
+/// hands it to each kernel with a DeviceAccess.
+class SVMBuffer : public detail::StoredBuffer {
+public:
+    /// Straight from the driver, and fine-grain where the device has that unless `flags` say
+    /// otherwise. Throws Unsupported where the device has no SVM.
+    SVMBuffer(IBackend* backend, std::size_t size, unsigned int flags = 0)
+        : StoredBuffer(detail::UnpooledStorage::Allocate(backend, {size, MemoryType::SVM, flags})) {}
+
+    explicit SVMBuffer(std::shared_ptr<detail::Storage> storage) noexcept
+        : StoredBuffer(std::move(storage)) {}
+
+    [[nodiscard]] static bool IsSupported(IBackend* backend) {
+        return SVMCapabilities::Get(backend).HasSVM();
+    }
+
+    /// The kind of this buffer, which may be less than the best that the device has.
+    [[nodiscard]] SVMCapabilities::Type GetSVMType() const {
+        const detail::Storage& storage = *GetStorage();
+        const bool fine = storage.GetBackend().GetDeviceInfo().sharing.fine_grain &&
+                          (storage.GetFlags() & MemoryFlags::CoarseGrain) == 0;
+        return fine ? SVMType::FineGrain : SVMType::CoarseGrain;
+    }
+};
+
+}  // namespace drv_gpu_lib

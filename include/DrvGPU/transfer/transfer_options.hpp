@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "DrvGPU/core/i_backend.hpp"
+#include "DrvGPU/core/sizes.hpp"
+
+namespace drv_gpu_lib {
+
+/// How copies from and to ordinary host memory are made, for the whole process.
+struct TransferOptions {
+    /// The threads of one copy, the caller's included. The default is three quarters of the cores
+    /// that the affinity mask and the CPU quota allow, 16 at most. With 0, blocking copies are left
+    /// to the driver. Environment: DRVGPU_COPY_THREADS.
+    unsigned threads = 1;
+    /// The pinned memory that each backend may keep for staging, apart from any manager's budget.
+    /// Environment: DRVGPU_STAGING.
+    std::size_t staging_limit = 64 * kMiB;
+    /// Blocking copies of less than this are left to the driver.
+    /// Environment: DRVGPU_STAGING_THRESHOLD.
+    std::size_t staging_threshold = 512 * kKiB;
+    /// Stage even where host and device share memory, which is only of use to tests.
+    bool always_stage = false;
+};
+
+/// The defaults and the environment's settings, until SetTransferOptions replaces them.
+/// Throws InvalidArgument if a variable cannot be read.
+[[nodiscard]] TransferOptions GetTransferOptions();
+/// Applies to copies that start later. Throws InvalidArgument for more than 256 threads.
+void SetTransferOptions(const TransferOptions& options);
+
+/// The ways a copy can take.
+enum class Route : std::uint8_t {
+    Host,      ///< Both ends on the host.
+    Direct,    ///< Between host and device, by the driver alone.
+    Staged,    ///< Between host and device, through threads and pinned staging.
+    OnDevice,  ///< Within a device.
+    Peer,      ///< Between two devices, by their driver.
+    Relayed,   ///< Between two devices, through the host.
+};
+
+inline constexpr std::array<Route, 6> kRoutes = {Route::Host,     Route::Direct, Route::Staged,
+                                                 Route::OnDevice, Route::Peer,   Route::Relayed};
+
+[[nodiscard]] constexpr const char* ToString(Route route) noexcept {
+    constexpr std::array<const char*, 6> kNames = {"host",      "direct", "staged",
+                                                   "on_device", "peer",   "relayed"};
+    return kNames[static_cast<std::size_t>(route)];
+}
+
+struct TransferStatistics {
+    std::array<std::size_t, kRoutes.size()> bytes_by_route{};
+    /// The pinned memory now held for staging.
+    std::size_t staging_bytes = 0;
+
+    [[nodiscard]] std::size_t operator[](Route route) const noexcept {
+        return bytes_by_route[static_cast<std::size_t>(route)];
+    }
+};
+
+/// What has been copied on a backend's streams since it was opened.
+[[nodiscard]] TransferStatistics GetTransferStatistics(IBackend& backend);
+
+/// Gives the backend's idle staging memory back. The next staged copy pins it again.
+void ReleaseStaging(IBackend& backend);
+
+}  // namespace drv_gpu_lib

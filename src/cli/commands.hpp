@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "DrvGPU/core/i_backend.hpp"
+
+// Each command writes its result to standard output, and throws on failure.
+
+namespace drv_gpu_lib::cli {
+
+struct CommonArguments {
+    std::optional<std::string> backend;
+    std::optional<int> device;
+    bool json = false;
+
+    [[nodiscard]] std::shared_ptr<IBackend> OpenBackend() const;
+};
+
+void RunInfo(const CommonArguments& arguments);
+
+struct ReplayArguments : CommonArguments {
+    std::string file;
+    std::optional<std::string> budget;
+    bool skip_driver = false;
+};
+void RunReplay(const ReplayArguments& arguments);
+
+struct BenchArguments : CommonArguments {
+    bool quick = false;
+};
+void RunBench(const BenchArguments& arguments);
+
+}  // namespace drv_gpu_lib::cli

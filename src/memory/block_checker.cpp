@@ -1,0 +1,212 @@
+#include "src/memory/block_checker.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "DrvGPU/core/abilities.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+// A page: the most that an OpenCL sub-buffer's origin, or a managed block, must be aligned to.
+constexpr std::size_t kGuardBytes = 4 * kKiB;
+constexpr std::size_t kQuarantineBytes = 64 * kMiB;
+constexpr std::uint8_t kGuard = 0xA5;
+constexpr std::uint8_t kFresh = 0xCD;
+constexpr std::uint8_t kFreed = 0xDD;
+
+}  // namespace
+
+BlockChecker::BlockChecker(IBackend& backend, PoolSet& pools)
+    : backend_(backend), pools_(pools), stream_(BackendStreams::Create(backend, false)) {
+    for (const MemoryType type : kMemoryTypes) ledger_.Register(accounts_.emplace_back(type));
+}
+
+PoolRequest BlockChecker::Pad(PoolRequest request) noexcept {
+    request.size += std::max(kGuardBytes, request.alignment) + kGuardBytes;
+    request.owner = BlockState::Buffer;
+    return request;
+}
+
+Block BlockChecker::Adopt(const Block& outer, const PoolRequest& padded, BlockFacts facts,
+                          const TimelinePtr& stream) {
+    const std::size_t size = facts.size;
+    Entry entry;
+    entry.facts = std::move(facts);
+    entry.outer = outer;
+    entry.guard = padded.size - size - kGuardBytes;
+    Block inner{static_cast<std::byte*>(outer.pointer) + entry.guard, nullptr, outer.mapping};
+    if (outer.handle != nullptr) {
+        entry.view = backend_.Find<IHandleImport>()->CreateView(outer.handle, entry.guard, size);
+        inner.handle = entry.view.block.handle;
+        if (outer.handle == outer.pointer) inner.pointer = inner.handle;
+    }
+    entry.facts.pointer = inner.pointer;
+    Paint(entry, *stream, 0, entry.guard, kGuard);
+    Paint(entry, *stream, entry.guard, size, kFresh);
+    Paint(entry, *stream, entry.guard + size, kGuardBytes, kGuard);
+    entry.prepared = Fence::After(stream);
+    // A plain cl_mem may be used on a queue that we cannot order after the painting.
+    if (outer.handle != nullptr) static_cast<void>(entry.prepared.Wait());
+
+    Account& account = accounts_[IndexOf(entry.facts.type)];
+    const std::lock_guard lock(mutex_);
+    entries_.emplace(inner.pointer, std::move(entry));
+    std::unique_lock account_lock(account.lock);
+    const bool over_quota = account.Add(size);
+    account_lock.unlock();
+    if (over_quota) ledger_.Settle();
+    return inner;
+}
+
+FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
+    std::unique_lock lock(mutex_);
+    const auto known = entries_.find(pointer);
+    if (known == entries_.end()) return FreeResult::Unknown;
+    Entry& entry = known->second;
+    if (entry.freed) throw InvalidArgument("double free of " + entry.facts.Describe());
+    if (entry.facts.owner != order.owner) return FreeResult::OwnedByBuffer;
+    FenceSet fences;
+    fences.Add(order.own_stream ? Fence::After(entry.prepared.timeline) : entry.prepared);
+    for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
+    entry.freed = true;
+    entry.recycle = order.recycle;
+    {
+        Account& account = accounts_[IndexOf(entry.facts.type)];
+        const std::lock_guard account_lock(account.lock);
+        account.Subtract(entry.facts.size);
+    }
+    lock.unlock();
+
+    bool finished = false;
+    Attempt("checking a freed block", [&] { finished = fences.Wait(); });
+    Faults faults;
+    lock.lock();
+    // During a graph capture, or after a device fault, the block goes back unexamined.
+    const bool held = finished && Succeeds([&] {
+                          Examine(entry, faults);
+                          Paint(entry, *stream_, entry.guard, entry.facts.size, kFreed);
+                          stream_->Finish();
+                          quarantine_.push_back(pointer);
+                      });
+    if (held) {
+        entry.poisoned = true;
+        entry.prepared = {};
+        quarantined_bytes_ += entry.facts.size + entry.guard + kGuardBytes;
+    }
+    const std::size_t keep = std::max(kQuarantineBytes, entry.facts.size + entry.guard + kGuardBytes);
+    void* const outer = entry.outer.pointer;
+    if (!held) entries_.erase(pointer);
+    lock.unlock();
+    Report(faults);
+    if (!held) {
+        const std::vector<Fence>& list = fences.GetFences();
+        return pools_.Free(outer, {BlockState::Buffer, false, list.data(), list.size(), order.recycle});
+    }
+    Flush(keep);
+    return FreeResult::Freed;
+}
+
+bool BlockChecker::Flush(std::size_t keep) {
+    for (bool any = false;; any = true) {
+        Faults faults;
+        std::unique_lock lock(mutex_);
+        if (quarantined_bytes_ <= keep) return any;
+        auto node = entries_.extract(quarantine_.front());
+        quarantine_.pop_front();
+        Entry& entry = node.mapped();
+        quarantined_bytes_ -= entry.facts.size + entry.guard + kGuardBytes;
+        Succeeds([&] { Examine(entry, faults); });
+        lock.unlock();
+        Report(faults);
+        entry.view = {};
+        static_cast<void>(
+            pools_.Free(entry.outer.pointer, {BlockState::Buffer, false, nullptr, 0, entry.recycle}));
+    }
+}
+
+std::size_t BlockChecker::CheckAll() {
+    Faults faults;
+    std::unique_lock lock(mutex_);
+    for (const auto& [pointer, entry] : entries_) {
+        if (entry.freed == entry.poisoned && entry.prepared.Wait()) Examine(entry, faults);
+    }
+    lock.unlock();
+    Report(faults);
+    return faults.size();
+}
+
+bool BlockChecker::IsLive(const void* pointer) {
+    const std::lock_guard lock(mutex_);
+    const auto known = entries_.find(pointer);
+    return known != entries_.end() && !known->second.freed;
+}
+
+std::vector<BlockFacts> BlockChecker::ListLive() {
+    std::vector<BlockFacts> live;
+    const std::lock_guard lock(mutex_);
+    for (const auto& [pointer, entry] : entries_) {
+        if (!entry.freed) live.push_back(entry.facts);
+    }
+    return live;
+}
+
+void BlockChecker::Paint(const Entry& entry, Timeline& stream, std::size_t offset, std::size_t bytes,
+                         std::uint8_t value) {
+    if (entry.facts.type == MemoryType::Device) {
+        stream.GetQueue().Fill({Space::Device, entry.outer.pointer, offset}, bytes, value, 1);
+    } else {
+        std::memset(static_cast<std::byte*>(entry.outer.pointer) + offset, value, bytes);
+    }
+}
+
+void BlockChecker::Examine(const Entry& entry, Faults& faults) {
+    IMapping* const mapping = entry.outer.mapping;
+    const bool lent = mapping != nullptr && !mapping->IsMapped();
+    if (lent) mapping->Map();
+    const std::size_t end = entry.guard + entry.facts.size;
+    ExamineRange(entry, 0, entry.guard, kGuard, "write before the start of", faults);
+    if (entry.poisoned) {
+        ExamineRange(entry, entry.guard, entry.facts.size, kFreed, "write after free to", faults);
+    }
+    ExamineRange(entry, end, kGuardBytes, kGuard, "write past the end of", faults);
+    if (lent && !entry.freed) mapping->Unmap();
+}
+
+void BlockChecker::ExamineRange(const Entry& entry, std::size_t offset, std::size_t bytes,
+                                std::uint8_t expected, const char* fault, Faults& faults) {
+    constexpr std::size_t kStep = 4 * kMiB;
+    const bool on_device = entry.facts.type == MemoryType::Device;
+    std::vector<std::uint8_t> copy(on_device ? std::min(bytes, kStep) : 0);
+    std::size_t changed = 0;
+    std::size_t first = 0;
+    for (std::size_t at = offset; at < offset + bytes; at += kStep) {
+        const std::size_t size = std::min(kStep, offset + bytes - at);
+        const std::uint8_t* begin = copy.data();
+        if (on_device) {
+            stream_->GetQueue().Copy({Space::Pageable, copy.data(), 0},
+                                     {Space::Device, entry.outer.pointer, at}, size);
+            if (!Succeeds([&] { stream_->Finish(); })) stream_->Finish();
+        } else {
+            begin = static_cast<const std::uint8_t*>(entry.outer.pointer) + at;
+        }
+        if (begin[0] == expected && std::memcmp(begin, begin + 1, size - 1) == 0) continue;
+        for (std::size_t i = 0; i < size; ++i) {
+            if (begin[i] != expected && changed++ == 0) first = at + i;
+        }
+    }
+    if (changed == 0) return;
+    const auto from_start = static_cast<std::ptrdiff_t>(first - entry.guard);
+    faults.push_back(std::string(fault) + " " + entry.facts.Describe() + ": " +
+                     std::to_string(changed) + (changed == 1 ? " byte" : " bytes") +
+                     " changed, the first at offset " + std::to_string(from_start));
+    Paint(entry, *stream_, offset, bytes, expected);  // so that it is reported once
+    stream_->Finish();
+}
+
+void BlockChecker::Report(const Faults& faults) noexcept {
+    for (const std::string& fault : faults) ReportError("memory check", fault);
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "DrvGPU/pool/pool_set.hpp"
+#include "src/memory/block_log.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// The checking mode. Each block lies between two guards inside a larger one from the pool. New
+/// blocks are filled with one poison, and freed ones with another, under which they sit in a
+/// quarantine. A byte that has changed where nobody should write is a fault.
+///
+/// The pool sees only the larger blocks, so the counts that users see are kept here.
+class BlockChecker {
+public:
+    BlockChecker(IBackend& backend, PoolSet& pools);
+
+    /// The request to make of the pool in place of `request`.
+    [[nodiscard]] static PoolRequest Pad(PoolRequest request) noexcept;
+
+    /// Takes over the pool's block for a padded request, and returns the user's part of it.
+    /// `facts` lacks only the pointer. If this throws, the caller still has the block.
+    [[nodiscard]] Block Adopt(const Block& outer, const PoolRequest& padded, BlockFacts facts,
+                              const TimelinePtr& stream);
+
+    /// Waits for the block's streams, examines its guards, and puts it in quarantine. A block that
+    /// is there already throws InvalidArgument.
+    [[nodiscard]] FreeResult Free(const void* pointer, const FreeOrder& order);
+
+    /// Examines every block. The device must be idle. Returns the number of new faults.
+    std::size_t CheckAll();
+    /// Examines the quarantined blocks and returns them to the pool, oldest first, until at most
+    /// `keep` bytes are left. Says whether there were any.
+    bool Flush(std::size_t keep = 0);
+
+    [[nodiscard]] bool IsLive(const void* pointer);
+    [[nodiscard]] std::vector<BlockFacts> ListLive();
+    [[nodiscard]] UsageLedger& GetLedger() noexcept { return ledger_; }
+
+private:
+    struct Entry {
+        BlockFacts facts;
+        Block outer;
+        std::size_t guard = 0;
+        Allocation view;
+        Fence prepared;  ///< After this the guards are in place.
+        bool freed = false;
+        bool poisoned = false;
+        bool recycle = true;
+    };
+    using Faults = std::vector<std::string>;
+
+    void Paint(const Entry& entry, Timeline& stream, std::size_t offset, std::size_t bytes,
+               std::uint8_t value);
+    void Examine(const Entry& entry, Faults& faults);
+    void ExamineRange(const Entry& entry, std::size_t offset, std::size_t bytes,
+                      std::uint8_t expected, const char* fault, Faults& faults);
+    static void Report(const Faults& faults) noexcept;
+
+    IBackend& backend_;
+    PoolSet& pools_;
+    TimelinePtr stream_;  ///< Our own, so that no capture or stalled kernel is in the way.
+    UsageLedger ledger_;
+    std::deque<Account> accounts_;
+    std::mutex mutex_;
+    std::unordered_map<const void*, Entry> entries_;
+    std::deque<const void*> quarantine_;
+    std::size_t quarantined_bytes_ = 0;
+};
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,49 @@
+#include <algorithm>
+
+#include "DrvGPU/core/system.hpp"
+#include "DrvGPU/memory/memory_options.hpp"
+#include "src/core/text.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+void FillSize(std::optional<std::size_t>& size, const char* name, std::size_t whole,
+              std::size_t fallback) {
+    if (size) return;
+    const std::optional<std::string> text = name == nullptr ? std::nullopt : GetEnvironment(name);
+    try {
+        size = text ? ParseSize(*text, whole) : fallback;
+    } catch (const InvalidArgument& error) {
+        throw InvalidArgument(std::string(name) + ": " + error.what());
+    }
+}
+
+void FillSwitch(std::optional<bool>& value, const char* name, bool fallback) {
+    if (value) return;
+    const std::string text = ToLower(GetEnvironment(name).value_or(fallback ? "1" : "0"));
+    value = text == "1" || text == "on" || text == "true" || text == "yes";
+    if (!*value && text != "0" && text != "off" && text != "false" && text != "no") {
+        throw InvalidArgument(std::string(name) + ": '" + text + "' is neither on (1) nor off (0)");
+    }
+}
+
+}  // namespace
+
+MemoryOptions CompleteOptions(MemoryOptions options, const DeviceInfo& device) {
+    const std::size_t host = GetHostMemory();
+    FillSize(options.budget[MemoryType::Device], "DRVGPU_BUDGET", device.total_memory, kUnlimited);
+    FillSize(options.budget[MemoryType::Shared], "DRVGPU_PINNED_BUDGET", host, host / 2);
+    for (const MemoryType type : kMemoryTypes) {
+        const bool on_host = type == MemoryType::Host || type == MemoryType::Shared;
+        FillSize(options.budget[type], nullptr, 0, kUnlimited);
+        FillSize(options.release_threshold[type], "DRVGPU_RELEASE_THRESHOLD",
+                 on_host ? host : device.total_memory, kUnlimited);
+    }
+    FillSize(options.reserve, "DRVGPU_RESERVE", device.total_memory, 0);
+    FillSwitch(options.pooling, "DRVGPU_POOL", true);
+    FillSwitch(options.checking, "DRVGPU_CHECK", false);
+    if (!options.trace_path) options.trace_path = GetEnvironment("DRVGPU_TRACE").value_or("");
+    return options;
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,78 @@
+#include "src/memory/ordering.hpp"
+
+#include <unordered_map>
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// The end whose backend does the work unless a Stream names one: best one with device memory.
+End* ChooseLeader(End* const* ends, std::size_t count) {
+    End* leader = nullptr;
+    for (End* const* end = ends; end != ends + count; ++end) {
+        const Endpoint& endpoint = (*end)->endpoint;
+        if (endpoint.backend == nullptr) continue;
+        if (!endpoint.region.OnHost()) return *end;
+        if (leader == nullptr) leader = *end;
+    }
+    return leader;
+}
+
+}  // namespace
+
+Operation::Operation(End* const* ends, std::size_t count, const StreamRef* stream) {
+    RequireRunningProcess();
+    IBackend* const preferred = stream == nullptr ? nullptr : stream->GetBackend();
+    const End* const leader = ChooseLeader(ends, count);
+    channel_.blocking = stream == nullptr;
+    channel_.backend = leader == nullptr ? nullptr : leader->endpoint.backend;
+    if (preferred != nullptr) channel_.backend = preferred;
+    if (channel_.backend == nullptr) {
+        if (stream == nullptr || stream->IsDefault()) return;
+        throw InvalidArgument("a bare stream handle needs a buffer of the library at one end");
+    }
+
+    if (stream != nullptr) {
+        channel_.stream = stream->Resolve(*channel_.backend);
+        timed_ = stream->IsTimed();
+    } else {
+        channel_.stream = leader->storage != nullptr ? leader->storage->GetHome()
+                                                     : BackendStreams::Default(*channel_.backend);
+        if (channel_.stream->GetQueue().IsCapturing()) {
+            throw InvalidArgument("a blocking copy would break a graph capture");
+        }
+    }
+
+    if (count <= 2) {
+        for (End* const* end = ends; end != ends + count; ++end) Order(**end);
+        return;
+    }
+    std::unordered_map<const Storage*, const End*> ordered;
+    for (End* const* end = ends; end != ends + count; ++end) {
+        if ((*end)->storage == nullptr) continue;
+        const auto [first, fresh] = ordered.try_emplace((*end)->storage, *end);
+        if (fresh) Order(**end);
+        (*end)->endpoint.stream = first->second->endpoint.stream;
+    }
+}
+
+void Operation::Order(End& end) {
+    if (end.storage == nullptr) return;
+    const bool local =
+        end.endpoint.backend->GetNativeContext() == channel_.backend->GetNativeContext();
+    // The host reads and writes memory that this driver has not pinned out of the stream's order.
+    const bool by_host = end.endpoint.region.space == Space::Pageable ||
+                         (end.endpoint.region.OnHost() && !local);
+    if (channel_.blocking) {
+        const std::shared_ptr<Timeline> home = end.storage->Join();
+        if (home != channel_.stream || (by_host && end.storage->GetType() != MemoryType::Host)) {
+            home->Finish();
+        }
+    } else {
+        if (by_host && !local) end.storage->Wait();
+        end.storage->Use(channel_.stream);
+        if (end.endpoint.region.OnHost()) end.storage->MarkHostSideBusy();
+    }
+    if (!local) end.endpoint.stream = end.storage->GetHome();
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "DrvGPU/memory/place.hpp"
+#include "DrvGPU/transfer/engine.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// An end of a copy, checked and looked up.
+struct End {
+    Storage* storage = nullptr;
+    /// A buffer of a class that is not ours, and the offset in it. `endpoint` is then unused.
+    IMemoryBuffer* foreign = nullptr;
+    std::size_t offset = 0;
+    Endpoint endpoint;
+};
+
+/// Throws InvalidArgument unless `span` bytes can be at the place.
+template <typename HostPointer>
+[[nodiscard]] End Resolve(const Place<HostPointer>& place, std::size_t span) {
+    End end;
+    if (IMemoryBuffer* const buffer = place.GetBuffer()) {
+        CheckRange(place.GetOffset(), span, buffer->GetSize());
+        end.storage = buffer->GetStorage();
+        if (end.storage == nullptr) return {nullptr, buffer, place.GetOffset(), {}};
+        end.endpoint.backend = &end.storage->GetBackend();
+        end.endpoint.region = end.storage->GetRegion() + place.GetOffset();
+        return end;
+    }
+    if (span != 0 && place.GetPointer() == nullptr) {
+        throw InvalidArgument("the pointer for " + std::to_string(span) + " bytes is null");
+    }
+    CheckRange(place.GetOffset(), span, kLargestRequest);
+    end.endpoint.backend = place.GetBackend();
+    end.endpoint.region = {place.GetBackend() == nullptr ? Space::Pageable : Space::Device,
+                           place.GetPointer(), place.GetOffset()};
+    return end;
+}
+
+/// Picks the stream for an operation on some ends, and orders it after their earlier users.
+class Operation {
+public:
+    /// `stream` is null for a blocking operation.
+    Operation(End* const* ends, std::size_t count, const StreamRef* stream);
+
+    /// Calls `work(channel)`. Then it waits, or records the event that it returns.
+    template <typename Work>
+    Event Run(Work work) {
+        try {
+            work(channel_);
+            if (!channel_.stream) return {};
+            if (!channel_.blocking) return Event(channel_.stream->GetQueue().Record(timed_));
+            channel_.stream->Finish();
+            return {};
+        } catch (...) {
+            // What was enqueued may be using the caller's memory.
+            if (channel_.stream) Succeeds([&] { channel_.stream->Finish(); });
+            throw;
+        }
+    }
+
+private:
+    void Order(End& end);
+
+    Channel channel_;
+    bool timed_ = false;
+};
+
+}  // namespace drv_gpu_lib::detail

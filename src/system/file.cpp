@@ -1,0 +1,118 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "DrvGPU/core/errors.hpp"
+#include "DrvGPU/transfer/engine.hpp"
+#include "src/system/log_file.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+[[noreturn]] void Refuse(const char* action, const std::string& path, const std::string& reason) {
+    throw InvalidArgument(std::string("cannot ") + action + " '" + path + "': " + reason);
+}
+
+std::string DescribeErrno() {
+    return std::generic_category().message(errno);
+}
+
+[[noreturn]] void Fail(const char* action, const std::string& path, int error = errno) {
+    throw std::system_error(error, std::generic_category(),
+                            std::string("cannot ") + action + " '" + path + "'");
+}
+
+}  // namespace
+
+File::File(int descriptor, std::string path, std::string draft) noexcept
+    : descriptor_(descriptor), path_(std::move(path)), draft_(std::move(draft)) {}
+
+File::~File() {
+    if (descriptor_ >= 0) close(descriptor_);
+    if (!draft_.empty()) unlink(draft_.c_str());
+}
+
+File File::OpenToRead(const std::string& path) {
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0) Refuse("read", path, DescribeErrno());
+    if (!S_ISREG(status.st_mode)) Refuse("read", path, "it is not a regular file");
+    std::string name = path;
+    const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) Refuse("read", path, DescribeErrno());
+    return {descriptor, std::move(name), {}};
+}
+
+File File::OpenToReplace(const std::string& path) {
+    static std::atomic<unsigned> drafts{0};
+    struct stat status {};
+    const bool exists = stat(path.c_str(), &status) == 0;
+    if (exists && !S_ISREG(status.st_mode)) Refuse("write", path, "it is not a regular file");
+    if (exists && access(path.c_str(), W_OK) != 0) Refuse("write", path, DescribeErrno());
+    // Through a symbolic link it is the target that is replaced.
+    std::string target = exists ? std::filesystem::canonical(path).string() : path;
+    std::string draft = target + ".part" + std::to_string(getpid()) + "-" + std::to_string(++drafts);
+    const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0) Refuse("write", path, DescribeErrno());
+    if (exists) fchmod(descriptor, status.st_mode & 0777U);
+    return {descriptor, std::move(target), std::move(draft)};
+}
+
+std::size_t File::GetSize() const {
+    struct stat status {};
+    if (fstat(descriptor_, &status) != 0) Fail("read", path_);
+    return static_cast<std::size_t>(status.st_size);
+}
+
+void File::Read(void* data, std::size_t bytes, std::size_t offset) const {
+    for (std::size_t done = 0; done < bytes;) {
+        const ssize_t count = pread(descriptor_, static_cast<char*>(data) + done, bytes - done,
+                                    static_cast<off_t>(offset + done));
+        if (count == 0) Fail("read to the end of", path_, ENODATA);
+        if (count < 0 && errno != EINTR) Fail("read", path_);
+        if (count > 0) done += static_cast<std::size_t>(count);
+    }
+}
+
+void File::Write(const void* data, std::size_t bytes, std::size_t offset) const {
+    for (std::size_t done = 0; done < bytes;) {
+        const ssize_t count = pwrite(descriptor_, static_cast<const char*>(data) + done,
+                                     bytes - done, static_cast<off_t>(offset + done));
+        if (count < 0 && errno != EINTR) Fail("write", path_);
+        if (count > 0) done += static_cast<std::size_t>(count);
+    }
+}
+
+void File::Commit() {
+    if (close(std::exchange(descriptor_, -1)) != 0) Fail("write", path_);
+    if (std::rename(draft_.c_str(), path_.c_str()) != 0) Fail("write", path_);
+    draft_.clear();
+}
+
+LogFile::LogFile(std::string path) : path_(std::move(path)) {
+    if (const std::size_t at = path_.find("%p"); at != std::string::npos) {
+        path_.replace(at, 2, std::to_string(getpid()));
+    }
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) Refuse("write", path_, DescribeErrno());
+}
+
+LogFile::~LogFile() {
+    close(descriptor_);
+}
+
+void LogFile::Append(std::string_view text) {
+    while (!text.empty()) {
+        const ssize_t count = write(descriptor_, text.data(), text.size());
+        if (count < 0 && errno != EINTR) Fail("write", path_);
+        if (count > 0) text.remove_prefix(static_cast<std::size_t>(count));
+    }
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,94 @@
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <thread>
+#include <vector>
+
+#include "DrvGPU/core/errors.hpp"
+#include "DrvGPU/core/system.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+constexpr std::size_t kSmallPage = 4 * kKiB;
+
+[[noreturn]] void ThrowHostExhausted(std::size_t bytes) {
+    throw OutOfMemory("the host has no room for " + FormatBytes(bytes));
+}
+
+Allocation MapAligned(std::size_t bytes, std::size_t alignment, int protection, int flags) {
+    const std::size_t length = AlignUp(bytes, kSmallPage) + alignment;
+    void* const base = mmap(nullptr, length, protection, kAnonymous | flags, -1, 0);
+    if (base == MAP_FAILED) ThrowHostExhausted(bytes);
+    std::shared_ptr<void> owner(base, [length](void* address) { munmap(address, length); });
+    const auto begin = reinterpret_cast<std::uintptr_t>(base);
+    void* const aligned = static_cast<std::byte*>(base) + (AlignUp(begin, alignment) - begin);
+    return {{aligned}, bytes, std::move(owner)};
+}
+
+}  // namespace
+
+Allocation AllocateHostMemory(std::size_t bytes, std::size_t alignment) {
+    // The kernel may promise any amount, and kill the process when it is used.
+    if (bytes > GetHostMemory()) ThrowHostExhausted(bytes);
+    if (bytes >= kHugePage) {
+        Allocation mapped =
+            MapAligned(bytes, std::max(alignment, kHugePage), PROT_READ | PROT_WRITE, 0);
+        AdviseHugePages(mapped.block.pointer, bytes);
+        return mapped;
+    }
+    void* pointer = nullptr;
+    if (posix_memalign(&pointer, alignment, bytes) != 0) ThrowHostExhausted(bytes);
+    return {{pointer}, bytes, std::shared_ptr<void>(pointer, std::free)};
+}
+
+Allocation ReserveHostAddresses(std::size_t bytes) {
+    return MapAligned(bytes, kHugePage, PROT_NONE, MAP_NORESERVE);
+}
+
+Allocation CommitHostPages(void* address, std::size_t bytes) {
+    if (mprotect(address, bytes, PROT_READ | PROT_WRITE) != 0) ThrowHostExhausted(bytes);
+    const auto decommit = [bytes](void* pages) {
+        madvise(pages, bytes, MADV_DONTNEED);
+        mprotect(pages, bytes, PROT_NONE);
+    };
+    return {{address}, bytes, std::shared_ptr<void>(address, decommit)};
+}
+
+void AdviseHugePages(void* address, std::size_t bytes) noexcept {
+    const auto begin = reinterpret_cast<std::uintptr_t>(address);
+    const std::size_t skipped = AlignUp(begin, kHugePage) - begin;
+    if (bytes < skipped + kHugePage) return;
+    madvise(static_cast<std::byte*>(address) + skipped, (bytes - skipped) & ~(kHugePage - 1),
+            MADV_HUGEPAGE);
+}
+
+void KeepFromChildren(void* address, std::size_t bytes) noexcept {
+    madvise(address, bytes, MADV_DONTFORK);
+}
+
+void TouchPages(void* address, std::size_t bytes) noexcept {
+    constexpr std::size_t kShare = 4 * kHugePage;
+    std::atomic<std::size_t> next{0};
+    const auto touch = [&] {
+        for (std::size_t begin = next.fetch_add(kShare); begin < bytes;
+             begin = next.fetch_add(kShare)) {
+            for (std::size_t at = begin; at < std::min(bytes, begin + kShare); at += kSmallPage) {
+                static_cast<volatile char*>(address)[at] = 0;
+            }
+        }
+    };
+    std::vector<std::thread> helpers;
+    Succeeds([&] {
+        const std::size_t count = std::min<std::size_t>(GetUsableCores() * 3 / 4, bytes / kShare);
+        for (std::size_t i = 1; i < count; ++i) helpers.emplace_back(touch);
+    });
+    touch();
+    for (std::thread& helper : helpers) helper.join();
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "DrvGPU/drv_gpu.hpp"
+
+namespace drv_gpu_lib::tools {
+
+enum class CopyDirection : std::uint8_t { Upload, Download };
+
+/// Host memory that successive copies take turns through, so that they do not find it in a cache.
+struct HostArena {
+    std::byte* data = nullptr;
+    std::size_t size = 0;
+};
+
+/// Copies `bytes` between a host address and the start of the buffer under test, and waits.
+using HostCopy = std::function<void(std::byte* host, std::size_t bytes)>;
+
+/// Writes bytes that depend on `seed` and on their position.
+void WritePattern(std::byte* data, std::size_t bytes, std::uint64_t seed);
+/// Throws DeviceError unless the bytes are those of WritePattern.
+void CheckPattern(const std::byte* data, std::size_t bytes, std::uint64_t seed);
+
+/// The seconds for one copy, over about `duration` seconds. One more copy then moves a fresh
+/// pattern, which is checked. `arena` holds `bytes` at least.
+[[nodiscard]] double TimeHostCopy(IMemoryBuffer& buffer, CopyDirection direction, HostArena arena,
+                                  std::size_t bytes, double duration, const HostCopy& copy);
+
+/// The same for a copy from `src` to `dst`.
+[[nodiscard]] double TimeDeviceCopy(IMemoryBuffer& dst, IMemoryBuffer& src, HostArena scratch,
+                                    std::size_t bytes, double duration,
+                                    const std::function<void(std::size_t bytes)>& copy);
+
+/// The library's blocking copy for a buffer and a direction.
+[[nodiscard]] HostCopy GetOwnCopy(IMemoryBuffer& buffer, CopyDirection direction);
+
+}  // namespace drv_gpu_lib::tools

@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <vector>
+
+#include "src/transfer/pump.hpp"
+#include "src/transfer/routing.hpp"
+#include "src/transfer/stream_copy.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// Above this, a piece gains nothing from company.
+constexpr std::size_t kLargestPiece = kMiB;
+/// Below this many copies, the driver's batch call costs more than it saves.
+constexpr std::size_t kLeastBatch = 8;
+
+[[nodiscard]] bool Continues(const Region& first, std::size_t bytes, const Region& second) noexcept {
+    return first.base == second.base && first.offset + bytes == second.offset;
+}
+
+void Submit(const Channel& channel, const std::vector<RegionCopy>& copies) {
+    IQueue& queue = channel.stream->GetQueue();
+    auto* const ability = copies.size() < kLeastBatch ? nullptr : channel.backend->Find<IBatchCopy>();
+    if (ability != nullptr && ability->CopyBatch(queue, copies)) return;
+    for (const RegionCopy& copy : copies) queue.Copy(copy.dst, copy.src, copy.bytes);
+}
+
+/// Small pieces in one direction between the host and the channel's device, laid end to end.
+class PackedPieces {
+public:
+    explicit PackedPieces(Direction direction) noexcept : direction_(direction) {}
+
+    void Add(const Region& host, const Region& device, std::size_t bytes) {
+        pieces_.push_back({total_, bytes, host.Address(), device});
+        total_ += bytes;
+    }
+
+    void Run(const Channel& channel) const {
+        if (pieces_.empty()) return;
+        RefuseCapture(channel);
+        const bool upload = direction_ == Direction::Upload;
+        const auto host_side = [&](std::size_t begin, std::byte* staging, std::size_t size) {
+            ForEachPart(begin, size, [&](const Piece& piece, std::size_t skip, std::size_t at,
+                                         std::size_t bytes) {
+                StreamCopy(upload ? staging + at : piece.host + skip,
+                           upload ? piece.host + skip : staging + at, bytes);
+            });
+        };
+        const auto device_side = [&](std::size_t begin, const Region& staging, std::size_t size) {
+            std::vector<RegionCopy> copies;
+            ForEachPart(begin, size, [&](const Piece& piece, std::size_t skip, std::size_t at,
+                                         std::size_t bytes) {
+                const Region device = piece.device + skip;
+                RegionCopy* const last = copies.empty() ? nullptr : &copies.back();
+                if (last != nullptr && Continues(upload ? last->dst : last->src, last->bytes, device)) {
+                    last->bytes += bytes;
+                } else {
+                    copies.push_back({upload ? device : staging + at, upload ? staging + at : device,
+                                      bytes});
+                }
+            });
+            Submit(channel, copies);
+        };
+        const bool pinned = Pump(channel, {direction_, total_, host_side, device_side});
+        Count(channel, pinned ? Route::Staged : Route::Direct, total_);
+    }
+
+private:
+    struct Piece {
+        std::size_t begin;
+        std::size_t bytes;
+        std::byte* host;
+        Region device;
+    };
+
+    /// `visit` gets a piece, the bytes of it to skip, the offset from `begin`, and the size.
+    template <typename Visit>
+    void ForEachPart(std::size_t begin, std::size_t size, Visit visit) const {
+        auto piece = std::upper_bound(
+            pieces_.begin(), pieces_.end(), begin,
+            [](std::size_t offset, const Piece& other) { return offset < other.begin; });
+        --piece;
+        for (std::size_t done = 0; done < size; ++piece) {
+            const std::size_t skip = begin + done - piece->begin;
+            const std::size_t bytes = std::min(piece->bytes - skip, size - done);
+            visit(*piece, skip, done, bytes);
+            done += bytes;
+        }
+    }
+
+    Direction direction_;
+    std::vector<Piece> pieces_;
+    std::size_t total_ = 0;
+};
+
+}  // namespace
+
+void EnqueueBatch(const Channel& channel, const std::vector<EndpointCopy>& copies) {
+    PackedPieces uploads(Direction::Upload);
+    PackedPieces downloads(Direction::Download);
+    std::vector<RegionCopy> direct;
+    std::vector<const EndpointCopy*> rest;
+    const auto is_own = [&](const Endpoint& end) {
+        return end.region.space != Space::Pageable && IsLocal(channel, end);
+    };
+    const auto is_own_device = [&](const Endpoint& end) {
+        return !end.region.OnHost() && is_own(end);
+    };
+    for (const EndpointCopy& copy : copies) {
+        const auto& [dst, src, bytes] = copy;
+        const bool small = bytes <= kLargestPiece;
+        if (is_own(dst) && is_own(src) && dst.region.OnHost() != src.region.OnHost()) {
+            direct.push_back({dst.region, src.region, bytes});
+        } else if (small && src.region.OnHost() && is_own_device(dst)) {
+            uploads.Add(src.region, dst.region, bytes);
+        } else if (small && dst.region.OnHost() && is_own_device(src)) {
+            downloads.Add(dst.region, src.region, bytes);
+        } else if (is_own_device(dst) && is_own_device(src) &&
+                   !Overlaps(*channel.backend, dst.region, bytes, src.region, bytes)) {
+            direct.push_back({dst.region, src.region, bytes});
+        } else {
+            rest.push_back(&copy);
+        }
+    }
+    uploads.Run(channel);
+    if (!direct.empty()) Submit(channel, direct);
+    for (const RegionCopy& copy : direct) {
+        const bool on_device = !copy.dst.OnHost() && !copy.src.OnHost();
+        Count(channel, on_device ? Route::OnDevice : Route::Direct, copy.bytes);
+    }
+    for (const EndpointCopy* const copy : rest) {
+        EnqueueCopy(channel, copy->dst, copy->src, copy->bytes);
+    }
+    downloads.Run(channel);
+}
+
+}  // namespace drv_gpu_lib::detail

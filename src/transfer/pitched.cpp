@@ -1,0 +1,168 @@
+#include <algorithm>
+#include <cstring>
+
+#include "DrvGPU/core/system.hpp"
+#include "src/transfer/copy_team.hpp"
+#include "src/transfer/pump.hpp"
+#include "src/transfer/routing.hpp"
+#include "src/transfer/stream_copy.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+[[nodiscard]] Pitch GetPacked(Extent extent) noexcept {
+    return {extent.width, extent.width * extent.height};
+}
+
+[[nodiscard]] bool IsPacked(Pitch pitch, Extent extent) noexcept {
+    return GetSpan(pitch, extent) == extent.width * extent.height * extent.depth;
+}
+
+/// Cuts a part of a box's packed bytes into rectangles, each within one slice. `visit` gets the
+/// offset in the pitched memory, the offset from `begin`, and the rectangle.
+template <typename Visit>
+void ForEachRectangle(Pitch pitch, Extent extent, std::size_t begin, std::size_t size, Visit visit) {
+    for (std::size_t done = 0; done < size;) {
+        const std::size_t column = (begin + done) % extent.width;
+        const std::size_t row = (begin + done) / extent.width % extent.height;
+        const std::size_t slice = (begin + done) / extent.width / extent.height;
+        Extent part{std::min(extent.width - column, size - done)};
+        if (part.width == extent.width) {
+            part.height = std::min(extent.height - row, (size - done) / extent.width);
+        }
+        visit((slice * pitch.slice) + (row * pitch.row) + column, done, part);
+        done += part.width * part.height;
+    }
+}
+
+template <typename Visit>
+void ForEachRow(Pitch dst_pitch, Pitch src_pitch, Extent extent, Visit visit) {
+    for (std::size_t slice = 0; slice < extent.depth; ++slice) {
+        for (std::size_t row = 0; row < extent.height; ++row) {
+            visit((slice * dst_pitch.slice) + (row * dst_pitch.row),
+                  (slice * src_pitch.slice) + (row * src_pitch.row));
+        }
+    }
+}
+
+void CopyByDriver(const Channel& channel, const Region& dst, Pitch dst_pitch, const Region& src,
+                  Pitch src_pitch, Extent extent) {
+    IQueue& queue = channel.stream->GetQueue();
+    if (IsPacked(dst_pitch, extent) && IsPacked(src_pitch, extent)) {
+        queue.Copy(dst, src, GetSpan(dst_pitch, extent));
+        return;
+    }
+    auto* const ability = channel.backend->Find<IPitchedCopy>();
+    if (ability != nullptr && ability->CopyPitched(queue, dst, dst_pitch, src, src_pitch, extent)) {
+        return;
+    }
+    ForEachRow(dst_pitch, src_pitch, extent, [&](std::size_t to, std::size_t from) {
+        queue.Copy(dst + to, src + from, extent.width);
+    });
+}
+
+bool CopyStaged(const Channel& channel, bool upload, const Region& host, Pitch host_pitch,
+                const Region& device, Pitch device_pitch, Extent extent) {
+    const auto host_side = [&](std::size_t begin, std::byte* staging, std::size_t size) {
+        ForEachRectangle(host_pitch, extent, begin, size,
+                         [&](std::size_t at, std::size_t packed, Extent part) {
+                             for (std::size_t row = 0; row < part.height; ++row) {
+                                 std::byte* const own = host.Address() + at + (row * host_pitch.row);
+                                 std::byte* const slot = staging + packed + (row * part.width);
+                                 StreamCopy(upload ? slot : own, upload ? own : slot, part.width);
+                             }
+                         });
+    };
+    const auto device_side = [&](std::size_t begin, const Region& staging, std::size_t size) {
+        // Memory that is packed on the device is one long row there.
+        const Extent shape =
+            IsPacked(device_pitch, extent) ? Extent{GetSpan(device_pitch, extent)} : extent;
+        ForEachRectangle(
+            device_pitch, shape, begin, size, [&](std::size_t at, std::size_t packed, Extent part) {
+                const Pitch pitch{device_pitch.row, device_pitch.row * part.height};
+                if (upload) {
+                    CopyByDriver(channel, device + at, pitch, staging + packed, GetPacked(part), part);
+                } else {
+                    CopyByDriver(channel, staging + packed, GetPacked(part), device + at, pitch, part);
+                }
+            });
+    };
+    return PumpPinned(channel, {upload ? Direction::Upload : Direction::Download,
+                                extent.width * extent.height * extent.depth, host_side, device_side});
+}
+
+/// Copies through a packed block on the host: for ends that overlap, or are on two devices.
+void Bounce(const Channel& channel, const Endpoint& dst, Pitch dst_pitch, const Endpoint& src,
+            Pitch src_pitch, Extent extent) {
+    Drain(channel);
+    const Pitch packed = GetPacked(extent);
+    const Allocation memory = AllocateHostMemory(packed.slice * extent.depth, kMinAlignment);
+    const Endpoint middle{nullptr, {Space::Pageable, memory.block.pointer, 0}, nullptr};
+    const auto reach = [&](const Endpoint& end) {
+        return IsRemote(channel, end) ? GetOwnChannel(end)
+                                      : Channel{channel.backend, channel.stream, true};
+    };
+    const Channel from = reach(src);
+    AndDrain(from, [&] { EnqueuePitched(from, middle, packed, src, src_pitch, extent); });
+    const Channel to = reach(dst);
+    AndDrain(to, [&] { EnqueuePitched(to, dst, dst_pitch, middle, packed, extent); });
+}
+
+[[nodiscard]] bool MayOverlap(const Channel& channel, const Endpoint& dst, std::size_t dst_span,
+                              const Endpoint& src, std::size_t src_span) {
+    if (dst.region.OnHost() != src.region.OnHost()) return false;
+    if (!dst.region.OnHost()) {
+        return Overlaps(*channel.backend, dst.region, dst_span, src.region, src_span);
+    }
+    const auto to = reinterpret_cast<std::uintptr_t>(dst.region.Address());
+    const auto from = reinterpret_cast<std::uintptr_t>(src.region.Address());
+    return to < from + src_span && from < to + dst_span;
+}
+
+}  // namespace
+
+void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpoint src,
+                    Pitch src_pitch, Extent extent) {
+    const std::size_t bytes = extent.width * extent.height * extent.depth;
+    if (IsPacked(dst_pitch, extent) && IsPacked(src_pitch, extent)) {
+        EnqueueCopy(channel, std::move(dst), std::move(src), bytes);
+        return;
+    }
+    const std::size_t dst_span = GetSpan(dst_pitch, extent);
+    const std::size_t src_span = GetSpan(src_pitch, extent);
+    if (channel.backend != nullptr) {
+        Classify(channel, dst, dst_span, /*matters=*/true);
+        Classify(channel, src, src_span, /*matters=*/true);
+    }
+    if (IsRemote(channel, dst) || IsRemote(channel, src) ||
+        MayOverlap(channel, dst, dst_span, src, src_span)) {
+        Bounce(channel, dst, dst_pitch, src, src_pitch, extent);
+        return;
+    }
+    if (dst.region.OnHost() && src.region.OnHost()) {
+        Drain(channel);
+        ForEachRow(dst_pitch, src_pitch, extent, [&](std::size_t to, std::size_t from) {
+            std::memcpy(dst.region.Address() + to, src.region.Address() + from, extent.width);
+        });
+        Count(channel, Route::Host, bytes);
+        return;
+    }
+    const auto by_driver = [&] {
+        CopyByDriver(channel, dst.region, dst_pitch, src.region, src_pitch, extent);
+    };
+    const bool upload = src.region.space == Space::Pageable;
+    if (!upload && dst.region.space != Space::Pageable) {
+        by_driver();
+        Count(channel, GetDriverRoute(channel, dst, src), bytes);
+        return;
+    }
+    RefuseCapture(channel);
+    const bool staged =
+        (PaysToStage(channel, bytes) || (upload && !channel.blocking)) &&
+        (upload ? CopyStaged(channel, true, src.region, src_pitch, dst.region, dst_pitch, extent)
+                : CopyStaged(channel, false, dst.region, dst_pitch, src.region, src_pitch, extent));
+    if (!staged) AndDrain(channel, by_driver);
+    Count(channel, staged ? Route::Staged : Route::Direct, bytes);
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,180 @@
+#include "src/transfer/pump.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include "DrvGPU/core/errors.hpp"
+#include "DrvGPU/core/spin_lock.hpp"
+#include "DrvGPU/core/system.hpp"
+#include "src/transfer/copy_team.hpp"
+#include "src/transfer/staging.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// The run is cut into *chunks*, each one copy for the device, and those into *pieces*, each one
+/// task for a thread. A chunk goes through the side that fills it and then the side that empties
+/// it, and its place in the ring is then used by a later one.
+class Ring {
+public:
+    Ring(IQueue& queue, const PumpJob& job, const std::vector<Region>& slots, std::size_t slot_bytes)
+        : queue_(queue),
+          job_(job),
+          slots_(slots),
+          // Small chunks start the device sooner; large ones cost it less.
+          chunk_(std::min(slot_bytes, std::max(FloorPowerOfTwo(job.bytes / 8), 256 * kKiB))),
+          piece_(std::min(chunk_, std::clamp(chunk_ / 16, 64 * kKiB, 256 * kKiB))),
+          chunks_((job.bytes + chunk_ - 1) / chunk_),
+          per_slot_(slot_bytes / chunk_),
+          places_(std::min(chunks_, slots.size() * per_slot_)),
+          hosted_(places_),
+          events_(places_),
+          team_([this](std::size_t piece) { RunPiece(piece); }, CountHelpers(job.bytes)) {}
+
+    void Upload() {
+        std::size_t sent = 0;
+        std::size_t freed = 0;
+        OpenChunks(places_);
+        while (sent < chunks_) {
+            if (TakeHosted(sent)) {
+                Enqueue(sent, /*record=*/sent + places_ < chunks_);
+                ++sent;
+            } else if (freed < sent && freed + places_ < chunks_ && IsMoved(freed)) {
+                OpenChunks(++freed + places_);
+            } else {
+                Idle();
+            }
+        }
+    }
+
+    void Download() {
+        std::size_t asked = 0;
+        std::size_t arrived = 0;
+        for (std::size_t emptied = 0; emptied < chunks_;) {
+            if (arrived < asked && IsMoved(arrived, /*may_block=*/asked == Cap(emptied + places_) &&
+                                                         emptied == arrived)) {
+                OpenChunks(++arrived);
+            } else if (asked < Cap(emptied + places_)) {
+                Enqueue(asked++, /*record=*/true);
+            } else if (emptied < arrived && TakeHosted(emptied)) {
+                ++emptied;
+            } else {
+                Idle();
+            }
+        }
+    }
+
+private:
+    [[nodiscard]] std::size_t Cap(std::size_t chunk) const noexcept {
+        return std::min(chunk, chunks_);
+    }
+    [[nodiscard]] std::size_t GetSize(std::size_t chunk) const noexcept {
+        return std::min(chunk_, job_.bytes - (chunk * chunk_));
+    }
+    [[nodiscard]] Region GetPlace(std::size_t chunk) const noexcept {
+        const std::size_t place = chunk % places_;
+        return slots_[place / per_slot_] + (place % per_slot_ * chunk_);
+    }
+
+    void OpenChunks(std::size_t end) {
+        team_.Open((std::min(end * chunk_, job_.bytes) + piece_ - 1) / piece_);
+    }
+
+    void RunPiece(std::size_t piece) {
+        const std::size_t offset = piece * piece_;
+        const std::size_t chunk = offset / chunk_;
+        const std::size_t size = std::min(piece_, job_.bytes - offset);
+        job_.host_side(offset, GetPlace(chunk).Address() + (offset % chunk_), size);
+        hosted_[chunk % places_].bytes.fetch_add(size, std::memory_order_release);
+    }
+
+    /// Whether the host side is done with a chunk. A yes readies its counter for the next.
+    [[nodiscard]] bool TakeHosted(std::size_t chunk) noexcept {
+        std::atomic<std::size_t>& bytes = hosted_[chunk % places_].bytes;
+        if (bytes.load(std::memory_order_acquire) != GetSize(chunk)) return false;
+        bytes.store(0, std::memory_order_relaxed);
+        return true;
+    }
+
+    void Enqueue(std::size_t chunk, bool record) {
+        job_.device_side(chunk * chunk_, GetPlace(chunk), GetSize(chunk));
+        if (record) {
+            events_[chunk % places_] = queue_.Record(/*timed=*/false);
+        } else {
+            queue_.Flush();
+        }
+        backoff_.Reset();
+    }
+
+    /// Whether the device is done with a chunk. It waits if there is nothing else to wait for.
+    [[nodiscard]] bool IsMoved(std::size_t chunk, bool may_block = false) {
+        IEvent& event = *events_[chunk % places_];
+        if (!may_block) return event.Query();
+        event.Wait();
+        return true;
+    }
+
+    void Idle() {
+        team_.Check();
+        if (!team_.Help()) backoff_.Pause();
+    }
+
+    struct alignas(64) Counter {
+        std::atomic<std::size_t> bytes{0};
+    };
+
+    IQueue& queue_;
+    const PumpJob& job_;
+    const std::vector<Region>& slots_;
+    const std::size_t chunk_;
+    const std::size_t piece_;
+    const std::size_t chunks_;
+    const std::size_t per_slot_;
+    const std::size_t places_;
+    std::vector<Counter> hosted_;
+    std::vector<std::shared_ptr<IEvent>> events_;
+    Backoff backoff_;
+    TeamJob team_;  // last, so that its threads have stopped before the rest goes
+};
+
+void RunRing(IQueue& queue, const PumpJob& job, const std::vector<Region>& slots,
+             std::size_t slot_bytes) {
+    if (job.direction == Direction::Upload && job.bytes <= 64 * kKiB) {
+        job.host_side(0, slots.front().Address(), job.bytes);
+        job.device_side(0, slots.front(), job.bytes);
+        return;
+    }
+    Ring ring(queue, job, slots, slot_bytes);
+    if (job.direction == Direction::Upload) {
+        ring.Upload();
+    } else {
+        ring.Download();
+    }
+}
+
+}  // namespace
+
+bool PumpPinned(const Channel& channel, const PumpJob& job) {
+    const Staging::Lease lease(channel, job.bytes);
+    if (lease.GetRegions().empty()) return false;
+    RunRing(channel.stream->GetQueue(), job, lease.GetRegions(), lease.GetSlotBytes());
+    return true;
+}
+
+bool Pump(const Channel& channel, const PumpJob& job) {
+    if (PumpPinned(channel, job)) return true;
+    constexpr std::size_t kSlotBytes = 4 * kMiB;
+    const Allocation memory = AllocateHostMemory(kSlotBytes, kMinAlignment);
+    try {
+        RunRing(channel.stream->GetQueue(), job, {{Space::Pageable, memory.block.pointer, 0}},
+                kSlotBytes);
+        channel.stream->Finish();
+    } catch (...) {
+        Succeeds([&] { channel.stream->Finish(); });
+        throw;
+    }
+    return false;
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "DrvGPU/core/errors.hpp"
+#include "DrvGPU/transfer/engine.hpp"
+#include "src/transfer/staging.hpp"
+
+// The decisions that linear, pitched and batched copies share.
+
+namespace drv_gpu_lib::detail {
+
+[[nodiscard]] inline bool IsLocal(const Channel& channel, const Endpoint& end) noexcept {
+    return end.backend != nullptr &&
+           (end.backend == channel.backend ||
+            end.backend->GetNativeContext() == channel.backend->GetNativeContext());
+}
+
+/// Whether an end is device memory that the channel's queue cannot name.
+[[nodiscard]] inline bool IsRemote(const Channel& channel, const Endpoint& end) {
+    if (end.region.OnHost() || IsLocal(channel, end)) return false;
+    auto* const peers = channel.backend->Find<IPeerCopy>();
+    return peers == nullptr || !peers->CanReach(*end.backend);
+}
+
+/// Whether pageable memory of this size is faster through staging than through the driver.
+[[nodiscard]] inline bool PaysToStage(const Channel& channel, std::size_t bytes) {
+    const TransferOptions options = GetTransferOptions();
+    return bytes >= options.staging_threshold && options.threads != 0 &&
+           (options.always_stage || !channel.backend->GetDeviceInfo().integrated);
+}
+
+/// Finds out what a host end really is to the channel's driver, where the answer matters.
+inline void Classify(const Channel& channel, Endpoint& end, std::size_t span, bool matters) {
+    if (!end.region.OnHost() || (end.region.space == Space::Pinned && IsLocal(channel, end))) return;
+    end.region.space = Space::Pageable;
+    auto* const driver = matters ? channel.backend->Find<IPointerImport>() : nullptr;
+    if (driver == nullptr) return;
+    end.region.space = driver->ClassifyHostRange(end.region.Address(), span);
+    if (!end.region.OnHost()) end.backend = channel.backend;
+}
+
+/// The host is about to touch the memory itself, which a graph cannot replay.
+inline void RefuseCapture(const Channel& channel) {
+    if (channel.stream && channel.stream->GetQueue().IsCapturing()) {
+        throw InvalidArgument(
+            "only asynchronous copies of device and pinned memory can run in a graph capture");
+    }
+}
+
+inline void Count(const Channel& channel, Route route, std::size_t bytes) {
+    if (channel.backend != nullptr) Staging::Of(*channel.backend).Count(route, bytes);
+}
+
+/// The route of a copy that the driver makes by itself.
+[[nodiscard]] inline Route GetDriverRoute(const Channel& channel, const Endpoint& dst,
+                                          const Endpoint& src) noexcept {
+    if (dst.region.OnHost() || src.region.OnHost()) return Route::Direct;
+    return IsLocal(channel, dst) && IsLocal(channel, src) ? Route::OnDevice : Route::Peer;
+}
+
+/// Lets the host touch the memory: waits for the channel's earlier work.
+inline void Drain(const Channel& channel) {
+    if (channel.stream) channel.stream->Finish();
+}
+
+/// Runs `work`, which hands the driver memory that is about to go, and waits for it either way.
+template <typename Work>
+void AndDrain(const Channel& channel, Work work) {
+    try {
+        work();
+        Drain(channel);
+    } catch (...) {
+        Succeeds([&] { Drain(channel); });
+        throw;
+    }
+}
+
+/// A channel on which `end`, of another device, can be reached.
+[[nodiscard]] inline Channel GetOwnChannel(const Endpoint& end) {
+    return {end.backend, end.stream ? end.stream : BackendStreams::Default(*end.backend), true};
+}
+
+}  // namespace drv_gpu_lib::detail

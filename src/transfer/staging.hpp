@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <list>
+#include <mutex>
+
+#include "DrvGPU/transfer/engine.hpp"
+#include "DrvGPU/transfer/transfer_options.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// What the engine keeps for one backend: its pinned slots and its counters.
+class Staging {
+public:
+    struct Slot {
+        Allocation memory;
+        Fence fence;           ///< After this the slot is free.
+        std::size_t used = 0;  ///< Until then, its first bytes that are not.
+    };
+
+    /// Slots for one copy. They return to the pool, to be free when the stream gets there.
+    class Lease {
+    public:
+        /// As many slots as hold `bytes` and can be had without waiting; perhaps none.
+        Lease(const Channel& channel, std::size_t bytes);
+        Lease(const Lease&) = delete;
+        Lease& operator=(const Lease&) = delete;
+        ~Lease();
+
+        [[nodiscard]] std::size_t GetSlotBytes() const noexcept { return slot_bytes_; }
+        /// The start of the room in each slot.
+        [[nodiscard]] const std::vector<Region>& GetRegions() const noexcept { return regions_; }
+
+    private:
+        void Gather(std::size_t bytes);
+
+        const Channel& channel_;
+        Staging& staging_;
+        std::size_t slot_bytes_;
+        std::list<Slot> slots_;
+        std::vector<Region> regions_;
+    };
+
+    Staging() = default;
+    Staging(const Staging&) = delete;
+    Staging& operator=(const Staging&) = delete;
+    ~Staging();
+
+    [[nodiscard]] static Staging& Of(IBackend& backend);
+
+    void Count(Route route, std::size_t bytes) noexcept {
+        copied_[static_cast<std::size_t>(route)].fetch_add(bytes, std::memory_order_relaxed);
+    }
+    [[nodiscard]] TransferStatistics GetStatistics();
+    void Release();
+
+private:
+    void Drop(std::list<Slot>& slots) noexcept;
+
+    std::mutex mutex_;
+    std::list<Slot> idle_;  // the most recently used first
+    std::atomic<std::size_t> pinned_bytes_{0};
+    std::array<std::atomic<std::size_t>, kRoutes.size()> copied_{};
+};
+
+}  // namespace drv_gpu_lib::detail

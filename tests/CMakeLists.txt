@@ -1,0 +1,32 @@
+find_package(GTest QUIET)
+if(NOT TARGET GTest::gmock)
+  drvgpu_missing("the tests" "GoogleTest and GoogleMock were not found")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS
+  support/*.cpp core/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp diagnostics/*.cpp tools/*.cpp
+  backends/*.cpp)
+drvgpu_program(drvgpu_tests SOURCES ${sources} LIBRARIES drvgpu_tools GTest::gmock GTest::gtest_main)
+# Optimising the tests costs minutes and finds nothing: the library has its own flags.
+target_compile_options(drvgpu_tests PRIVATE -O0)
+target_compile_definitions(drvgpu_tests PRIVATE DRVGPU_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+foreach(sdk opencl cuda hip)
+  if(TARGET drvgpu_${sdk}_sdk)
+    target_link_libraries(drvgpu_tests PRIVATE drvgpu_${sdk}_sdk)
+  endif()
+endforeach()
+if(TARGET drvgpu_cuda_sdk)
+  target_link_libraries(drvgpu_tests PRIVATE CUDA::cudart_static)
+endif()
+
+# One process for each target, since opening a device takes longer than most tests.
+set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP)
+add_test(NAME unit COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=-*/*)
+foreach(target ${targets})
+  add_test(NAME conformance.${target} COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=*/${target})
+  set_tests_properties(conformance.${target} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[^F]*$")
+endforeach()
+
+drvgpu_program(drvgpu_static_teardown SOURCES programs/static_teardown.cpp)
+drvgpu_test_on(teardown "cpu;opencl;cuda;hip" drvgpu_static_teardown)

@@ -1,0 +1,188 @@
+#ifdef DRVGPU_HAS_OPENCL
+
+#include <cstring>
+
+#include "backends/providers.hpp"
+#include "src/system/shared_library.hpp"
+#include "tests/support/device_test.hpp"
+#include "tests/support/faults.hpp"
+#include "tests/support/strict_opencl.hpp"
+
+namespace drv_gpu_lib::test {
+namespace {
+
+using detail::ClRef;
+
+/// Plays the other library, with the loader's own functions.
+class OpenClNeighbours : public DeviceTest {
+protected:
+    [[nodiscard]] static const detail::ClApi& Cl() { return detail::LoadClApi(); }
+    [[nodiscard]] cl_context Context() const { return static_cast<cl_context>(Backend().GetNativeContext()); }
+    [[nodiscard]] cl_device_id Device() const { return static_cast<cl_device_id>(Backend().GetNativeDevice()); }
+
+    [[nodiscard]] ClRef<cl_context> NewContext() const {
+        cl_device_id device = Device();
+        return {Cl().CreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr), {Cl().ReleaseContext}};
+    }
+    [[nodiscard]] ClRef<cl_command_queue> NewQueue(cl_context context, cl_command_queue_properties properties = 0) const {
+        return {Cl().CreateCommandQueue(context, Device(), properties, nullptr), {Cl().ReleaseCommandQueue}};
+    }
+    [[nodiscard]] static ClRef<cl_mem> NewBuffer(cl_context context, std::size_t size, cl_mem_flags flags = 0) {
+        return {Cl().CreateBuffer(context, CL_MEM_READ_WRITE | flags, size, nullptr, nullptr), {Cl().ReleaseMemObject}};
+    }
+    [[nodiscard]] static ClRef<cl_mem> NewPart(cl_mem parent, std::size_t offset, std::size_t size) {
+        const cl_buffer_region region{offset, size};
+        return {Cl().CreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr), {Cl().ReleaseMemObject}};
+    }
+    /// Of four bytes a pixel. Null where the device has no images.
+    [[nodiscard]] ClRef<cl_mem> NewImage(std::size_t width, std::size_t height) const {
+        decltype(&clCreateImage) create = nullptr;
+        detail::SharedLibrary(detail::GetRuntimeNames(BackendType::OPENCL)).Bind(create, "clCreateImage");
+        const cl_image_format format{CL_RGBA, CL_UNSIGNED_INT8};
+        cl_image_desc shape{};
+        shape.image_type = CL_MEM_OBJECT_IMAGE2D;
+        shape.image_width = width;
+        shape.image_height = height;
+        return {create(Context(), CL_MEM_READ_WRITE, &format, &shape, nullptr, nullptr), {Cl().ReleaseMemObject}};
+    }
+    [[nodiscard]] static cl_uint CountReferences(cl_mem buffer) {
+        return detail::QueryCl<cl_uint>(Cl().GetMemObjectInfo, buffer, CL_MEM_REFERENCE_COUNT, "count");
+    }
+    static void ExpectRoundTrip(IMemoryBuffer& buffer) {
+        const Bytes data = MakeBytes(buffer.GetSize(), 5);
+        EXPECT_TRUE(buffer.CopyFromHost(data.data(), data.size()));
+        EXPECT_TRUE(SameBytes(ReadBytes(buffer), data));
+    }
+};
+DRVGPU_RUN_ON(OpenClNeighbours, "OpenCL");
+
+TEST_P(OpenClNeighbours, TheCheckerCatchesAKernelOnMappedMemory) {
+    const auto buffer = Memory().AllocateBuffer(64, MemoryType::Shared);
+    strict_cl::NoteKernelArgument(buffer->GetCLMem());
+    EXPECT_EQ(strict_cl::TakeViolations().empty(), Backend().GetDeviceInfo().sharing.fine_grain);
+}
+
+TEST_P(OpenClNeighbours, WrappingLeavesTheReferenceCountWhereItShouldBe) {
+    const ClRef<cl_mem> foreign = NewBuffer(Context(), 1024);
+    {
+        const ExternalCLBufferAdapter borrowed(&Backend(), foreign.get(), 1000);
+        EXPECT_TRUE(borrowed.IsValid());
+        EXPECT_EQ(borrowed.GetCLMem(), foreign.get());
+        EXPECT_EQ(borrowed.GetSize(), 1000U);
+        EXPECT_EQ(GPUBuffer::FromCLMem(&Backend(), foreign.get())->GetSize(), 1024U);
+        EXPECT_EQ(CountReferences(foreign.get()), 2U);
+    }
+    EXPECT_EQ(CountReferences(foreign.get()), 1U);
+    Cl().RetainMemObject(foreign.get());
+    static_cast<void>(ExternalCLBufferAdapter(&Backend(), foreign.get(), 1024, true));
+    EXPECT_EQ(CountReferences(foreign.get()), 1U);
+    EXPECT_EQ(Memory().GetTotalAllocatedBytes(), 0U);
+}
+
+TEST_P(OpenClNeighbours, ABadWrapIsRefusedAndTheCallerKeepsItsReference) {
+    const auto refusal = [](IBackend* backend, cl_mem handle, std::size_t size, StreamRef queue = {}) {
+        return MessageOf<InvalidArgument>([&] { const ExternalCLBufferAdapter adapter(backend, handle, size, true, queue); });
+    };
+    const ClRef<cl_mem> foreign = NewBuffer(Context(), 1024);
+    EXPECT_THAT(refusal(&Backend(), foreign.get(), 1025), HasSubstr("exceeds the 1024"));
+    EXPECT_THAT(refusal(&Backend(), nullptr, 8), HasSubstr("null"));
+    EXPECT_THAT(refusal(nullptr, foreign.get(), 8), HasSubstr("null"));
+    EXPECT_THAT(refusal(FindSharedBackend("CPU"), foreign.get(), 8), HasSubstr("needs an OpenCL backend"));
+    EXPECT_THAT(refusal(&Backend(), foreign.get(), 8, NewQueue(NewContext().get()).get()), HasSubstr("another context"));
+    EXPECT_EQ(CountReferences(foreign.get()), 1U);
+    if (const ClRef<cl_mem> image = NewImage(4, 4)) {
+        EXPECT_THAT(refusal(&Backend(), image.get(), 8), HasSubstr("image"));
+        EXPECT_EQ(CountReferences(image.get()), 1U);
+    }
+}
+
+TEST_P(OpenClNeighbours, BuffersThatBarTheHostOrLiveElsewhereStillCopy) {
+    const ClRef<cl_context> elsewhere = NewContext();
+    const auto ours = Memory().AllocateBuffer(5000);
+    for (cl_context context : {Context(), elsewhere.get()}) {
+        for (const int flags : {0, CL_MEM_HOST_NO_ACCESS, CL_MEM_HOST_READ_ONLY, CL_MEM_HOST_WRITE_ONLY}) {
+            const auto foreign = GPUBuffer::FromCLMem(&Backend(), NewBuffer(context, 5000, static_cast<cl_mem_flags>(flags)).get());
+            ExpectRoundTrip(*foreign);
+            EXPECT_TRUE(foreign->CopyToDevice(*ours, 5000));
+            EXPECT_TRUE(SameBytes(ReadBytes(*ours), MakeBytes(5000, 5)));
+            Fill(*ours, 5000, std::uint8_t{3});
+            EXPECT_TRUE(ours->CopyToDevice(*foreign, 5000));
+            Bytes column(2);
+            Copy(PitchedCopy{column.data(), {}, *foreign, {100}, {1, 2}});
+            EXPECT_EQ(column, Bytes(2, 3));
+        }
+    }
+}
+
+TEST_P(OpenClNeighbours, SubBuffersThatOverlapCopyAsMemmoveDoes) {
+    const auto whole = Memory().AllocateBuffer(16'384);
+    ExpectRoundTrip(*whole);
+    const auto part = GPUBuffer::FromCLMem(&Backend(), NewPart(whole->GetCLMem(), 4096, 12'288).get());
+    Bytes model = MakeBytes(16'384, 5);
+    EXPECT_TRUE(whole->CopyToDevice(*part, 12'288));
+    std::memmove(&model[4096], model.data(), 12'288);
+    EXPECT_TRUE(SameBytes(ReadBytes(*whole), model));
+}
+
+TEST_P(OpenClNeighbours, AnAdapterWorksInOrderOnItsOwnersQueue) {
+    const ClRef<cl_command_queue> queue = NewQueue(Context());
+    const ClRef<cl_mem> foreign = NewBuffer(Context(), 64);
+    ExternalCLBufferAdapter adapter(&Backend(), foreign.get(), 64, false, queue.get());
+    SetSlowly(adapter, 16, 4, queue.get());
+    EXPECT_EQ(ReadWords(adapter), Words(16, 4));
+}
+
+TEST_P(OpenClNeighbours, APlainHandleIsNeverRecycledAndOneForAQueueIs) {
+    const ClRef<cl_command_queue> queue = NewQueue(Context());
+    for (const MemoryType type : {MemoryType::Device, MemoryType::Shared}) {
+        auto buffer = Memory().AllocateBuffer(1024, type);
+        buffer->Unmap();
+        SetSlowly(tools::KernelArgument::Memory(buffer->GetCLMem()), 256, 1, queue.get());
+        buffer.reset();
+        buffer = Memory().AllocateBuffer(1024, type);
+        Fill(*buffer, 1024, std::uint32_t{2});
+        Cl().Finish(queue.get());
+        EXPECT_EQ(ReadWords(*buffer), Words(256, 2));
+
+        cl_mem for_queue = buffer->GetCLMemFor(queue.get());
+        buffer.reset();
+        Backend().Synchronize();
+        EXPECT_EQ(Memory().AllocateBuffer(1024, type)->GetCLMemFor(queue.get()), for_queue);
+    }
+}
+
+TEST_P(OpenClNeighbours, AnAdoptedContextAndQueueOutliveTheFacade) {
+    const ClRef<cl_context> context = NewContext();
+    for (const int properties : {0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE}) {
+        const ClRef<cl_command_queue> queue = NewQueue(context.get(), static_cast<cl_command_queue_properties>(properties));
+        if (!queue) continue;
+        {
+            const DrvGPU gpu = DrvGPU::CreateFromExternalOpenCL(0, context.get(), Device(), queue.get());
+            EXPECT_EQ(gpu.GetBackend().GetNativeQueue(), queue.get());
+            const auto buffer = gpu.GetMemoryManager().AllocateBuffer(4 * kMiB);
+            for (std::uint32_t value = 0; value < 10; ++value) FillAsync(*buffer, 4 * kMiB, value);
+            EXPECT_EQ(ReadWords(*buffer), Words(kMiB, 9));
+        }
+        const int value = 1;
+        EXPECT_EQ(Cl().EnqueueWriteBuffer(queue.get(), NewBuffer(context.get(), 4).get(), CL_TRUE, 0, 4, &value, 0, nullptr, nullptr),
+                  CL_SUCCESS);
+        EXPECT_THROW(static_cast<void>(DrvGPU::CreateFromExternalOpenCL(0, Context(), Device(), queue.get())), InvalidArgument);
+    }
+    EXPECT_THROW(static_cast<void>(DrvGPU::CreateFromExternalOpenCL(0, nullptr, nullptr, nullptr)), InvalidArgument);
+}
+
+TEST_P(OpenClNeighbours, AFailureAtFirstUseIsOutOfMemoryAtAllocation) {
+    FaultPlan::Get().Arm(0, CL_MEM_OBJECT_ALLOCATION_FAILURE, "clEnqueueFillBuffer", SIZE_MAX);
+    const std::size_t buffers = strict_cl::CountBuffers();
+    EXPECT_THAT(MessageOf<OutOfMemory>([&] { return Memory().AllocateBuffer(kMiB); }),
+                HasSubstr("CL_MEM_OBJECT_ALLOCATION_FAILURE"));
+    EXPECT_EQ(strict_cl::CountBuffers(), buffers);
+    EXPECT_EQ(Memory().GetReservedMemory(), 0U);
+    FaultPlan::Get().Disarm();
+    ExpectRoundTrip(*Memory().AllocateBuffer(kMiB));
+}
+
+}  // namespace
+}  // namespace drv_gpu_lib::test
+
+#endif

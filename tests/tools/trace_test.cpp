@@ -1,0 +1,173 @@
+#include "src/tools/trace.hpp"
+
+#include <random>
+#include <sstream>
+
+#include "tests/support/device_test.hpp"
+#include "tests/support/temporary_folder.hpp"
+
+namespace drv_gpu_lib::test {
+namespace {
+
+using tools::Trace;
+
+constexpr const char* kPlainTrace = "op,id,bytes,stream\nalloc,1,100,0\nalloc,2,50,7\nfree,1,100,0\nalloc,1,20,0\n";
+
+Trace ParseTrace(const std::string& text) {
+    std::istringstream input(text);
+    return tools::ReadTrace(input, "t.csv");
+}
+
+/// "+100@0 -100@0": what each event does.
+std::string Outline(const Trace& trace) {
+    std::string outline;
+    for (const tools::TraceEvent& event : trace.events) {
+        outline += (event.is_free ? "-" : "+") + std::to_string(trace.blocks.at(event.block).bytes) + "@" +
+                   std::to_string(event.stream) + " ";
+    }
+    return outline;
+}
+
+void ExpectPlain(const std::string& text, std::size_t warnings = 0) {
+    const Trace trace = ParseTrace(text);
+    EXPECT_EQ(Outline(trace), "+100@0 +50@1 -100@0 +20@0 ") << text;
+    EXPECT_EQ(trace.peak_live_bytes, 150U);
+    EXPECT_EQ(trace.warnings.size(), warnings) << text;
+}
+
+std::string Replaced(const std::string& from, const std::string& to, std::string text = kPlainTrace) {
+    for (std::size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+        text.replace(at, from.size(), to);
+    }
+    return text;
+}
+
+TEST(TraceReader, ReadsFormatVersionOne) {
+    ExpectPlain(kPlainTrace);
+    const Trace stored = tools::ReadTrace(DRVGPU_SOURCE_DIR "/tests/tools/trace_v1.csv");
+    EXPECT_EQ(Outline(stored), "+1000@0 +4096@1 -1000@1 +1@0 ");
+    EXPECT_THAT(stored.tags, ::testing::ElementsAre("", "weights", "=a,\"b\""));
+    EXPECT_THAT(stored.times_ns, ::testing::ElementsAre(0, 50, 200, 200));
+    EXPECT_EQ(stored.blocks.at(1).type, MemoryType::Shared);
+}
+
+TEST(TraceReader, TakesByteOrderMarks) {
+    ExpectPlain(std::string("\xEF\xBB\xBF") + kPlainTrace);
+    std::string little = "\xFF\xFE";
+    std::string big = "\xFE\xFF";
+    for (const char letter : std::string(kPlainTrace)) {
+        little += {letter, '\0'};
+        big += {'\0', letter};
+    }
+    ExpectPlain(little);
+    ExpectPlain(big);
+}
+
+TEST(TraceReader, TakesAnyLineEnd) {
+    ExpectPlain(Replaced("\n", "\r\n"));
+    ExpectPlain(Replaced("\n", "\r"));
+    ExpectPlain(Replaced("20,0\n", "20,0"));
+}
+
+TEST(TraceReader, TakesSemicolonsTabsAndSpaces) {
+    for (const char* const separator : {";", "\t", " , "}) ExpectPlain(Replaced(",", separator));
+}
+
+TEST(TraceReader, TakesQuotes) {
+    ExpectPlain("\"" + Replaced("\n", "\"\n\"", Replaced(",", "\",\"")) + "\"\n");
+}
+
+TEST(TraceReader, TakesOtherCaseAndColumnOrder) {
+    ExpectPlain("Stream,,BYTES,Id,Op\n0,x,100,1,ALLOC\n7,,50.0,2,Alloc\n0,,,1,Free\n0,,20,1,alloc\n");
+}
+
+TEST(TraceReader, TakesBlankRowsAndATitle) {
+    ExpectPlain("Allocations, run 3\nsep=,\n\n" + Replaced("\n", "\n,,,\n \n"));
+}
+
+TEST(TraceReader, WarnsOfALastLineThatWasCutOff) {
+    for (const char* const stump : {"al", "alloc,3", "alloc,3,40,", "free,2,5", "alloc,3,\"4"}) {
+        ExpectPlain(std::string(kPlainTrace) + stump, 1);
+    }
+    ExpectPlain(kPlainTrace + std::string(100, '\0'), 1);
+    EXPECT_THAT(ParseTrace("op,id,stream,bytes\nalloc,1,0,10").warnings, ::testing::ElementsAre(HasSubstr("t.csv:2:")));
+}
+
+TEST(TraceReader, ReadsRmmsLog) {
+    const std::string log =
+        "Thread,Time,Action,Pointer,Size,Stream\n"
+        "71,23:59:59.999990,allocate,0x7f00000000,100,0x0\n"
+        "71,23:59:59.999995,allocate,7f00000200,50,0x55aa\n"
+        "71,23:59:59.999996,allocate failure,(nil),999999999999,0\n"
+        "71,23:59:59.999997,allocate,0x0,0,0x0\n"
+        "71,00:00:00.000001,free,0x7F00000000,100,0\n"
+        "72,00:00:00:000004,allocate,0x7f00000000,20,0x0\n";
+    ExpectPlain(log, 1);
+    EXPECT_THAT(ParseTrace(log).times_ns, ::testing::ElementsAre(0, 5000, 5000, 8000));
+}
+
+TEST(TraceReader, NamesTheFileLineAndCauseOfAnythingAmbiguous) {
+    const auto refusal = [](const std::string& text) {
+        return MessageOf<InvalidArgument>([&] { return ParseTrace(text); });
+    };
+    for (const auto& [row, cause] : std::vector<std::pair<std::string, std::string>>{
+             {"alloc,2,1,0", "'2' is allocated while it is live"},
+             {"free,9,1,0", "'9' is freed, but is not live"},
+             {"free,2,51,0", "freed with 51 bytes, but was allocated with 50"},
+             {"realloc,3,1,0", "the operation is 'realloc'"},
+             {"alloc,3,-1,0", "bytes is '-1'"},
+             {"alloc,3,1.05E+06,0", "bytes is '1.05E+06'"},
+             {"alloc,3,1.000,0", "bytes is '1.000'"},
+             {"alloc,3,18446744073709551616,0", "not a whole number"},
+             {"alloc,3,18446744073709551615,0", "no machine can address"},
+             {"alloc,,1,0", "id is empty"},
+             {"alloc,3,1,024,0", "5 cells"},
+             {"alloc,3,1", "3 cells"},
+             {"alloc,3,\"1,0", "quote"},
+             {std::string(70'000, 'x'), "longer than the limit of 64 KiB"}}) {
+        EXPECT_THAT(refusal(kPlainTrace + row + "\n"), ::testing::AllOf(HasSubstr("t.csv:6: "), HasSubstr(cause)));
+    }
+    EXPECT_THAT(refusal(""), HasSubstr("no header"));
+    EXPECT_THAT(refusal("alloc,1,1,0\n" + std::string(kPlainTrace)), HasSubstr("t.csv:1: an event comes before"));
+    EXPECT_THAT(refusal("op,id,bytes\n"), HasSubstr("no column 'stream'"));
+    EXPECT_THAT(refusal("op,id,bytes,stream,Bytes\n"), HasSubstr("two columns 'bytes'"));
+    EXPECT_THAT(refusal("\x1F\x8B\x08"), HasSubstr("compressed"));
+}
+
+TEST(TraceReader, RefusesAFileBeyondTheLimitWithoutReadingIt) {
+    const TemporaryFolder folder;
+    const std::string path = folder.Write("huge.csv", kPlainTrace);
+    std::filesystem::resize_file(path, tools::kLargestTraceFile + 1);
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return tools::ReadTrace(path); }), HasSubstr("limit of 4 GiB"));
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return tools::ReadTrace(folder.GetPath("none")); }), HasSubstr("No such file"));
+}
+
+TEST(TraceReader, GivesASoundTraceOrAPlaceForAnyDamage) {
+    const std::string letters("0123456789,;\t\"\r\n\0-.xafl\xFF\xFE", 25);
+    std::mt19937 random(7);
+    std::size_t accepted = 0;
+    for (int round = 0; round < 4000; ++round) {
+        std::string text = round % 2 == 0 ? kPlainTrace
+                                          : "op,id,bytes,stream,time_ns,type,tag\nalloc,1,9,0,5,SVM,\"a\"\"\"\nfree,1,9,1,6,,\n";
+        for (std::size_t edits = 1 + (random() % 3); edits != 0; --edits) {
+            text.replace(random() % text.size(), random() % 3, random() % 3, letters[random() % letters.size()]);
+        }
+        try {
+            const Trace trace = ParseTrace(text);
+            std::vector<int> states(trace.blocks.size());
+            for (const tools::TraceEvent& event : trace.events) {
+                ASSERT_EQ(states.at(event.block)++, event.is_free ? 1 : 0) << text;
+                ASSERT_LT(event.stream, trace.streams);
+                ASSERT_LT(trace.blocks[event.block].tag, trace.tags.size());
+            }
+            ++accepted;
+        } catch (const InvalidArgument& error) {
+            ASSERT_THAT(error.what(), ::testing::ContainsRegex("^t\\.csv:[0-9]+: ."));
+        }
+    }
+    EXPECT_GT(accepted, 100U);
+    EXPECT_LT(accepted, 3900U);
+}
+
+}  // namespace
+}  // namespace drv_gpu_lib::test

@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <cstring>
+#include <future>
+#include <random>
+
+#include "DrvGPU/core/system.hpp"
+#include "src/tools/copy_workloads.hpp"
+#include "tests/support/device_test.hpp"
+#include "tests/support/vector_buffer.hpp"
+
+namespace drv_gpu_lib::test {
+namespace {
+
+class Copies : public DeviceTest {
+protected:
+    [[nodiscard]] std::size_t Copied(Route route) const { return GetTransferStatistics(Backend())[route]; }
+};
+DRVGPU_RUN_ON_ALL(Copies);
+
+TEST_P(Copies, LargePageableOnesAreStagedOnlyWhereThatPays) {
+    const Bytes data = MakeBytes((9 * kMiB) + 1);
+    const auto device = Memory().AllocateBuffer(data.size());
+    const auto pinned = Memory().AllocateBuffer(data.size(), MemoryType::Shared);
+    const auto staged_by = [&](auto action) {
+        const std::size_t before = Copied(Route::Staged);
+        action();
+        return Copied(Route::Staged) - before;
+    };
+    const auto round_trip = [&] {
+        Copy(*device, data.data(), data.size());
+        EXPECT_TRUE(SameBytes(ReadBytes(*device), data));
+    };
+    EXPECT_EQ(staged_by(round_trip), Backend().GetDeviceInfo().integrated ? 0 : 2 * data.size());
+    const ScopedTransferOptions forced(kForcedStaging);
+    EXPECT_EQ(staged_by(round_trip), 2 * data.size());
+    EXPECT_LE(GetTransferStatistics(Backend()).staging_bytes, kForcedStaging.staging_limit);
+    EXPECT_EQ(staged_by([&] { Copy(*device, data.data(), 100); }), 0U);
+    EXPECT_EQ(staged_by([&] { Copy(*pinned, *device, data.size()); }), 0U);
+    for (const TransferOptions off : {TransferOptions{0, kMiB, 1, true}, TransferOptions{3, 0, 1, true}}) {
+        const ScopedTransferOptions unstaged(off);
+        EXPECT_EQ(staged_by(round_trip), 0U);
+    }
+}
+
+TEST_P(Copies, AKernelRightAfterAnAsynchronousUploadSeesAllOfIt) {
+    const ScopedTransferOptions forced(kForcedStaging);
+    const Stream stream(Backend());
+    for (const std::size_t count : {10U, 700'000U}) {
+        const auto buffer = Memory().AllocateBuffer(count * 4, stream);
+        Words source(count, 4);
+        Stall(stream.GetNative());
+        CopyAsync(*buffer, source.data(), count * 4, stream);
+        std::fill(source.begin(), source.end(), 0);
+        Add(*buffer, count, 1, stream.GetNative());
+        CopyAsync(source.data(), *buffer, count * 4, stream);
+        EXPECT_EQ(source, Words(count, 5));
+    }
+}
+
+TEST_P(Copies, OfPinnedMemoryReturnBeforeTheyRun) {
+    const Stream stream(Backend());
+    const auto device = Memory().AllocateBuffer(1024, stream);
+    const auto pinned = Memory().AllocateBuffer(1024, MemoryType::Shared);
+    SetSlowly(*device, 256, 6, stream.GetNative(), 3);
+    const Event done = CopyAsync(*pinned, *device, 1024, stream);
+    EXPECT_EQ(done.IsReady(), !IsAsynchronous());
+    pinned->Unmap();
+    EXPECT_EQ(ReadWords(*pinned), Words(256, 6));
+    EXPECT_TRUE(done.IsReady());
+}
+
+TEST_P(Copies, AStalledStreamHoldsUpNoOther) {
+    if (!IsAsynchronous()) GTEST_SKIP() << "its streams cannot stall";
+    const ScopedTransferOptions forced(kForcedStaging);
+    const Bytes data = MakeBytes(2 * kMiB);
+    const Stream stalled(Backend());
+    const Stream running(Backend());
+    const auto quick = Memory().AllocateBuffer(data.size(), running);
+    const std::array slow = {Memory().AllocateBuffer(data.size(), stalled), Memory().AllocateBuffer(data.size(), stalled)};
+    Stall(stalled.GetNative(), 25);
+    const Event stall_over = stalled.Record();
+    // Between them, these two take every staging slot.
+    const auto upload = [&](IMemoryBuffer* buffer) { Copy(*buffer, data.data(), data.size()); };
+    std::array waiting = {std::async(std::launch::async, upload, slow[0].get()),
+                          std::async(std::launch::async, upload, slow[1].get())};
+    waiting[1].wait_for(std::chrono::milliseconds(30));
+    upload(quick.get());
+    EXPECT_TRUE(SameBytes(ReadBytes(*quick), data));
+    EXPECT_FALSE(stall_over.IsReady());
+    for (std::future<void>& copy : waiting) copy.get();
+    for (const auto& buffer : slow) EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
+}
+
+TEST_P(Copies, ReachRawAllocationsAndRegisteredMemory) {
+    Bytes data = MakeBytes(3 * kMiB);
+    void* const raw = Memory().Allocate(data.size());
+    Copy(DevicePointer{Backend(), raw}, data.data(), data.size());
+    Bytes back(data.size() - 1);
+    if (IsOpenCl()) {
+        EXPECT_THROW(HostRegistration(Backend(), back.data(), back.size()), Unsupported);
+        Copy(back.data(), DevicePointer{Backend(), raw, 1}, back.size());
+    } else {
+        const std::size_t staged = Copied(Route::Staged);
+        const HostRegistration pinned(Backend(), back.data(), back.size());
+        CopyAsync(back.data(), DevicePointer{Backend(), raw, 1}, back.size());
+        EXPECT_EQ(Copied(Route::Staged), staged);
+    }
+    data.erase(data.begin());
+    EXPECT_TRUE(SameBytes(back, data));
+    Memory().Free(raw);
+}
+
+TEST_P(Copies, TakePinnedMemoryOfEveryFlag) {
+    const Bytes data = MakeBytes(5000);
+    const auto device = Memory().AllocateBuffer(data.size());
+    for (const unsigned flag : {MemoryFlags::Mapped, MemoryFlags::WriteCombined, MemoryFlags::Portable}) {
+        const auto allocate = [&] { return Memory().AllocateBuffer(data.size(), {MemoryType::Shared, {}, flag}); };
+        if (IsOpenCl() && flag == MemoryFlags::Portable) {
+            EXPECT_THAT(MessageOf<Unsupported>(allocate), HasSubstr("portable"));
+            continue;
+        }
+        const auto pinned = allocate();
+        std::memcpy(pinned->Data(), data.data(), data.size());
+        Fill(*device, data.size(), std::uint8_t{0});
+        EXPECT_TRUE(pinned->CopyToDevice(*device, data.size()));
+        EXPECT_TRUE(SameBytes(ReadBytes(*device), data));
+    }
+}
+
+TEST_P(Copies, WithBadShapesMoveNothing) {
+    const Bytes data = MakeBytes(100);
+    const auto buffer = Memory().AllocateBuffer(data.size());
+    Copy(*buffer, data.data(), data.size());
+    const Bytes other(1000);
+    const auto box = [&](Pitch pitch, Extent extent) { Copy(PitchedCopy{*buffer, pitch, other.data(), {}, extent}); };
+    EXPECT_THROW(box({9}, {10, 2}), InvalidArgument);
+    EXPECT_THROW(box({10, 19}, {10, 2, 2}), InvalidArgument);
+    EXPECT_THROW(box({50}, {1, 3}), InvalidArgument);
+    EXPECT_THROW(box({(SIZE_MAX / 2) + 1}, {1, 3}), InvalidArgument);
+    EXPECT_THROW(box({}, {SIZE_MAX / 2, 4, 4}), InvalidArgument);
+    EXPECT_THROW(CopyBatch({{*buffer, other.data(), 10}, {{*buffer, 95}, other.data(), 6}}), InvalidArgument);
+    EXPECT_THROW(Fill(*buffer, 10, std::uint32_t{0}), InvalidArgument);
+    EXPECT_THROW(Fill({*buffer, 4}, 100, std::uint32_t{0}), InvalidArgument);
+    EXPECT_THROW(Fill(*buffer, 10, {nullptr, 1}), InvalidArgument);
+    box({}, {0, 5});
+    CopyBatch({});
+    EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
+
+    VectorBuffer broken(100);
+    broken.Break();
+    EXPECT_FALSE(buffer->CopyToDevice(broken, 10));
+    EXPECT_THAT(Errors().TakeOne(), HasSubstr("application's buffer class failed"));
+}
+
+TEST_P(Copies, FitPitchedBuffers) {
+    const PitchedBuffer image = AllocatePitched(Memory(), {1000, 7, 3});
+    EXPECT_EQ(image.pitch.row, 1024U);
+    EXPECT_EQ(image.buffer->GetSize(), 1024U * 7 * 3);
+    const Bytes data = MakeBytes(21'000);
+    Copy(PitchedCopy{*image.buffer, image.pitch, data.data(), {}, image.extent});
+    EXPECT_EQ(ReadBytes(*image.buffer).at((1024 * 20) + 999), data.back());
+    EXPECT_THROW(static_cast<void>(AllocatePitched(Memory(), {SIZE_MAX - 3, 1})), OutOfMemory);
+    EXPECT_THROW(static_cast<void>(AllocatePitched(Memory(), {1024, std::size_t{1} << 54U})), OutOfMemory);
+}
+
+/// Each route once past 4 GiB, in its offset and in its size. It needs some 13 GiB, so it runs when
+/// DRVGPU_TEST_LARGE is set.
+TEST_P(Copies, GoPastFourGibibytes) {
+    constexpr std::size_t kLarge = (4 * kGiB) + (3 * kMiB) + 1;
+    if (!detail::GetEnvironment("DRVGPU_TEST_LARGE") || GetParam().size() > 6) {
+        GTEST_SKIP() << "set DRVGPU_TEST_LARGE to run this, once for each backend";
+    }
+    TransferOptions options = GetTransferOptions();
+    options.always_stage = true;
+    const ScopedTransferOptions staged(options);
+    const auto host = Memory().AllocateBuffer(kLarge, MemoryType::Host);
+    auto* const bytes = host->Data<std::byte>();
+    const auto device = Memory().AllocateBuffer(kLarge + 8);
+    const auto expect_intact = [&](const Source& source, const char* route) {
+        Fill(*host, kLarge, std::uint8_t{0});
+        Copy(*host, source, kLarge);
+        EXPECT_NO_THROW(tools::CheckPattern(bytes, kLarge, 3)) << route;
+    };
+    tools::WritePattern(bytes, kLarge, 3);
+    Copy(*device, *host, kLarge);
+    Copy({*device, 8}, *device, kLarge);
+    expect_intact({*device, 8}, "staged, and overlapping");
+    for (const MemoryType type : {MemoryType::Device, MemoryType::Shared}) {
+        GPUBuffer other(&Backend(), kLarge, type);
+        Copy(other, {*device, 8}, kLarge);
+        expect_intact(other, "direct, on the device and on the host");
+    }
+    {
+        GPUBuffer remote(FindSharedBackend(GetParam() == "CPU" ? "OpenCL" : "CPU"), kLarge);
+        Copy(remote, {*device, 8}, kLarge);
+        expect_intact(remote, "relayed");
+    }
+    Fill(*device, kLarge - 1, std::uint32_t{0x07070707});
+    const std::uint8_t mark = 9;
+    CopyBatch({{{*device, 4 * kGiB}, &mark, 1}});
+    Bytes corners(6);
+    Copy(PitchedCopy{corners.data(), {}, *device, {2 * kGiB}, {2, 3}});
+    EXPECT_EQ(corners, (Bytes{7, 7, 7, 7, 9, 7}));
+}
+
+}  // namespace
+}  // namespace drv_gpu_lib::test

@@ -1,0 +1,56 @@
+#include <filesystem>
+
+#include "tests/support/device_test.hpp"
+#include "tests/support/temporary_folder.hpp"
+#include "tests/support/vector_buffer.hpp"
+
+namespace drv_gpu_lib::test {
+namespace {
+
+class Files : public DeviceTest {};
+DRVGPU_RUN_ON_ALL(Files);
+
+TEST_P(Files, GoToEveryKindOfBufferAndBack) {
+    const ScopedTransferOptions forced(kForcedStaging);
+    const TemporaryFolder folder;
+    const Bytes data = MakeBytes((3 * kMiB) + 7);
+    const std::string original = folder.Write("in.bin", std::string(data.begin(), data.end()));
+    std::vector<std::shared_ptr<IMemoryBuffer>> buffers = {std::make_shared<VectorBuffer>(data.size())};
+    for (const MemoryType type : Types()) buffers.push_back(Memory().AllocateBuffer(data.size(), type));
+    for (const auto& buffer : buffers) {
+        EXPECT_EQ(ReadFile(*buffer, original, {0, 1001}), 1001U);
+        EXPECT_EQ(ReadFile({*buffer, 1001}, original, {1001}), data.size() - 1001);
+        EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
+        WriteFile(folder.GetPath("out.bin"), {*buffer, 5}, data.size() - 5);
+        const std::string written = folder.Read("out.bin");
+        EXPECT_TRUE(SameBytes(Bytes(written.begin(), written.end()), Bytes(data.begin() + 5, data.end())));
+    }
+    EXPECT_LE(GetTransferStatistics(Backend()).staging_bytes, kForcedStaging.staging_limit);
+}
+
+TEST_P(Files, ThatAreShortOrUnreadableAreNamedAndChangeNothing) {
+    const TemporaryFolder folder;
+    const std::string path = folder.Write("short.bin", "0123456789");
+    const auto buffer = Memory().AllocateBuffer(8, {MemoryType::Device, {}, MemoryFlags::Zeroed});
+    const auto refusal = [&](const std::string& file, FileRange range) {
+        return MessageOf<InvalidArgument>([&] { ReadFile(*buffer, file, range); });
+    };
+    EXPECT_THAT(refusal(path, {4, 7}), HasSubstr("short.bin' has 10 bytes"));
+    EXPECT_THAT(refusal(path, {11}), HasSubstr("short.bin"));
+    EXPECT_THAT(refusal(path, {SIZE_MAX - 1, 4}), HasSubstr("short.bin"));
+    EXPECT_THAT(refusal(path, {}), HasSubstr("short.bin': 10 bytes at offset 0 do not fit"));
+    EXPECT_THAT(refusal(folder.GetPath("absent"), {}), HasSubstr("absent': No such file"));
+    EXPECT_THAT(refusal(folder.GetPath(""), {}), HasSubstr("not a regular file"));
+    EXPECT_EQ(ReadBytes(*buffer), Bytes(8));
+
+    VectorBuffer broken(8);
+    broken.Break();
+    EXPECT_THROW(WriteFile(path, broken, 8), DeviceError);
+    EXPECT_THROW(WriteFile(path, *buffer, 9), InvalidArgument);
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { WriteFile(folder.GetPath("no/such"), *buffer, 8); }), HasSubstr("no/such"));
+    EXPECT_EQ(folder.Read("short.bin"), "0123456789");
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.GetPath("")), {}), 1);
+}
+
+}  // namespace
+}  // namespace drv_gpu_lib::test
