@@ -36,7 +36,8 @@ public:
 };
 
 std::vector<Contender> ListContenders(const BackendPtr& backend) {
-    std::vector<Contender> all = {{"DrvGPU", [=] { return std::make_unique<tools::PoolAllocator>(*backend); }}};
+    std::vector<Contender> all = {
+        {"DrvGPU", [=] { return std::make_unique<tools::PoolAllocator>(*backend); }}};
     if (backend->GetType() != BackendType::CUDA) return all;
 #ifdef DRVGPU_CUDA_PEERS
     all.push_back({"cudaMalloc", MakeCudaMalloc, true, false});
@@ -79,7 +80,8 @@ Result Replay(IBackend& backend, const Contender& contender, const tools::Trace&
         result.counters["footprint"] = Ratio(reserved, trace.peak_live_bytes);
     }
     if (cold_hits != 0) {
-        result.counters["hit_rate"] = Ratio(allocator->GetCacheHits() - cold_hits, runs * trace.blocks.size());
+        result.counters["hit_rate"] =
+            Ratio(allocator->GetCacheHits() - cold_hits, runs * trace.blocks.size());
     }
     replayer.Verify(*allocator);
     return result;
@@ -93,7 +95,8 @@ Result ReplayUnderBudget(IBackend& backend, const tools::Trace& trace, std::size
     try {
         const double seconds = replayer.Run(pool);
         return {seconds / static_cast<double>(trace.events.size()),
-                {{"completed", 1}, {"footprint", Ratio(pool.GetPeakReserved(), trace.peak_live_bytes)}}};
+                {{"completed", 1},
+                 {"footprint", Ratio(pool.GetPeakReserved(), trace.peak_live_bytes)}}};
     } catch (const OutOfMemory&) {
         return {0, {{"completed", 0}}};
     }
@@ -101,7 +104,8 @@ Result ReplayUnderBudget(IBackend& backend, const tools::Trace& trace, std::size
 
 void RegisterTraces(const BackendPtr& backend, const std::vector<Contender>& contenders) {
     std::set<std::filesystem::path> paths;
-    const std::string folder = detail::GetEnvironment("DRVGPU_TRACE_DIR").value_or(DRVGPU_TRACE_DIR);
+    const std::string folder =
+        detail::GetEnvironment("DRVGPU_TRACE_DIR").value_or(DRVGPU_TRACE_DIR);
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
         if (entry.path().extension() == ".csv") paths.insert(entry.path());
     }
@@ -149,22 +153,27 @@ Result TimeFirstUse(IBackend& backend, tools::Allocator& allocator, std::size_t 
 void RegisterAllocation(const BackendPtr& backend) {
     std::vector<Contender> contenders = ListContenders(backend);
     const auto add = [&](const std::string& workload, const Contender& contender, auto time) {
-        Register(backend, workload + "/" + contender.name, [=] { return Result{time(*contender.make())}; });
+        Register(backend, workload + "/" + contender.name,
+                 [=] { return Result{time(*contender.make())}; });
     };
     const bool carved = backend->IsDivisible(MemoryType::Device);
-    const Contender bare{"DrvGPU-bare-handle", [=] { return std::make_unique<BareHandlePool>(*backend); }};
+    const Contender bare{"DrvGPU-bare-handle",
+                         [=] { return std::make_unique<BareHandlePool>(*backend); }};
     for (const std::size_t bytes : {std::size_t{256}, kMiB, 64 * kMiB}) {
         const auto pair = [=](tools::Allocator& allocator) {
             return tools::TimePair(allocator, *backend, bytes, kDuration);
         };
-        for (const Contender& contender : contenders) add("pair/" + NameSize(bytes), contender, pair);
+        for (const Contender& contender : contenders)
+            add("pair/" + NameSize(bytes), contender, pair);
         add("pair/" + NameSize(bytes), bare, pair);
 #ifdef DRVGPU_HAS_OPENCL
         if (backend->GetType() != BackendType::OPENCL) continue;
         for (const Contender& contender :
-             {contenders[0], Contender{"clCreateBuffer", [=] { return MakeClCreateBuffer(*backend); }}}) {
-            add("first-use/" + NameSize(bytes), contender,
-                [=](tools::Allocator& allocator) { return TimeFirstUse(*backend, allocator, bytes).seconds; });
+             {contenders[0],
+              Contender{"clCreateBuffer", [=] { return MakeClCreateBuffer(*backend); }}}) {
+            add("first-use/" + NameSize(bytes), contender, [=](tools::Allocator& allocator) {
+                return TimeFirstUse(*backend, allocator, bytes).seconds;
+            });
         }
 #endif
     }
@@ -180,13 +189,15 @@ void RegisterAllocation(const BackendPtr& backend) {
         }
     }
     for (const Contender& contender : contenders) {
-        add("threads/8", contender,
-            [=](tools::Allocator& allocator) { return tools::TimeThreads(allocator, *backend, 8, 2 * kDuration); });
+        add("threads/8", contender, [=](tools::Allocator& allocator) {
+            return tools::TimeThreads(allocator, *backend, 8, 2 * kDuration);
+        });
     }
     for (const Contender& contender : contenders) {
         if (!contender.frees_on_streams) continue;
-        add("producer-consumer", contender,
-            [=](tools::Allocator& allocator) { return tools::TimeHandOver(allocator, *backend, kDuration); });
+        add("producer-consumer", contender, [=](tools::Allocator& allocator) {
+            return tools::TimeHandOver(allocator, *backend, kDuration);
+        });
     }
     RegisterTraces(backend, contenders);
 }

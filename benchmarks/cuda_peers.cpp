@@ -33,7 +33,8 @@ public:
 
     void* Allocate(std::size_t bytes, const Stream& stream) override {
         void* pointer = nullptr;
-        CheckRuntime(cudaMallocFromPoolAsync(&pointer, bytes, pool_.get(), stream.GetNative<cudaStream_t>()));
+        CheckRuntime(cudaMallocFromPoolAsync(&pointer, bytes, pool_.get(),
+                                             stream.GetNative<cudaStream_t>()));
         return pointer;
     }
     void Free(void* pointer, std::size_t /*bytes*/, const Stream& stream) override {
@@ -63,8 +64,10 @@ public:
         CheckRuntime(cudaHostAlloc(&pointer, bytes, cudaHostAllocDefault));
         return {static_cast<std::byte*>(pointer), cudaFreeHost};
     }
-    void Upload(void* device, std::size_t offset, const void* host, std::size_t bytes, bool wait) override {
-        CheckRuntime(cudaMemcpyAsync(static_cast<std::byte*>(device) + offset, host, bytes, cudaMemcpyHostToDevice));
+    void Upload(void* device, std::size_t offset, const void* host, std::size_t bytes,
+                bool wait) override {
+        CheckRuntime(cudaMemcpyAsync(static_cast<std::byte*>(device) + offset, host, bytes,
+                                     cudaMemcpyHostToDevice));
         if (wait) CheckRuntime(cudaStreamSynchronize(nullptr));
     }
     void Download(void* host, void* device, std::size_t bytes) override {

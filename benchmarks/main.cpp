@@ -31,7 +31,8 @@ void Register(const std::shared_ptr<IBackend>& backend, const std::string& name,
             try {
                 // The peers call the vendor's runtime, which acts on the current device.
                 auto* const device = backend->Find<ICurrentDevice>();
-                const std::shared_ptr<void> current = device == nullptr ? nullptr : device->MakeCurrent();
+                const std::shared_ptr<void> current =
+                    device == nullptr ? nullptr : device->MakeCurrent();
                 const Result result = run();
                 state.SetIterationTime(result.seconds);
                 for (const auto& [key, value] : result.counters) state.counters[key] = value;

@@ -12,8 +12,8 @@ using detail::CheckCl;
 
 cl_mem CreateClBuffer(IBackend& backend, cl_mem_flags flags, std::size_t bytes) {
     cl_int result = CL_SUCCESS;
-    cl_mem buffer = detail::LoadClApi().CreateBuffer(static_cast<cl_context>(backend.GetNativeContext()),
-                                                     flags, bytes, nullptr, &result);
+    cl_mem buffer = detail::LoadClApi().CreateBuffer(
+        static_cast<cl_context>(backend.GetNativeContext()), flags, bytes, nullptr, &result);
     CheckCl(result, "clCreateBuffer", bytes);
     return buffer;
 }
@@ -40,31 +40,35 @@ public:
 
     std::shared_ptr<std::byte> AllocatePinned(std::size_t bytes) override {
         const std::shared_ptr<_cl_mem> buffer(
-            CreateClBuffer(backend_, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes), api_.ReleaseMemObject);
+            CreateClBuffer(backend_, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes),
+            api_.ReleaseMemObject);
         cl_int result = CL_SUCCESS;
-        void* const mapped = api_.EnqueueMapBuffer(queue_, buffer.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
-                                                   0, bytes, 0, nullptr, nullptr, &result);
+        void* const mapped =
+            api_.EnqueueMapBuffer(queue_, buffer.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                  bytes, 0, nullptr, nullptr, &result);
         CheckCl(result, "clEnqueueMapBuffer", bytes);
-        return {static_cast<std::byte*>(mapped), [buffer, api = &api_, queue = queue_](void* address) {
+        return {static_cast<std::byte*>(mapped),
+                [buffer, api = &api_, queue = queue_](void* address) {
                     api->EnqueueUnmapMemObject(queue, buffer.get(), address, 0, nullptr, nullptr);
                     api->Finish(queue);
                 }};
     }
-    void Upload(void* device, std::size_t offset, const void* host, std::size_t bytes, bool wait) override {
-        CheckCl(api_.EnqueueWriteBuffer(queue_, static_cast<cl_mem>(device), CL_FALSE, offset, bytes, host, 0,
-                                        nullptr, nullptr),
+    void Upload(void* device, std::size_t offset, const void* host, std::size_t bytes,
+                bool wait) override {
+        CheckCl(api_.EnqueueWriteBuffer(queue_, static_cast<cl_mem>(device), CL_FALSE, offset,
+                                        bytes, host, 0, nullptr, nullptr),
                 "clEnqueueWriteBuffer");
         // A blocking write may return before the device has the data.
         if (wait) CheckCl(api_.Finish(queue_), "clFinish");
     }
     void Download(void* host, void* device, std::size_t bytes) override {
-        CheckCl(api_.EnqueueReadBuffer(queue_, static_cast<cl_mem>(device), CL_TRUE, 0, bytes, host, 0, nullptr,
-                                       nullptr),
+        CheckCl(api_.EnqueueReadBuffer(queue_, static_cast<cl_mem>(device), CL_TRUE, 0, bytes, host,
+                                       0, nullptr, nullptr),
                 "clEnqueueReadBuffer");
     }
     void CopyOnDevice(void* dst, void* src, std::size_t bytes) override {
-        CheckCl(api_.EnqueueCopyBuffer(queue_, static_cast<cl_mem>(src), static_cast<cl_mem>(dst), 0, 0, bytes, 0,
-                                       nullptr, nullptr),
+        CheckCl(api_.EnqueueCopyBuffer(queue_, static_cast<cl_mem>(src), static_cast<cl_mem>(dst),
+                                       0, 0, bytes, 0, nullptr, nullptr),
                 "clEnqueueCopyBuffer");
         CheckCl(api_.Finish(queue_), "clFinish");
     }

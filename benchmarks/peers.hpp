@@ -31,7 +31,8 @@ public:
 
     [[nodiscard]] virtual std::shared_ptr<std::byte> AllocatePinned(std::size_t bytes) = 0;
     /// These enqueue. With `wait` they are the vendor's fastest way to a finished copy.
-    virtual void Upload(void* device, std::size_t offset, const void* host, std::size_t bytes, bool wait) = 0;
+    virtual void Upload(void* device, std::size_t offset, const void* host, std::size_t bytes,
+                        bool wait) = 0;
     virtual void Download(void* host, void* device, std::size_t bytes) = 0;
     virtual void CopyOnDevice(void* dst, void* src, std::size_t bytes) = 0;
 };

@@ -22,7 +22,8 @@ public:
         return resource_.allocate(bytes, rmm::cuda_stream_view(stream.GetNative<cudaStream_t>()));
     }
     void Free(void* pointer, std::size_t bytes, const Stream& stream) override {
-        resource_.deallocate(pointer, bytes, rmm::cuda_stream_view(stream.GetNative<cudaStream_t>()));
+        resource_.deallocate(pointer, bytes,
+                             rmm::cuda_stream_view(stream.GetNative<cudaStream_t>()));
     }
     std::size_t GetPeakReserved() override {
         if constexpr (std::is_same_v<Resource, RmmPool>) return resource_.pool_size();

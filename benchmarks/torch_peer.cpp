@@ -29,6 +29,8 @@ public:
     void Free(void* pointer, std::size_t /*bytes*/, const Stream& /*stream*/) override {
         caching::raw_delete(pointer);
     }
+    /// Its cached blocks name their stream, which it expects to live for ever.
+    void ForgetStream(const Stream& /*stream*/) override { caching::emptyCache(); }
     std::size_t GetPeakReserved() override {
         return static_cast<std::size_t>(caching::getDeviceStats(0).reserved_bytes[0].peak);
     }

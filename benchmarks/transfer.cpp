@@ -19,7 +19,8 @@ using tools::CopyDirection;
 class CopyRig {
 public:
     explicit CopyRig(std::shared_ptr<IBackend> backend)
-        : backend_(std::move(backend)), largest_(backend_->GetDeviceInfo().is_gpu ? kGiB : 64 * kMiB) {
+        : backend_(std::move(backend)),
+          largest_(backend_->GetDeviceInfo().is_gpu ? kGiB : 64 * kMiB) {
 #ifdef DRVGPU_CUDA_PEERS
         // On its NVIDIA platform, HIP's copies are these very calls.
         if (backend_->GetDeviceInfo().vendor == "NVIDIA") vendor_ = MakeCudaCopies();
@@ -76,21 +77,24 @@ Result TimeHost(CopyRig& rig, bool pinned, CopyDirection direction, std::size_t 
             rig.GetVendor()->Download(host, device.Data(), bytes);
         }
     };
-    return WithRate(size, tools::TimeHostCopy(device, direction, pinned ? rig.GetPinned(ours) : rig.GetPageable(),
-                                              size, kDuration / 4,
-                                              ours ? tools::GetOwnCopy(device, direction) : vendor));
+    return WithRate(size,
+                    tools::TimeHostCopy(
+                        device, direction, pinned ? rig.GetPinned(ours) : rig.GetPageable(), size,
+                        kDuration / 4, ours ? tools::GetOwnCopy(device, direction) : vendor));
 }
 
 Result TimeOnDevice(CopyRig& rig, std::size_t size, bool ours) {
     IMemoryBuffer& dst = rig.GetDevice(0);
     IMemoryBuffer& src = rig.GetDevice(1);
-    return WithRate(size, tools::TimeDeviceCopy(dst, src, rig.GetPageable(), size, kDuration / 4, [&](std::size_t bytes) {
-                        if (ours) {
-                            Copy(dst, src, bytes);
-                        } else {
-                            rig.GetVendor()->CopyOnDevice(dst.Data(), src.Data(), bytes);
-                        }
-                    }));
+    return WithRate(size, tools::TimeDeviceCopy(dst, src, rig.GetPageable(), size, kDuration / 4,
+                                                [&](std::size_t bytes) {
+                                                    if (ours) {
+                                                        Copy(dst, src, bytes);
+                                                    } else {
+                                                        rig.GetVendor()->CopyOnDevice(
+                                                            dst.Data(), src.Data(), bytes);
+                                                    }
+                                                }));
 }
 
 /// Pages at random places on the host go to one run of the buffer, or with `spread` to every other
@@ -120,7 +124,8 @@ Result TimeScatter(CopyRig& rig, bool spread, bool ours) {
             return;
         }
         for (const CopyItem& item : items) {
-            rig.GetVendor()->Upload(device.Data(), item.dst.GetOffset(), item.src.GetPointer(), kPiece,
+            rig.GetVendor()->Upload(device.Data(), item.dst.GetOffset(), item.src.GetPointer(),
+                                    kPiece,
                                     /*wait=*/&item == &items.back());
         }
     });
@@ -150,7 +155,9 @@ Result TimeRoundTrip(CopyRig& rig, bool pipelined) {
     options.record_bytes = sizeof(std::uint64_t);
     const double seconds = tools::TimeSteps(kDuration, [&] {
         if (pipelined) {
-            const auto kernel = [&](const PipelineChunk& chunk) { flip(chunk.input, chunk.records, chunk.stream.GetNative()); };
+            const auto kernel = [&](const PipelineChunk& chunk) {
+                flip(chunk.input, chunk.records, chunk.stream.GetNative());
+            };
             RunPipeline(memory, *output, input, bytes, kernel, options);
             return;
         }
@@ -161,6 +168,23 @@ Result TimeRoundTrip(CopyRig& rig, bool pipelined) {
     auto* const words = output->Data<std::uint64_t>();
     std::transform(words, words + (bytes / sizeof *words), words, std::bit_not<>());
     tools::CheckPattern(output->Data<std::byte>(), bytes, 5);
+    return WithRate(bytes, seconds);
+}
+
+/// The ceiling of the round trip: an upload and a download at once, with no kernel and no order.
+Result TimeBothWays(CopyRig& rig) {
+    const std::size_t bytes = rig.GetLargest() / 2;
+    const Stream up(rig.GetBackend());
+    const Stream down(rig.GetBackend());
+    std::byte* const pinned = rig.GetPinned(true).data;
+    tools::WritePattern(pinned, bytes, 7);
+    Copy(rig.GetDevice(1), pinned, bytes);
+    const double seconds = tools::TimeSteps(kDuration, [&] {
+        const Event uploaded = CopyAsync(rig.GetDevice(0), pinned, bytes, up);
+        CopyAsync(pinned + bytes, rig.GetDevice(1), bytes, down).Wait();
+        uploaded.Wait();
+    });
+    tools::CheckPattern(pinned + bytes, bytes, 7);
     return WithRate(bytes, seconds);
 }
 
@@ -177,7 +201,8 @@ Result TimePinning(CopyRig& rig, std::size_t bytes, bool cold, bool ours) {
         std::shared_ptr<std::byte> held;
         return tools::TimeOnce([&] { held = allocate(); });
     };
-    const double seconds = cold ? tools::MedianOf(3, time_first) : tools::TimeSteps(kDuration, allocate);
+    const double seconds =
+        cold ? tools::MedianOf(3, time_first) : tools::TimeSteps(kDuration, allocate);
     const std::shared_ptr<std::byte> block = allocate();
     tools::WritePattern(block.get(), bytes, 9);
     Copy(rig.GetDevice(), block.get(), bytes);
@@ -193,16 +218,22 @@ void RegisterTransfer(const std::shared_ptr<IBackend>& backend) {
     // `time(ours)` is measured for us, and right after for the vendor.
     const auto add_both = [&](const std::string& name, auto time) {
         Register(backend, name + "/DrvGPU", [=] { return time(true); });
-        if (rig->GetVendor() != nullptr) Register(backend, name + "/driver", [=] { return time(false); });
+        if (rig->GetVendor() != nullptr)
+            Register(backend, name + "/driver", [=] { return time(false); });
     };
     for (std::size_t bytes = 4; bytes <= rig->GetLargest(); bytes *= bytes < 16 * kKiB ? 16 : 4) {
         const std::string size = "/" + NameSize(bytes);
         for (const bool pinned : {false, true}) {
             const std::string kind = pinned ? "copy/pinned" : "copy/pageable";
-            add_both(kind + "/up" += size, [=](bool ours) { return TimeHost(*rig, pinned, CopyDirection::Upload, bytes, ours); });
-            add_both(kind + "/down" += size, [=](bool ours) { return TimeHost(*rig, pinned, CopyDirection::Download, bytes, ours); });
+            add_both(kind + "/up" += size, [=](bool ours) {
+                return TimeHost(*rig, pinned, CopyDirection::Upload, bytes, ours);
+            });
+            add_both(kind + "/down" += size, [=](bool ours) {
+                return TimeHost(*rig, pinned, CopyDirection::Download, bytes, ours);
+            });
         }
-        add_both("copy/device/across" + size, [=](bool ours) { return TimeOnDevice(*rig, bytes, ours); });
+        add_both("copy/device/across" + size,
+                 [=](bool ours) { return TimeOnDevice(*rig, bytes, ours); });
     }
     add_both("scatter/to-one-run", [=](bool ours) { return TimeScatter(*rig, false, ours); });
     add_both("scatter/to-many-places", [=](bool ours) { return TimeScatter(*rig, true, ours); });
@@ -210,6 +241,7 @@ void RegisterTransfer(const std::shared_ptr<IBackend>& backend) {
     add_both("pinning/cold/" + NameSize(rig->GetLargest()),
              [=](bool ours) { return TimePinning(*rig, rig->GetLargest(), true, ours); });
     if (backend->GetType() == BackendType::CPU) return;
+    Register(backend, "both-ways/DrvGPU", [=] { return TimeBothWays(*rig); });
     Register(backend, "round-trip/DrvGPU", [=] { return TimeRoundTrip(*rig, true); });
     Register(backend, "round-trip/in-sequence", [=] { return TimeRoundTrip(*rig, false); });
 }

@@ -17,7 +17,8 @@ int main() {
 
         auto* const context = static_cast<cl_context>(gpu.GetBackend().GetNativeContext());
         const std::unique_ptr<_cl_mem, decltype(&clReleaseMemObject)> theirs(
-            clCreateBuffer(context, CL_MEM_READ_WRITE, bytes, nullptr, nullptr), clReleaseMemObject);
+            clCreateBuffer(context, CL_MEM_READ_WRITE, bytes, nullptr, nullptr),
+            clReleaseMemObject);
         {
             drv_gpu_lib::ExternalCLBufferAdapter adapter(&gpu.GetBackend(), theirs.get(), bytes,
                                                          /*take_ownership=*/false);
@@ -26,8 +27,8 @@ int main() {
         }
 
         std::vector<int> back(numbers.size());
-        clEnqueueReadBuffer(static_cast<cl_command_queue>(gpu.GetBackend().GetNativeQueue()), theirs.get(),
-                            CL_TRUE, 0, bytes, back.data(), 0, nullptr, nullptr);
+        clEnqueueReadBuffer(static_cast<cl_command_queue>(gpu.GetBackend().GetNativeQueue()),
+                            theirs.get(), CL_TRUE, 0, bytes, back.data(), 0, nullptr, nullptr);
         example::Check(back == numbers, "the owner reads what the adapter wrote");
         std::cout << "The buffer outlived its adapter, and holds " << back.front() << ".\n";
     });

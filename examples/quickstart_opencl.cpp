@@ -13,7 +13,8 @@ int main() try {
     auto* const context = static_cast<cl_context>(gpu.GetBackend().GetNativeContext());
     auto* const queue = static_cast<cl_command_queue>(gpu.GetBackend().GetNativeQueue());
 
-    const char* source = "kernel void scale(global float* v, float f) { v[get_global_id(0)] *= f; }";
+    const char* source =
+        "kernel void scale(global float* v, float f) { v[get_global_id(0)] *= f; }";
     cl_program program = clCreateProgramWithSource(context, 1, &source, nullptr, nullptr);
     clBuildProgram(program, 0, nullptr, "", nullptr, nullptr);
     cl_kernel scale = clCreateKernel(program, "scale", nullptr);

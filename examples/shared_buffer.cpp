@@ -11,7 +11,8 @@ int main() {
         gpu.Initialize();
         drv_gpu_lib::MemoryManager& memory = gpu.GetMemoryManager();
 
-        const auto shared = memory.AllocateBuffer(256 * sizeof(float), drv_gpu_lib::MemoryType::Shared);
+        const auto shared =
+            memory.AllocateBuffer(256 * sizeof(float), drv_gpu_lib::MemoryType::Shared);
         auto* const values = static_cast<float*>(shared->GetDevicePointer());
         std::iota(values, values + 256, 0.0F);
 

@@ -1,5 +1,5 @@
-// Reads a file into device memory, turns its ASCII letters to upper case there, and checks the result.
-// Usage: uppercase_file INPUT [OUTPUT]
+// Reads a file into device memory, turns its ASCII letters to upper case there, and checks the
+// result. Usage: uppercase_file INPUT [OUTPUT]
 
 #include <algorithm>
 #include <filesystem>

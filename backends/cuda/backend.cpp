@@ -10,7 +10,10 @@ namespace drv_gpu_lib::detail {
 namespace {
 
 /// What CUDA has beyond the backend that it shares with HIP.
-class CudaBackend final : public GpuBackend, public CudaVirtualMemory, public IGraphCapture, public IBatchCopy {
+class CudaBackend final : public GpuBackend,
+                          public CudaVirtualMemory,
+                          public IGraphCapture,
+                          public IBatchCopy {
 public:
     CudaBackend(const std::shared_ptr<CudaDriver>& driver, void* default_stream)
         : GpuBackend(driver, default_stream), CudaVirtualMemory(driver), cuda_(*driver) {}
@@ -38,7 +41,8 @@ public:
             api.UserObjectCreate(&object, copy.get(), signal, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
             "cuUserObjectCreate");
         static_cast<void>(copy.release());
-        const CUresult kept = api.GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+        const CUresult kept =
+            api.GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
         if (kept != CUDA_SUCCESS) api.UserObjectRelease(object, 1);
         cuda_.Check(kept, "cuGraphRetainUserObject");
         return gone;

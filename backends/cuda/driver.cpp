@@ -32,7 +32,8 @@ CudaDriver::Scope::Scope(const CudaDriver& driver, Mode mode) : api_(driver.api_
         driver.Check(api_.CtxPushCurrent(driver.context_), "cuCtxPushCurrent");
         pushed_ = true;
     }
-    relaxed_ = mode == Mode::Relaxed && api_.ThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
+    relaxed_ =
+        mode == Mode::Relaxed && api_.ThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
 }
 
 CudaDriver::Scope::~Scope() {

@@ -98,9 +98,9 @@ CudaVirtualMemory::CudaVirtualMemory(std::shared_ptr<CudaDriver> driver)
                        &supported, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, device),
                    "cuDeviceGetAttribute");
     if (supported == 0) return;
-    driver_->Check(
-        api.MemGetAllocationGranularity(&page_size_, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
-        "cuMemGetAllocationGranularity");
+    driver_->Check(api.MemGetAllocationGranularity(&page_size_, &properties_,
+                                                   CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+                   "cuMemGetAllocationGranularity");
     if (!IsPowerOfTwo(page_size_)) page_size_ = 0;
 }
 

@@ -102,7 +102,8 @@ Allocation GpuBackend::AllocateFromDriver(const AllocationRequest& request) {
         if (std::optional<Allocation> pinned = PinHugePages(request)) return *std::move(pinned);
     }
     const bool write_combined = (request.flags & MemoryFlags::WriteCombined) != 0;
-    // Neither driver states more than 256 bytes, and HIP states nothing: so look, and pad if needed.
+    // Neither driver states more than 256 bytes, and HIP states nothing: so look, and pad if
+    // needed.
     for (std::size_t padding = request.alignment > kMinAlignment ? request.alignment : 0;;
          padding = request.alignment) {
         void* const base = driver_->Allocate(space, request.size + padding, write_combined);

@@ -53,7 +53,8 @@ DeviceInfo DescribeHipDevice(const HipApi& api, int index) {
     }
 #ifdef __HIP_PLATFORM_NVIDIA__
     info.vendor = "NVIDIA";
-    info.architecture = "sm_" + std::to_string(attribute(hipDeviceAttributeComputeCapabilityMajor)) +
+    info.architecture = "sm_" +
+                        std::to_string(attribute(hipDeviceAttributeComputeCapabilityMajor)) +
                         std::to_string(attribute(hipDeviceAttributeComputeCapabilityMinor));
     const bool atomics = false;
 #else

@@ -13,50 +13,50 @@
 #include "DrvGPU/core/backends.hpp"
 
 // Each entry is (name, parameters). These have one ABI from ROCm 5 to 7.
-#define DRVGPU_HIP_CALLS(X)                                                                  \
-    X(RuntimeGetVersion, (int*))                                                             \
-    X(GetLastError, ())                                                                      \
-    X(PeekAtLastError, ())                                                                   \
-    X(GetDeviceCount, (int*))                                                                \
-    X(GetDevice, (int*))                                                                     \
-    X(SetDevice, (int))                                                                      \
-    X(DeviceGetName, (char*, int, hipDevice_t))                                              \
-    X(DeviceGetPCIBusId, (char*, int, int))                                                  \
-    X(DeviceTotalMem, (std::size_t*, hipDevice_t))                                           \
-    X(DeviceGetAttribute, (int*, hipDeviceAttribute_t, int))                                 \
-    X(DeviceCanAccessPeer, (int*, int, int))                                                 \
-    X(DeviceEnablePeerAccess, (int, unsigned))                                               \
-    X(DeviceSynchronize, ())                                                                 \
-    X(MemGetInfo, (std::size_t*, std::size_t*))                                              \
-    X(Malloc, (void**, std::size_t))                                                         \
-    X(Free, (void*))                                                                         \
-    X(HostMalloc, (void**, std::size_t, unsigned))                                           \
-    X(HostFree, (void*))                                                                     \
-    X(MallocManaged, (void**, std::size_t, unsigned))                                        \
-    X(HostRegister, (void*, std::size_t, unsigned))                                          \
-    X(HostUnregister, (void*))                                                               \
-    X(HostGetDevicePointer, (void**, void*, unsigned))                                       \
-    X(PointerGetAttributes, (hipPointerAttribute_t*, const void*))                           \
-    X(MemGetAddressRange, (hipDeviceptr_t*, std::size_t*, hipDeviceptr_t))                   \
-    X(MemPrefetchAsync, (const void*, std::size_t, int, hipStream_t))                        \
-    X(MemAdvise, (const void*, std::size_t, hipMemoryAdvise, int))                           \
-    X(MemcpyAsync, (void*, const void*, std::size_t, hipMemcpyKind, hipStream_t))            \
+#define DRVGPU_HIP_CALLS(X)                                                                   \
+    X(RuntimeGetVersion, (int*))                                                              \
+    X(GetLastError, ())                                                                       \
+    X(PeekAtLastError, ())                                                                    \
+    X(GetDeviceCount, (int*))                                                                 \
+    X(GetDevice, (int*))                                                                      \
+    X(SetDevice, (int))                                                                       \
+    X(DeviceGetName, (char*, int, hipDevice_t))                                               \
+    X(DeviceGetPCIBusId, (char*, int, int))                                                   \
+    X(DeviceTotalMem, (std::size_t*, hipDevice_t))                                            \
+    X(DeviceGetAttribute, (int*, hipDeviceAttribute_t, int))                                  \
+    X(DeviceCanAccessPeer, (int*, int, int))                                                  \
+    X(DeviceEnablePeerAccess, (int, unsigned))                                                \
+    X(DeviceSynchronize, ())                                                                  \
+    X(MemGetInfo, (std::size_t*, std::size_t*))                                               \
+    X(Malloc, (void**, std::size_t))                                                          \
+    X(Free, (void*))                                                                          \
+    X(HostMalloc, (void**, std::size_t, unsigned))                                            \
+    X(HostFree, (void*))                                                                      \
+    X(MallocManaged, (void**, std::size_t, unsigned))                                         \
+    X(HostRegister, (void*, std::size_t, unsigned))                                           \
+    X(HostUnregister, (void*))                                                                \
+    X(HostGetDevicePointer, (void**, void*, unsigned))                                        \
+    X(PointerGetAttributes, (hipPointerAttribute_t*, const void*))                            \
+    X(MemGetAddressRange, (hipDeviceptr_t*, std::size_t*, hipDeviceptr_t))                    \
+    X(MemPrefetchAsync, (const void*, std::size_t, int, hipStream_t))                         \
+    X(MemAdvise, (const void*, std::size_t, hipMemoryAdvise, int))                            \
+    X(MemcpyAsync, (void*, const void*, std::size_t, hipMemcpyKind, hipStream_t))             \
     X(Memcpy2DAsync, (void*, std::size_t, const void*, std::size_t, std::size_t, std::size_t, \
-                      hipMemcpyKind, hipStream_t))                                           \
-    X(MemsetAsync, (void*, int, std::size_t, hipStream_t))                                   \
-    X(MemsetD16Async, (hipDeviceptr_t, unsigned short, std::size_t, hipStream_t))            \
-    X(MemsetD32Async, (hipDeviceptr_t, int, std::size_t, hipStream_t))                       \
-    X(StreamCreateWithFlags, (hipStream_t*, unsigned))                                       \
-    X(StreamDestroy, (hipStream_t))                                                          \
-    X(StreamIsCapturing, (hipStream_t, hipStreamCaptureStatus*))                             \
-    X(StreamQuery, (hipStream_t))                                                            \
-    X(StreamSynchronize, (hipStream_t))                                                      \
-    X(StreamWaitEvent, (hipStream_t, hipEvent_t, unsigned))                                  \
-    X(EventCreateWithFlags, (hipEvent_t*, unsigned))                                         \
-    X(EventDestroy, (hipEvent_t))                                                            \
-    X(EventRecord, (hipEvent_t, hipStream_t))                                                \
-    X(EventQuery, (hipEvent_t))                                                              \
-    X(EventSynchronize, (hipEvent_t))                                                        \
+                      hipMemcpyKind, hipStream_t))                                            \
+    X(MemsetAsync, (void*, int, std::size_t, hipStream_t))                                    \
+    X(MemsetD16Async, (hipDeviceptr_t, unsigned short, std::size_t, hipStream_t))             \
+    X(MemsetD32Async, (hipDeviceptr_t, int, std::size_t, hipStream_t))                        \
+    X(StreamCreateWithFlags, (hipStream_t*, unsigned))                                        \
+    X(StreamDestroy, (hipStream_t))                                                           \
+    X(StreamIsCapturing, (hipStream_t, hipStreamCaptureStatus*))                              \
+    X(StreamQuery, (hipStream_t))                                                             \
+    X(StreamSynchronize, (hipStream_t))                                                       \
+    X(StreamWaitEvent, (hipStream_t, hipEvent_t, unsigned))                                   \
+    X(EventCreateWithFlags, (hipEvent_t*, unsigned))                                          \
+    X(EventDestroy, (hipEvent_t))                                                             \
+    X(EventRecord, (hipEvent_t, hipStream_t))                                                 \
+    X(EventQuery, (hipEvent_t))                                                               \
+    X(EventSynchronize, (hipEvent_t))                                                         \
     X(EventElapsedTime, (float*, hipEvent_t, hipEvent_t))
 
 namespace drv_gpu_lib::detail {

@@ -60,7 +60,8 @@ std::optional<Value> FindProperty(const ClApi& api, cl_device_id device, cl_uint
 
 SharingSupport GetSharing(const ClApi& api, cl_device_id device) {
     cl_device_svm_capabilities bits =
-        FindProperty<cl_device_svm_capabilities>(api, device, CL_DEVICE_SVM_CAPABILITIES).value_or(0);
+        FindProperty<cl_device_svm_capabilities>(api, device, CL_DEVICE_SVM_CAPABILITIES)
+            .value_or(0);
     if (api.SVMAlloc == nullptr) bits = 0;
     const std::string limit = ToLower(GetEnvironment("DRVGPU_OPENCL_SVM").value_or("best"));
     if (limit == "none") {
@@ -174,7 +175,8 @@ DeviceInfo DescribeClDevice(const ClApi& api, cl_device_id device, int index) {
     info.max_allocation = size(CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     info.local_memory = size(CL_DEVICE_LOCAL_MEM_SIZE);
     info.l2_cache = size(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
-    info.compute_units = FindProperty<cl_uint>(api, device, CL_DEVICE_MAX_COMPUTE_UNITS).value_or(0);
+    info.compute_units =
+        FindProperty<cl_uint>(api, device, CL_DEVICE_MAX_COMPUTE_UNITS).value_or(0);
     info.is_gpu = IsGpu(api, device);
     info.integrated =
         FindProperty<cl_bool>(api, device, CL_DEVICE_HOST_UNIFIED_MEMORY).value_or(0) != 0;

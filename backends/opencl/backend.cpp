@@ -13,7 +13,8 @@ namespace {
 
 std::vector<cl_device_id> GetContextDevices(const ClApi& api, cl_context context) {
     std::size_t bytes = 0;
-    CheckCl(api.GetContextInfo(context, CL_CONTEXT_DEVICES, 0, nullptr, &bytes), "clGetContextInfo");
+    CheckCl(api.GetContextInfo(context, CL_CONTEXT_DEVICES, 0, nullptr, &bytes),
+            "clGetContextInfo");
     std::vector<cl_device_id> devices(bytes / sizeof(cl_device_id));
     CheckCl(api.GetContextInfo(context, CL_CONTEXT_DEVICES, bytes,
                                static_cast<void*>(devices.data()), nullptr),
@@ -33,8 +34,9 @@ public:
           context_(context),
           api_(context->GetApi()),
           memory_(context),
-          default_queue_(std::make_shared<ClQueue>(
-              context, queue != nullptr ? context->RetainQueue(queue) : context->CreateQueue(false))) {
+          default_queue_(std::make_shared<ClQueue>(context, queue != nullptr
+                                                                ? context->RetainQueue(queue)
+                                                                : context->CreateQueue(false))) {
         // clEnqueueSVMMigrateMem came in 2.1, and an older driver has no entry for it.
         const std::string version = GetClDeviceText(api_, context->GetDevice(), CL_DEVICE_VERSION);
         can_migrate_ = api_.EnqueueSVMMigrateMem != nullptr && version >= "OpenCL 2.1" &&
@@ -46,7 +48,9 @@ public:
         return context_->GetInfo();
     }
     [[nodiscard]] std::optional<std::size_t> GetFreeMemory() const override { return std::nullopt; }
-    [[nodiscard]] void* GetNativeContext() const noexcept override { return context_->GetContext(); }
+    [[nodiscard]] void* GetNativeContext() const noexcept override {
+        return context_->GetContext();
+    }
     [[nodiscard]] void* GetNativeDevice() const noexcept override { return context_->GetDevice(); }
     [[nodiscard]] bool IsDivisible(MemoryType type) const noexcept override {
         if (type == MemoryType::Device || type == MemoryType::Shared) return false;
@@ -61,7 +65,8 @@ public:
         auto* const buffer = static_cast<cl_mem>(handle);
         if (buffer == nullptr) throw InvalidArgument("the cl_mem is null");
         cl_mem_object_type type = 0;
-        const cl_int result = api_.GetMemObjectInfo(buffer, CL_MEM_TYPE, sizeof type, &type, nullptr);
+        const cl_int result =
+            api_.GetMemObjectInfo(buffer, CL_MEM_TYPE, sizeof type, &type, nullptr);
         if (result == CL_INVALID_MEM_OBJECT) throw InvalidArgument("the handle is not a cl_mem");
         context_->Check(result, "clGetMemObjectInfo");
         if (type != CL_MEM_OBJECT_BUFFER) {
@@ -86,7 +91,9 @@ public:
         cl_mem view = api_.CreateSubBuffer(static_cast<cl_mem>(handle), 0,
                                            CL_BUFFER_CREATE_TYPE_REGION, &region, &result);
         context_->CheckAllocation(result, "clCreateSubBuffer", bytes);
-        return {{view, view}, bytes, std::shared_ptr<_cl_mem>(ClRef<cl_mem>(view, {api_.ReleaseMemObject}))};
+        return {{view, view},
+                bytes,
+                std::shared_ptr<_cl_mem>(ClRef<cl_mem>(view, {api_.ReleaseMemObject}))};
     }
     Region GetRoot(const Region& region) override {
         auto* const parent = QueryBuffer<cl_mem>(AsClMem(region), CL_MEM_ASSOCIATED_MEMOBJECT);
@@ -115,7 +122,8 @@ public:
         };
     }
     Space ClassifyHostRange(const void* pointer, std::size_t bytes) override {
-        return context_->GetPinned().Find(pointer).value_or(0) >= bytes ? Space::Pinned : Space::Pageable;
+        return context_->GetPinned().Find(pointer).value_or(0) >= bytes ? Space::Pinned
+                                                                        : Space::Pageable;
     }
 
     bool Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) override {
@@ -123,9 +131,11 @@ public:
         const void* range = pointer;
         const cl_mem_migration_flags flags =
             location == Location::Host ? CL_MIGRATE_MEM_OBJECT_HOST : 0;
-        const cl_int result = dynamic_cast<ClQueue&>(queue).TryInOrder([&](cl_command_queue native) {
-            return api_.EnqueueSVMMigrateMem(native, 1, &range, &bytes, flags, 0, nullptr, nullptr);
-        });
+        const cl_int result =
+            dynamic_cast<ClQueue&>(queue).TryInOrder([&](cl_command_queue native) {
+                return api_.EnqueueSVMMigrateMem(native, 1, &range, &bytes, flags, 0, nullptr,
+                                                 nullptr);
+            });
         if (result == CL_INVALID_OPERATION) return false;
         context_->Check(result, "clEnqueueSVMMigrateMem", bytes);
         return true;
@@ -165,7 +175,8 @@ private:
             if (sibling && sibling->GetNativeContext() == context) return sibling;
         }
         const std::vector<cl_device_id> devices = GetContextDevices(api_, context);
-        const bool has_ours = std::count(devices.begin(), devices.end(), context_->GetDevice()) != 0;
+        const bool has_ours =
+            std::count(devices.begin(), devices.end(), context_->GetDevice()) != 0;
         auto sibling = std::make_shared<ClBackend>(
             std::make_shared<ClContext>(api_, context,
                                         has_ours ? context_->GetDevice() : devices.at(0),
@@ -200,7 +211,8 @@ std::shared_ptr<IBackend> OpenClBackend(const ClApi& api, int index,
     auto* const device = static_cast<cl_device_id>(handles->device);
     auto* const queue = static_cast<cl_command_queue>(handles->queue);
     if (context == nullptr || device == nullptr || queue == nullptr || index < 0) {
-        throw InvalidArgument("adopting OpenCL needs a context, a device, a queue and an index >= 0");
+        throw InvalidArgument(
+            "adopting OpenCL needs a context, a device, a queue and an index >= 0");
     }
     if (QueryCl<cl_device_id>(api.GetCommandQueueInfo, queue, CL_QUEUE_DEVICE,
                               "clGetCommandQueueInfo") != device) {

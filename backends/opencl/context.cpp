@@ -14,8 +14,8 @@ ClContext::ClContext(const ClApi& api, cl_context context, cl_device_id device, 
     if (context != nullptr) {
         Check(api_.RetainContext(context), "clRetainContext");
     } else {
-        auto* const platform =
-            QueryCl<cl_platform_id>(api_.GetDeviceInfo, device, CL_DEVICE_PLATFORM, "clGetDeviceInfo");
+        auto* const platform = QueryCl<cl_platform_id>(api_.GetDeviceInfo, device,
+                                                       CL_DEVICE_PLATFORM, "clGetDeviceInfo");
         const std::array<cl_context_properties, 3> properties = {
             CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform), 0};
         cl_int result = CL_SUCCESS;
@@ -63,7 +63,8 @@ void ClContext::AwaitService(cl_event event, const char* call, std::size_t bytes
     cl_int result = api_.WaitForEvents(1, &event);
     if (result == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST) {
         // The command's own status says why.
-        api_.GetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof result, &result, nullptr);
+        api_.GetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof result, &result,
+                          nullptr);
     } else if (result != CL_SUCCESS && api_.Finish(GetServiceQueue()) == CL_SUCCESS) {
         // The wait failed and the command did not, so the caller's state must follow the command.
         return;

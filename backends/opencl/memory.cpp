@@ -70,9 +70,9 @@ public:
     void Map() override {
         if (mapped_) return;
         cl_int result = CL_SUCCESS;
-        void* const address =
-            context_->GetApi().EnqueueMapBuffer(context_->GetServiceQueue(), buffer_.get(), CL_TRUE,
-                                                kReadWrite, 0, bytes_, 0, nullptr, nullptr, &result);
+        void* const address = context_->GetApi().EnqueueMapBuffer(
+            context_->GetServiceQueue(), buffer_.get(), CL_TRUE, kReadWrite, 0, bytes_, 0, nullptr,
+            nullptr, &result);
         context_->CheckAllocation(result, "clEnqueueMapBuffer", bytes_);
         if (address_ != nullptr && address != address_) {
             UnmapAt(address);
@@ -122,11 +122,10 @@ public:
 
     void Map() override {
         if (mapped_) return;
-        context_->CheckAllocation(
-            context_->GetApi().EnqueueSVMMap(context_->GetServiceQueue(), CL_TRUE, kReadWrite,
-                                             storage_.block.pointer, storage_.size, 0, nullptr,
-                                             nullptr),
-            "clEnqueueSVMMap", storage_.size);
+        context_->CheckAllocation(context_->GetApi().EnqueueSVMMap(
+                                      context_->GetServiceQueue(), CL_TRUE, kReadWrite,
+                                      storage_.block.pointer, storage_.size, 0, nullptr, nullptr),
+                                  "clEnqueueSVMMap", storage_.size);
         mapped_ = true;
     }
     void Unmap() override {
@@ -161,7 +160,8 @@ bool IsAligned(const void* pointer, std::size_t alignment) noexcept {
 ClMemory::ClMemory(std::shared_ptr<ClContext> context)
     : context_(std::move(context)), graveyard_(std::make_shared<ClGraveyard>()) {
     const ClApi& api = context_->GetApi();
-    const std::string extensions = GetClDeviceText(api, context_->GetDevice(), CL_DEVICE_EXTENSIONS);
+    const std::string extensions =
+        GetClDeviceText(api, context_->GetDevice(), CL_DEVICE_EXTENSIONS);
     if (extensions.find("cl_nv_create_buffer") == std::string::npos) return;
     auto* const platform = QueryCl<cl_platform_id>(api.GetDeviceInfo, context_->GetDevice(),
                                                    CL_DEVICE_PLATFORM, "clGetDeviceInfo");

@@ -92,6 +92,16 @@ void ClQueue::Copy(const Region& dst, const Region& src, std::size_t bytes) {
     CopyWithBuffer(upload ? dst : src, upload ? src : dst, bytes, upload);
 }
 
+/// NVIDIA's driver hands a read into pageable memory to another thread unless the call blocks,
+/// which doubles the time of a short one.
+void ClQueue::CopyBeforeFinish(const Region& dst, const Region& src, std::size_t bytes) {
+    if (dst.OnHost() && src.space == Space::Device) {
+        CopyWithHost(src, dst.Address(), bytes, /*upload=*/false, /*block=*/true);
+    } else {
+        Copy(dst, src, bytes);
+    }
+}
+
 void ClQueue::CopyWithBuffer(const Region& buffer, const Region& other, std::size_t bytes,
                              bool upload) {
     if (other.OnHost()) {
@@ -124,13 +134,15 @@ void ClQueue::CopyBuffers(const Region& dst, const Region& src, std::size_t byte
     });
 }
 
-void ClQueue::CopyWithHost(const Region& buffer, void* host, std::size_t bytes, bool upload) {
+void ClQueue::CopyWithHost(const Region& buffer, void* host, std::size_t bytes, bool upload,
+                           bool block) {
     const auto enqueue = [&](const Region& target) {
         return TryInOrder([&](cl_command_queue queue) {
-            return upload ? api_.EnqueueWriteBuffer(queue, AsClMem(target), CL_FALSE, target.offset,
-                                                    bytes, host, 0, nullptr, nullptr)
-                          : api_.EnqueueReadBuffer(queue, AsClMem(target), CL_FALSE, target.offset,
-                                                   bytes, host, 0, nullptr, nullptr);
+            return upload
+                       ? api_.EnqueueWriteBuffer(queue, AsClMem(target), CL_FALSE, target.offset,
+                                                 bytes, host, 0, nullptr, nullptr)
+                       : api_.EnqueueReadBuffer(queue, AsClMem(target), block ? CL_TRUE : CL_FALSE,
+                                                target.offset, bytes, host, 0, nullptr, nullptr);
         });
     };
     const char* const call = upload ? "clEnqueueWriteBuffer" : "clEnqueueReadBuffer";
@@ -151,8 +163,8 @@ void ClQueue::Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
                    std::size_t pattern_bytes) {
     InOrder("clEnqueueFillBuffer", bytes, [&](cl_command_queue queue) {
         return dst.space == Space::Device
-                   ? api_.EnqueueFillBuffer(queue, AsClMem(dst), &pattern, pattern_bytes, dst.offset,
-                                            bytes, 0, nullptr, nullptr)
+                   ? api_.EnqueueFillBuffer(queue, AsClMem(dst), &pattern, pattern_bytes,
+                                            dst.offset, bytes, 0, nullptr, nullptr)
                    : api_.EnqueueSVMMemFill(queue, dst.Address(), &pattern, pattern_bytes, bytes, 0,
                                             nullptr, nullptr);
     });

@@ -16,6 +16,7 @@ public:
 
     [[nodiscard]] void* GetNative() const noexcept override { return queue_.get(); }
     void Copy(const Region& dst, const Region& src, std::size_t bytes) override;
+    void CopyBeforeFinish(const Region& dst, const Region& src, std::size_t bytes) override;
     void Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
               std::size_t pattern_bytes) override;
     std::shared_ptr<IEvent> Record(bool timed) override;
@@ -44,7 +45,8 @@ private:
     [[nodiscard]] std::shared_ptr<ClEvent> Mark();
     void CopyBuffers(const Region& dst, const Region& src, std::size_t bytes);
     void CopyWithBuffer(const Region& buffer, const Region& other, std::size_t bytes, bool upload);
-    void CopyWithHost(const Region& buffer, void* host, std::size_t bytes, bool upload);
+    void CopyWithHost(const Region& buffer, void* host, std::size_t bytes, bool upload,
+                      bool block = false);
 
     std::shared_ptr<ClContext> context_;
     const ClApi& api_;

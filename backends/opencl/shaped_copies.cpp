@@ -24,16 +24,16 @@ bool ClShapedCopies::CopyPitched(IQueue& queue, const Region& dst, Pitch dst_pit
     const std::array<std::size_t, 3> from = {src.offset, 0, 0};
     const cl_int result = dynamic_cast<ClQueue&>(queue).TryInOrder([&](cl_command_queue native) {
         if (src.OnHost()) {
-            return api.EnqueueWriteBufferRect(native, AsClMem(dst), CL_FALSE, to.data(), zero.data(),
-                                              box.data(), dst_pitch.row, dst_pitch.slice,
-                                              src_pitch.row, src_pitch.slice, src.Address(), 0,
-                                              nullptr, nullptr);
+            return api.EnqueueWriteBufferRect(native, AsClMem(dst), CL_FALSE, to.data(),
+                                              zero.data(), box.data(), dst_pitch.row,
+                                              dst_pitch.slice, src_pitch.row, src_pitch.slice,
+                                              src.Address(), 0, nullptr, nullptr);
         }
         if (dst.OnHost()) {
-            return api.EnqueueReadBufferRect(native, AsClMem(src), CL_FALSE, from.data(), zero.data(),
-                                             box.data(), src_pitch.row, src_pitch.slice,
-                                             dst_pitch.row, dst_pitch.slice, dst.Address(), 0,
-                                             nullptr, nullptr);
+            return api.EnqueueReadBufferRect(native, AsClMem(src), CL_FALSE, from.data(),
+                                             zero.data(), box.data(), src_pitch.row,
+                                             src_pitch.slice, dst_pitch.row, dst_pitch.slice,
+                                             dst.Address(), 0, nullptr, nullptr);
         }
         return api.EnqueueCopyBufferRect(native, AsClMem(src), AsClMem(dst), from.data(), to.data(),
                                          box.data(), src_pitch.row, src_pitch.slice, dst_pitch.row,
@@ -52,8 +52,8 @@ std::size_t ClShapedCopies::MeasureImage(void* image, ImageBox& box) {
     const ClApi& api = shaped_context_->GetApi();
     auto* const handle = static_cast<cl_mem>(image);
     if (handle == nullptr) throw InvalidArgument("the image is null");
-    const auto type =
-        QueryCl<cl_mem_object_type>(api.GetMemObjectInfo, handle, CL_MEM_TYPE, "clGetMemObjectInfo");
+    const auto type = QueryCl<cl_mem_object_type>(api.GetMemObjectInfo, handle, CL_MEM_TYPE,
+                                                  "clGetMemObjectInfo");
     if (type == CL_MEM_OBJECT_BUFFER) throw InvalidArgument("the cl_mem is a buffer, not an image");
     if (QueryCl<cl_context>(api.GetMemObjectInfo, handle, CL_MEM_CONTEXT, "clGetMemObjectInfo") !=
         shaped_context_->GetContext()) {
@@ -95,10 +95,11 @@ void ClShapedCopies::CopyImage(IQueue& queue, void* image, const ImageBox& box,
                             : api.EnqueueReadImage(native, handle, CL_FALSE, origin, size, 0, 0,
                                                    pixels.Address(), 0, nullptr, nullptr);
         }
-        return to_image ? api.EnqueueCopyBufferToImage(native, AsClMem(pixels), handle, pixels.offset,
-                                                       origin, size, 0, nullptr, nullptr)
-                        : api.EnqueueCopyImageToBuffer(native, handle, AsClMem(pixels), origin, size,
-                                                       pixels.offset, 0, nullptr, nullptr);
+        return to_image
+                   ? api.EnqueueCopyBufferToImage(native, AsClMem(pixels), handle, pixels.offset,
+                                                  origin, size, 0, nullptr, nullptr)
+                   : api.EnqueueCopyImageToBuffer(native, handle, AsClMem(pixels), origin, size,
+                                                  pixels.offset, 0, nullptr, nullptr);
     });
 }
 

@@ -41,7 +41,8 @@ public:
     /// On the application's own handles, which are never destroyed. The result is initialised, and
     /// its default stream is the one given. An out-of-order queue is made safe with barriers.
     [[nodiscard]] static DrvGPU CreateFromExternalOpenCL(int device_index, cl_context context,
-                                                         cl_device_id device, cl_command_queue queue,
+                                                         cl_device_id device,
+                                                         cl_command_queue queue,
                                                          MemoryOptions options = {}) {
         return DrvGPU(AdoptBackend(BackendType::OPENCL, device_index, {context, device, queue}),
                       std::move(options));

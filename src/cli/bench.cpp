@@ -24,7 +24,9 @@ Json MeasureAllocation(IBackend& backend, std::size_t room) {
     const auto add = [&](const std::string& name, const auto& workload) {
         tools::PoolAllocator pool(backend);
         tools::DriverAllocator driver(backend);
-        rows.push_back({{"workload", name}, {"ns", workload(pool) * 1e9}, {"driver_ns", workload(driver) * 1e9}});
+        rows.push_back({{"workload", name},
+                        {"ns", workload(pool) * 1e9},
+                        {"driver_ns", workload(driver) * 1e9}});
     };
     for (const std::size_t bytes : {std::size_t{256}, kMiB, 64 * kMiB}) {
         if (4 * bytes > room) continue;
@@ -46,28 +48,33 @@ void CopyByDriver(IBackend& backend, const Region& dst, const Region& src, std::
         return;
     }
     IQueue& queue = BackendStreams::Default(backend)->GetQueue();
-    queue.Copy(dst, src, bytes);
+    queue.CopyBeforeFinish(dst, src, bytes);
     queue.Finish();
 }
 
 class CopyBench {
 public:
     CopyBench(IBackend& backend, std::vector<std::size_t> sizes)
-        : backend_(backend), memory_(&backend), sizes_(std::move(sizes)), pageable_(2 * sizes_.back()) {}
+        : backend_(backend),
+          memory_(&backend),
+          sizes_(std::move(sizes)),
+          pageable_(2 * sizes_.back()) {}
 
     Json Run(bool all_types) {
         const tools::HostArena pageable{pageable_.data(), pageable_.size()};
         const auto device = memory_.AllocateBuffer(sizes_.back());
         AddHostCopies("Device from pageable", *device, pageable);
         const auto pinned = memory_.AllocateBuffer(sizes_.back(), MemoryType::Shared);
-        AddHostCopies("Device from Shared", *device, {pinned->Data<std::byte>(), pinned->GetSize()});
+        AddHostCopies("Device from Shared", *device,
+                      {pinned->Data<std::byte>(), pinned->GetSize()});
         AddDeviceCopies(*device, pageable);
         if (!all_types) return rows_;
         for (const MemoryType type : backend_.GetDeviceInfo().memory_types) {
             if (type == MemoryType::Device) continue;
             // Managed memory is kept small: the system may have to page it.
             const bool managed = type == MemoryType::SVM || type == MemoryType::Unified;
-            const auto buffer = memory_.AllocateBuffer(std::min(sizes_.back(), managed ? 64 * kMiB : kUnlimited), type);
+            const auto buffer = memory_.AllocateBuffer(
+                std::min(sizes_.back(), managed ? 64 * kMiB : kUnlimited), type);
             AddHostCopies(std::string(ToString(type)) + " from pageable", *buffer, pageable);
         }
         return rows_;
@@ -98,8 +105,8 @@ private:
                 const auto time = [&](const tools::HostCopy& copy) {
                     return tools::TimeHostCopy(buffer, direction, arena, bytes, kSecondsEach, copy);
                 };
-                Add(name, upload ? "upload" : "download", bytes, time(tools::GetOwnCopy(buffer, direction)),
-                    time(driver));
+                Add(name, upload ? "upload" : "download", bytes,
+                    time(tools::GetOwnCopy(buffer, direction)), time(driver));
             }
         }
     }
@@ -111,8 +118,11 @@ private:
             const auto time = [&](const std::function<void(std::size_t)>& copy) {
                 return tools::TimeDeviceCopy(*dst, src, scratch, size, kSecondsEach, copy);
             };
-            Add("Device from Device", "on device", size, time([&](std::size_t bytes) { Copy(*dst, src, bytes); }),
-                time([&](std::size_t bytes) { backend_.MemcpyDeviceToDevice(dst->Data(), src.Data(), bytes); }));
+            Add("Device from Device", "on device", size,
+                time([&](std::size_t bytes) { Copy(*dst, src, bytes); }),
+                time([&](std::size_t bytes) {
+                    backend_.MemcpyDeviceToDevice(dst->Data(), src.Data(), bytes);
+                }));
         }
     }
 
@@ -127,13 +137,15 @@ void PrintTables(const Json& results) {
     const auto number = [](const Json& row, const char* key) { return row.at(key).get<double>(); };
     detail::Table allocation({"Allocation", "DrvGPU ns", "driver ns", "speed-up"});
     for (const Json& row : results.at("allocation")) {
-        allocation.Add({row.at("workload"), FormatNumber(number(row, "ns")), FormatNumber(number(row, "driver_ns")),
+        allocation.Add({row.at("workload"), FormatNumber(number(row, "ns")),
+                        FormatNumber(number(row, "driver_ns")),
                         FormatNumber(number(row, "driver_ns") / number(row, "ns")) + "x"});
     }
     detail::Table copies({"Copy", "direction", "size", "DrvGPU GB/s", "driver GB/s", "speed-up"});
     for (const Json& row : results.at("copies")) {
         copies.Add({row.at("memory"), row.at("direction"), FormatBytes(row.at("bytes")),
-                    FormatNumber(number(row, "gb_per_s")), FormatNumber(number(row, "driver_gb_per_s")),
+                    FormatNumber(number(row, "gb_per_s")),
+                    FormatNumber(number(row, "driver_gb_per_s")),
                     FormatNumber(number(row, "gb_per_s") / number(row, "driver_gb_per_s")) + "x"});
     }
     std::cout << allocation.Format() << '\n' << copies.Format();
@@ -145,16 +157,22 @@ void RunBench(const BenchArguments& arguments) {
     const std::shared_ptr<IBackend> backend = arguments.OpenBackend();
     const DeviceInfo& device = backend->GetDeviceInfo();
     // A half of what is free on either side, so that other programs can go on.
-    const std::size_t room =
-        std::min(MemoryManager(backend.get()).GetAvailableMemory(), detail::GetFreeHostMemory().value_or(kGiB)) / 2;
-    const std::size_t largest = std::min({room / 8, device.max_allocation / 2, device.is_gpu ? 256 * kMiB : 64 * kMiB});
-    if (largest < 4 * kKiB) throw OutOfMemory("too little memory is free on " + backend->Describe());
+    const std::size_t room = std::min(MemoryManager(backend.get()).GetAvailableMemory(),
+                                      detail::GetFreeHostMemory().value_or(kGiB)) /
+                             2;
+    const std::size_t largest =
+        std::min({room / 8, device.max_allocation / 2, device.is_gpu ? 256 * kMiB : 64 * kMiB});
+    if (largest < 4 * kKiB)
+        throw OutOfMemory("too little memory is free on " + backend->Describe());
     std::vector<std::size_t> sizes;
-    for (std::size_t bytes = detail::FloorPowerOfTwo(largest); bytes >= 4 * kKiB; bytes /= arguments.quick ? 256 : 4) {
+    for (std::size_t bytes = detail::FloorPowerOfTwo(largest); bytes >= 4 * kKiB;
+         bytes /= arguments.quick ? 256 : 4) {
         sizes.insert(sizes.begin(), bytes);
     }
 
-    Json results = {{"version", GetVersion()}, {"backend", ToString(backend->GetType())}, {"device", device.name}};
+    Json results = {{"version", GetVersion()},
+                    {"backend", ToString(backend->GetType())},
+                    {"device", device.name}};
     results["allocation"] = MeasureAllocation(*backend, room);
     results["copies"] = CopyBench(*backend, sizes).Run(/*all_types=*/!arguments.quick);
     if (arguments.json) {

@@ -34,13 +34,13 @@ void PrintDevice(const DeviceInfo& device) {
     const char* const kind = device.integrated ? "integrated GPU" : "discrete GPU";
     std::cout << "  " << device.index << ": " << device.name << "\n     "
               << (device.is_gpu ? kind : "not a GPU") << ", " << device.vendor << ", "
-              << device.architecture << (device.pci_address.empty() ? "" : ", PCI ") << device.pci_address
-              << "\n     " << FormatBytes(device.total_memory) << " of memory, "
-              << FormatBytes(device.max_allocation) << " in one allocation, " << device.compute_units
-              << " compute units\n     memory types:";
+              << device.architecture << (device.pci_address.empty() ? "" : ", PCI ")
+              << device.pci_address << "\n     " << FormatBytes(device.total_memory)
+              << " of memory, " << FormatBytes(device.max_allocation) << " in one allocation, "
+              << device.compute_units << " compute units\n     memory types:";
     for (const MemoryType type : device.memory_types) std::cout << ' ' << ToString(type);
-    std::cout << "\n     SVM: " << GetSvmLevel(device) << (device.sharing.atomics ? ", with atomics" : "")
-              << '\n';
+    std::cout << "\n     SVM: " << GetSvmLevel(device)
+              << (device.sharing.atomics ? ", with atomics" : "") << '\n';
 }
 
 /// With a backend or a device named, only that, and it must exist.
@@ -63,7 +63,8 @@ void RunInfo(const CommonArguments& arguments) {
         Json list = Json::array();
         for (const BackendStatus& backend : backends) {
             Json devices = Json::array();
-            for (const DeviceInfo& device : backend.devices) devices.push_back(DescribeAsJson(device));
+            for (const DeviceInfo& device : backend.devices)
+                devices.push_back(DescribeAsJson(device));
             list.push_back({{"name", ToString(backend.type)},
                             {"available", !backend.devices.empty()},
                             {"reason", backend.reason},

@@ -10,8 +10,10 @@ namespace drv_gpu_lib::cli {
 namespace {
 
 void AddCommonOptions(CLI::App& command, CommonArguments& arguments) {
-    command.add_option("--backend", arguments.backend, "cuda, hip, opencl, cpu or auto")->type_name("NAME");
-    command.add_option("--device", arguments.device, "The device's index in its backend")->type_name("N");
+    command.add_option("--backend", arguments.backend, "cuda, hip, opencl, cpu or auto")
+        ->type_name("NAME");
+    command.add_option("--device", arguments.device, "The device's index in its backend")
+        ->type_name("N");
     command.add_flag("--json", arguments.json, "Print JSON");
 }
 
@@ -26,12 +28,16 @@ int Run(int argc, char** argv) {
     command->callback([&] { RunInfo(info); });
 
     ReplayArguments replay;
-    command = app.add_subcommand("replay", "Play an allocation trace through the pool and the driver");
+    command =
+        app.add_subcommand("replay", "Play an allocation trace through the pool and the driver");
     command->add_option("FILE", replay.file, "A trace, or an RMM log")->required();
     AddCommonOptions(*command, replay);
-    command->add_option("--budget", replay.budget, "The most Device memory to reserve: 2G, 1.5GiB, 80%")
+    command
+        ->add_option("--budget", replay.budget,
+                     "The most Device memory to reserve: 2G, 1.5GiB, 80%")
         ->type_name("SIZE");
-    command->add_flag("--no-driver", replay.skip_driver, "Leave out the slow run on the raw driver");
+    command->add_flag("--no-driver", replay.skip_driver,
+                      "Leave out the slow run on the raw driver");
     command->callback([&] { RunReplay(replay); });
 
     BenchArguments bench;

@@ -31,12 +31,14 @@ ReplayResult Play(const ReplayArguments& arguments, const tools::Trace& trace, I
         const double cold = replayer.Run(pool);
         result.cold_ns = cold * to_ns;
         const PoolStatistics before = pool.GetManager().GetSnapshot().total;
-        result.warm_ns = tools::MedianOf(cold < 0.5 ? 3 : 1, [&] { return replayer.Run(pool); }) * to_ns;
+        result.warm_ns =
+            tools::MedianOf(cold < 0.5 ? 3 : 1, [&] { return replayer.Run(pool); }) * to_ns;
         const PoolStatistics after = pool.GetManager().GetSnapshot().total;
         result.peak_live = after.peak_bytes;
         result.peak_reserved = after.peak_reserved_bytes;
-        result.hit_rate = static_cast<double>(after.cache_hits - before.cache_hits) /
-                          static_cast<double>(std::max<std::size_t>(after.total_count - before.total_count, 1));
+        result.hit_rate =
+            static_cast<double>(after.cache_hits - before.cache_hits) /
+            static_cast<double>(std::max<std::size_t>(after.total_count - before.total_count, 1));
     }
     if (arguments.skip_driver) return result;
     try {
@@ -75,9 +77,10 @@ void RunReplay(const ReplayArguments& arguments) {
     table.Add({"pool, cold", FormatNumber(result.cold_ns)});
     if (result.driver_ns) table.Add({"raw driver", FormatNumber(*result.driver_ns)});
     std::cout << arguments.file << " on " << backend->Describe() << '\n'
-              << trace.events.size() << " events; peak " << FormatBytes(result.peak_live) << " live, "
-              << FormatBytes(result.peak_reserved) << " reserved (" << FormatNumber(footprint) << "x); "
-              << FormatNumber(100 * result.hit_rate) << "% of a warm run served by the pool\n"
+              << trace.events.size() << " events; peak " << FormatBytes(result.peak_live)
+              << " live, " << FormatBytes(result.peak_reserved) << " reserved ("
+              << FormatNumber(footprint) << "x); " << FormatNumber(100 * result.hit_rate)
+              << "% of a warm run served by the pool\n"
               << table.Format();
 }
 

@@ -41,10 +41,11 @@ void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, co
     }
     const auto& stream = BackendStreams::Default(backend);
     if (stream->GetQueue().IsCapturing()) {
-        throw InvalidArgument(std::string(operation) + " blocks, which would break a graph capture");
+        throw InvalidArgument(std::string(operation) +
+                              " blocks, which would break a graph capture");
     }
     if (dst.OnHost() || src.OnHost()) {
-        stream->GetQueue().Copy(dst, src, bytes);
+        stream->GetQueue().CopyBeforeFinish(dst, src, bytes);
     } else {
         detail::EnqueueMove(backend, stream, dst, src, bytes);
     }

@@ -23,7 +23,8 @@ namespace drv_gpu_lib::detail {
     return overlong || beyond ? 0 : length;
 }
 
-/// One line of valid UTF-8, of `limit` bytes at most. Control characters and stray bytes become '?'.
+/// One line of valid UTF-8, of `limit` bytes at most. Control characters and stray bytes become
+/// '?'.
 [[nodiscard]] inline std::string MakePrintable(std::string_view text, std::size_t limit = 200) {
     std::string printable;
     while (!text.empty()) {

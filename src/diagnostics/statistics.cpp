@@ -47,8 +47,8 @@ void WritePool(std::ostream& json, const PoolStatistics& pool) {
     json << '{';
     WriteUsage(json, pool);
     json << ",\"reserved_bytes\":" << pool.reserved_bytes
-         << ",\"peak_reserved_bytes\":" << pool.peak_reserved_bytes << ",\"budget\":"
-         << (pool.budget == kUnlimited ? "null" : std::to_string(pool.budget))
+         << ",\"peak_reserved_bytes\":" << pool.peak_reserved_bytes
+         << ",\"budget\":" << (pool.budget == kUnlimited ? "null" : std::to_string(pool.budget))
          << ",\"free_bytes\":" << pool.free_bytes
          << ",\"largest_free_block\":" << pool.largest_free_block
          << ",\"pending_bytes\":" << pool.pending_bytes << ",\"cache_hits\":" << pool.cache_hits

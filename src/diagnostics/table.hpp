@@ -14,7 +14,8 @@ public:
 
     void Add(std::vector<std::string> row) {
         widths_.resize(std::max(widths_.size(), row.size()));
-        for (std::size_t i = 0; i < row.size(); ++i) widths_[i] = std::max(widths_[i], row[i].size());
+        for (std::size_t i = 0; i < row.size(); ++i)
+            widths_[i] = std::max(widths_[i], row[i].size());
         rows_.push_back(std::move(row));
     }
 

@@ -45,7 +45,8 @@ private:
         if (failed_) return;
         const bool written = Attempt("the trace ends here", [&] {
             const std::lock_guard lock(mutex_);
-            const std::size_t stream = streams_.try_emplace(row.stream, streams_.size()).first->second;
+            const std::size_t stream =
+                streams_.try_emplace(row.stream, streams_.size()).first->second;
             const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start_;
             file_.Append(op + std::to_string(id) + ',' + std::to_string(row.bytes) + ',' +
                          std::to_string(stream) + ',' + std::to_string(time.count()) + ',' +
@@ -62,7 +63,8 @@ private:
     const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-/// Never destroyed. A writer stays open so that a later manager adds to the trace of an earlier one.
+/// Never destroyed. A writer stays open so that a later manager adds to the trace of an earlier
+/// one.
 struct OpenWriters {
     std::mutex mutex;
     std::map<std::string, std::shared_ptr<TraceWriter>> by_path;

@@ -95,14 +95,16 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
         entry.prepared = {};
         quarantined_bytes_ += entry.facts.size + entry.guard + kGuardBytes;
     }
-    const std::size_t keep = std::max(kQuarantineBytes, entry.facts.size + entry.guard + kGuardBytes);
+    const std::size_t keep =
+        std::max(kQuarantineBytes, entry.facts.size + entry.guard + kGuardBytes);
     void* const outer = entry.outer.pointer;
     if (!held) entries_.erase(pointer);
     lock.unlock();
     Report(faults);
     if (!held) {
         const std::vector<Fence>& list = fences.GetFences();
-        return pools_.Free(outer, {BlockState::Buffer, false, list.data(), list.size(), order.recycle});
+        return pools_.Free(outer,
+                           {BlockState::Buffer, false, list.data(), list.size(), order.recycle});
     }
     Flush(keep);
     return FreeResult::Freed;
@@ -121,8 +123,8 @@ bool BlockChecker::Flush(std::size_t keep) {
         lock.unlock();
         Report(faults);
         entry.view = {};
-        static_cast<void>(
-            pools_.Free(entry.outer.pointer, {BlockState::Buffer, false, nullptr, 0, entry.recycle}));
+        static_cast<void>(pools_.Free(entry.outer.pointer,
+                                      {BlockState::Buffer, false, nullptr, 0, entry.recycle}));
     }
 }
 
@@ -152,8 +154,8 @@ std::vector<BlockFacts> BlockChecker::ListLive() {
     return live;
 }
 
-void BlockChecker::Paint(const Entry& entry, Timeline& stream, std::size_t offset, std::size_t bytes,
-                         std::uint8_t value) {
+void BlockChecker::Paint(const Entry& entry, Timeline& stream, std::size_t offset,
+                         std::size_t bytes, std::uint8_t value) {
     if (entry.facts.type == MemoryType::Device) {
         stream.GetQueue().Fill({Space::Device, entry.outer.pointer, offset}, bytes, value, 1);
     } else {

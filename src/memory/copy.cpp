@@ -105,7 +105,8 @@ Event CopyBox(const PitchedCopy& box, const StreamRef* stream) {
     End from = Resolve(box.src, detail::GetSpan(src_pitch, extent));
     if (to.foreign == nullptr && from.foreign == nullptr) {
         return RunOrdered<2>({&to, &from}, stream, [&](const Channel& channel) {
-            detail::EnqueuePitched(channel, to.endpoint, dst_pitch, from.endpoint, src_pitch, extent);
+            detail::EnqueuePitched(channel, to.endpoint, dst_pitch, from.endpoint, src_pitch,
+                                   extent);
         });
     }
     return RunOnHost(to, from, stream, [&] {
@@ -133,28 +134,32 @@ Event CopyItems(const std::vector<CopyItem>& items, const StreamRef* stream) {
     std::vector<End*> pointers;
     pointers.reserve(ends.size());
     for (End& end : ends) pointers.push_back(&end);
-    return detail::Operation(pointers.data(), pointers.size(), stream).Run([&](const Channel& channel) {
-        std::vector<detail::EndpointCopy> copies;
-        copies.reserve(items.size());
-        for (std::size_t i = 0; i < items.size(); ++i) {
-            End& to = ends[2 * i];
-            End& from = ends[(2 * i) + 1];
-            if (items[i].bytes == 0) continue;
-            if (to.foreign == nullptr && from.foreign == nullptr) {
-                copies.push_back({std::move(to.endpoint), std::move(from.endpoint), items[i].bytes});
-                continue;
+    return detail::Operation(pointers.data(), pointers.size(), stream)
+        .Run([&](const Channel& channel) {
+            std::vector<detail::EndpointCopy> copies;
+            copies.reserve(items.size());
+            for (std::size_t i = 0; i < items.size(); ++i) {
+                End& to = ends[2 * i];
+                End& from = ends[(2 * i) + 1];
+                if (items[i].bytes == 0) continue;
+                if (to.foreign == nullptr && from.foreign == nullptr) {
+                    copies.push_back(
+                        {std::move(to.endpoint), std::move(from.endpoint), items[i].bytes});
+                    continue;
+                }
+                if (channel.stream) channel.stream->Finish();
+                CopyForeign(items[i].dst, to, items[i].src, from, items[i].bytes);
             }
-            if (channel.stream) channel.stream->Finish();
-            CopyForeign(items[i].dst, to, items[i].src, from, items[i].bytes);
-        }
-        detail::EnqueueBatch(channel, copies);
-    });
+            detail::EnqueueBatch(channel, copies);
+        });
 }
 
-Event FillRange(const Destination& dst, std::size_t bytes, Pattern pattern, const StreamRef* stream) {
+Event FillRange(const Destination& dst, std::size_t bytes, Pattern pattern,
+                const StreamRef* stream) {
     if (pattern.data == nullptr || pattern.size == 0 || bytes % pattern.size != 0) {
-        throw InvalidArgument("a fill of " + std::to_string(bytes) + " bytes needs a pattern whose " +
-                              "size divides that, not one of " + std::to_string(pattern.size));
+        throw InvalidArgument("a fill of " + std::to_string(bytes) +
+                              " bytes needs a pattern whose " + "size divides that, not one of " +
+                              std::to_string(pattern.size));
     }
     End to = Resolve(dst, bytes);
     if (to.foreign != nullptr) {
@@ -170,7 +175,8 @@ Event FillRange(const Destination& dst, std::size_t bytes, Pattern pattern, cons
         });
     }
     return RunOrdered<1>({&to}, stream, [&](const Channel& channel) {
-        if (bytes != 0) detail::EnqueueFill(channel, to.endpoint, bytes, pattern.data, pattern.size);
+        if (bytes != 0)
+            detail::EnqueueFill(channel, to.endpoint, bytes, pattern.data, pattern.size);
     });
 }
 
@@ -214,8 +220,9 @@ std::size_t ReadFile(const Destination& dst, const std::string& path, FileRange 
     const std::size_t bytes =
         range.bytes == kUnlimited ? size - std::min(size, range.offset) : range.bytes;
     if (range.offset > size || bytes > size - range.offset) {
-        throw InvalidArgument("'" + path + "' has " + std::to_string(size) + " bytes, too few for " +
-                              std::to_string(bytes) + " at offset " + std::to_string(range.offset));
+        throw InvalidArgument("'" + path + "' has " + std::to_string(size) +
+                              " bytes, too few for " + std::to_string(bytes) + " at offset " +
+                              std::to_string(range.offset));
     }
     End to;
     try {

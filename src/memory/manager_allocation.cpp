@@ -47,7 +47,8 @@ void* ManagerState::AllocateRaw(std::size_t size, const AllocationOptions& optio
     const TimelinePtr stream = Admit(options, size);
     if ((options.flags & MemoryFlags::HostFallback) != 0 &&
         !backend_->IsDivisible(MemoryType::Shared)) {
-        throw Unsupported("on " + backend_->Describe() + " MemoryFlags::HostFallback needs a buffer");
+        throw Unsupported("on " + backend_->Describe() +
+                          " MemoryFlags::HostFallback needs a buffer");
     }
     return size == 0 ? nullptr : Allocate(size, options, stream, BlockState::Raw).block.pointer;
 }
@@ -126,10 +127,11 @@ Block ManagerState::PlaceOrAsk(MemoryType type, const PoolRequest& request,
                                const TimelinePtr& stream) {
     // Giving up the cache, or the application's memory, would not help these.
     const std::size_t largest = backend_->GetDeviceInfo().max_allocation;
-    const bool may_exceed = type == MemoryType::Host ||
-                            (type != MemoryType::Device && backend_->IsDivisible(MemoryType::Device));
+    const bool may_exceed = type == MemoryType::Host || (type != MemoryType::Device &&
+                                                         backend_->IsDivisible(MemoryType::Device));
     if (request.size > largest && !may_exceed) {
-        throw OutOfMemory("it is too large for one allocation, which can have " + FormatBytes(largest));
+        throw OutOfMemory("it is too large for one allocation, which can have " +
+                          FormatBytes(largest));
     }
     for (unsigned attempt = 0;;) {
         try {
@@ -160,12 +162,15 @@ void ManagerState::FreeRawSlowly(void* pointer, const StreamRef* stream) noexcep
 
 void ManagerState::FreeStorage(void* pointer, const FenceSet& fences, bool recycle) noexcept {
     const std::vector<Fence>& list = fences.GetFences();
-    if (Succeeds([&] { Free(pointer, {BlockState::Buffer, false, list.data(), list.size(), recycle}); })) {
+    if (Succeeds([&] {
+            Free(pointer, {BlockState::Buffer, false, list.data(), list.size(), recycle});
+        })) {
         return;
     }
     // There was no host memory to note the fences in. A finished block needs none.
     Attempt("releasing a buffer", [&] {
-        if (fences.Wait()) Free(pointer, {BlockState::Buffer, false, nullptr, 0, /*recycle=*/false});
+        if (fences.Wait())
+            Free(pointer, {BlockState::Buffer, false, nullptr, 0, /*recycle=*/false});
     });
 }
 
@@ -174,12 +179,14 @@ void ManagerState::Free(void* pointer, const FreeOrder& order) {
         const bool named = order.owner == BlockState::Raw && !order.own_stream;
         log_->Remove(pointer, order.owner, named ? order.fences->timeline.get() : nullptr);
     }
-    const FreeResult result = checker_ ? checker_->Free(pointer, order) : pools_->Free(pointer, order);
+    const FreeResult result =
+        checker_ ? checker_->Free(pointer, order) : pools_->Free(pointer, order);
     if (result == FreeResult::Freed) return;
     if (result == FreeResult::OwnedByBuffer) {
         throw InvalidArgument(FormatAddress(pointer) + " belongs to a buffer, which will free it");
     }
-    throw InvalidArgument(FormatAddress(pointer) + " is not a live allocation of this manager: it " +
+    throw InvalidArgument(FormatAddress(pointer) +
+                          " is not a live allocation of this manager: it " +
                           (result == FreeResult::AlreadyFree
                                ? "was freed already"
                                : "was freed already, lies inside a block, or is someone else's"));

@@ -14,7 +14,8 @@ namespace {
 
 /// Some drivers promise more device memory than there is, and fail only when it is used.
 std::size_t Limit(const IBackend& backend, MemoryType type, std::size_t budget) noexcept {
-    return type == MemoryType::Device ? std::min(budget, backend.GetDeviceInfo().total_memory) : budget;
+    return type == MemoryType::Device ? std::min(budget, backend.GetDeviceInfo().total_memory)
+                                      : budget;
 }
 
 std::shared_ptr<PoolSet> MakePools(IBackend& backend, const MemoryOptions& options) {
@@ -45,7 +46,8 @@ ManagerState::ManagerState(IBackend* backend, MemoryOptions options)
     if (options_.checking == true) checker_ = std::make_unique<BlockChecker>(*backend_, *pools_);
     if (checker_ || log_->IsTracing()) ++inspected_;
     // One setting of the environment may meet several backends, so it is a wish where it cannot be.
-    if (GetPool(MemoryType::Device).Carves()) Reserve(options_.reserve.value_or(0), MemoryType::Device);
+    if (GetPool(MemoryType::Device).Carves())
+        Reserve(options_.reserve.value_or(0), MemoryType::Device);
 }
 
 ManagerState::~ManagerState() {
@@ -56,7 +58,8 @@ ManagerState::~ManagerState() {
     bool finished = false;
     // Unmapping pages does not wait for the kernels that use them.
     const bool waited = Succeeds([&] {
-        for (TypePool* const pool : pools_->GetAll()) pool->CollectFences(fences, /*live_too=*/true);
+        for (TypePool* const pool : pools_->GetAll())
+            pool->CollectFences(fences, /*live_too=*/true);
         finished = fences.Wait();
     });
     const bool leaked = pools_->GetLedger().Settle().all.live_count != 0;

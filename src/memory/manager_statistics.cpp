@@ -42,15 +42,15 @@ MemoryStatistics ManagerState::GetSnapshot() {
         const IdleMemory idle = pool.MeasureIdle();
         const Usage& usage = totals.by_type[IndexOf(type)];
         const std::size_t misses = pool.GetMisses() - misses_at_reset_[type];
-        const PoolStatistics& own = statistics.types[type] = {
-            ToStatistics(usage),
-            pool.GetBudget().GetReserved().Get(),
-            pool.GetBudget().GetReserved().GetPeak(),
-            pool.GetBudget().GetLimit(),
-            idle.free_bytes,
-            idle.largest_block,
-            idle.pending_bytes,
-            usage.total_count - std::min(misses, usage.total_count)};
+        const PoolStatistics& own =
+            statistics.types[type] = {ToStatistics(usage),
+                                      pool.GetBudget().GetReserved().Get(),
+                                      pool.GetBudget().GetReserved().GetPeak(),
+                                      pool.GetBudget().GetLimit(),
+                                      idle.free_bytes,
+                                      idle.largest_block,
+                                      idle.pending_bytes,
+                                      usage.total_count - std::min(misses, usage.total_count)};
         total.free_bytes += own.free_bytes;
         total.largest_free_block = std::max(total.largest_free_block, own.largest_free_block);
         total.pending_bytes += own.pending_bytes;
@@ -83,9 +83,9 @@ std::string ManagerState::DescribeLargest(std::size_t most, bool leaks) {
         if (leaks && block.owner != BlockState::Raw) return;
         ++count;
         bytes += block.size;
-        const auto smaller = std::find_if(largest.begin(), largest.end(), [&](const BlockFacts& other) {
-            return other.size < block.size;
-        });
+        const auto smaller =
+            std::find_if(largest.begin(), largest.end(),
+                         [&](const BlockFacts& other) { return other.size < block.size; });
         largest.insert(smaller, block);
         if (largest.size() > most) largest.pop_back();
     };
@@ -115,13 +115,14 @@ std::string ManagerState::DescribeShortage(std::size_t size, MemoryType type,
     const PoolStatistics& pool = statistics.types[type];
     std::optional<std::size_t> free;
     Succeeds([&] { free = backend_->GetFreeMemory(); });
-    std::string text =
-        "out of memory: cannot allocate " + FormatBytes(size) + " (" + std::to_string(size) +
-        " bytes) of " + ToString(type) + " memory on " + statistics.device + ": " + reason +
-        ". Live " + FormatBytes(pool.live_bytes) + ", reserved " + FormatBytes(pool.reserved_bytes) +
-        ", largest free block " + FormatBytes(pool.largest_free_block) + ", budget " +
-        (pool.budget == kUnlimited ? "unlimited" : FormatBytes(pool.budget)) +
-        ", free on the device " + (free ? FormatBytes(*free) : "unknown") + ".";
+    std::string text = "out of memory: cannot allocate " + FormatBytes(size) + " (" +
+                       std::to_string(size) + " bytes) of " + ToString(type) + " memory on " +
+                       statistics.device + ": " + reason + ". Live " +
+                       FormatBytes(pool.live_bytes) + ", reserved " +
+                       FormatBytes(pool.reserved_bytes) + ", largest free block " +
+                       FormatBytes(pool.largest_free_block) + ", budget " +
+                       (pool.budget == kUnlimited ? "unlimited" : FormatBytes(pool.budget)) +
+                       ", free on the device " + (free ? FormatBytes(*free) : "unknown") + ".";
 
     constexpr std::size_t kHolders = 3;
     std::string holders;

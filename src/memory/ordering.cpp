@@ -60,8 +60,8 @@ void Operation::Order(End& end) {
     const bool local =
         end.endpoint.backend->GetNativeContext() == channel_.backend->GetNativeContext();
     // The host reads and writes memory that this driver has not pinned out of the stream's order.
-    const bool by_host = end.endpoint.region.space == Space::Pageable ||
-                         (end.endpoint.region.OnHost() && !local);
+    const bool by_host =
+        end.endpoint.region.space == Space::Pageable || (end.endpoint.region.OnHost() && !local);
     if (channel_.blocking) {
         const std::shared_ptr<Timeline> home = end.storage->Join();
         if (home != channel_.stream || (by_host && end.storage->GetType() != MemoryType::Host)) {

@@ -17,7 +17,8 @@ struct PipelineLayout {
           result(options.result_bytes == 0 ? record : options.result_bytes),
           in_place(options.result_bytes == 0) {
         if (record == 0 || options.depth == 0 || options.depth > 64) {
-            throw InvalidArgument("a pipeline needs records of 1 byte or more, and a depth of 1 to 64");
+            throw InvalidArgument(
+                "a pipeline needs records of 1 byte or more, and a depth of 1 to 64");
         }
         if (options.chunk_bytes != 0 && options.chunk_bytes < record) {
             throw InvalidArgument("a chunk of " + std::to_string(options.chunk_bytes) +
@@ -47,7 +48,8 @@ struct PipelineStage {
           input(memory.AllocateBuffer(SaturatingMultiply(layout.records, layout.record), stream)),
           output(layout.in_place ? input
                                  : memory.AllocateBuffer(
-                                       SaturatingMultiply(layout.records, layout.result), stream)) {}
+                                       SaturatingMultiply(layout.records, layout.result), stream)) {
+    }
     PipelineStage(PipelineStage&&) noexcept = default;
     PipelineStage& operator=(PipelineStage&&) = delete;
     /// Its work may be using the caller's memory.
@@ -100,7 +102,8 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
         const auto written = reinterpret_cast<std::uintptr_t>(to.endpoint.region.Address());
         const bool same = read == written && layout.result <= layout.record;
         if (!same && read < written + result_bytes && written < read + bytes) {
-            throw InvalidArgument("a pipeline's output would overwrite input that it has yet to read");
+            throw InvalidArgument(
+                "a pipeline's output would overwrite input that it has yet to read");
         }
     }
     for (const detail::End* const end : {&from, &to}) {
@@ -108,7 +111,8 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
     }
     // A download that blocks is put off until its stage is needed again. So is one that may land on
     // the input of an earlier chunk, which by then has been read.
-    const bool late = Blocks(memory.GetBackend(), to, result_bytes) || layout.result < layout.record;
+    const bool late =
+        Blocks(memory.GetBackend(), to, result_bytes) || layout.result < layout.record;
 
     const std::size_t chunks = (records + layout.records - 1) / layout.records;
     std::vector<detail::PipelineStage> stages;
@@ -116,9 +120,14 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
     while (stages.size() < std::min<std::size_t>(options.depth, chunks)) {
         stages.emplace_back(memory, layout);
     }
+    // Copies in one direction take turns. Side by side they would all end together, and the link
+    // would carry uploads and downloads in alternation.
+    Event uploaded;
+    Event downloaded;
     const auto download = [&](const detail::PipelineStage& stage) {
-        CopyAsync(output + (stage.first_record * layout.result), *stage.output,
-                  stage.records * layout.result, stage.stream);
+        stage.stream.WaitFor(downloaded);
+        downloaded = CopyAsync(output + (stage.first_record * layout.result), *stage.output,
+                               stage.records * layout.result, stage.stream);
     };
     for (std::size_t chunk = 0; chunk < chunks + stages.size(); ++chunk) {
         detail::PipelineStage& stage = stages[chunk % stages.size()];
@@ -132,8 +141,9 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
         if (chunk >= chunks) continue;
         stage.first_record = chunk * layout.records;
         stage.records = std::min(layout.records, records - stage.first_record);
-        CopyAsync(*stage.input, input + (stage.first_record * layout.record),
-                  stage.records * layout.record, stage.stream);
+        stage.stream.WaitFor(uploaded);
+        uploaded = CopyAsync(*stage.input, input + (stage.first_record * layout.record),
+                             stage.records * layout.record, stage.stream);
         stage.Launch(kernel);
         if (!late) download(stage);
     }
@@ -195,10 +205,13 @@ private:
     struct Slot {
         std::shared_ptr<IMemoryBuffer> frames;
         std::shared_ptr<IMemoryBuffer> results;
-        detail::PipelineStage stage;  // last, so that it waits for its stream before the rest is freed
+        detail::PipelineStage
+            stage;  // last, so that it waits for its stream before the rest is freed
     };
 
-    [[nodiscard]] Slot& GetSlot(std::size_t chunk) noexcept { return slots_[chunk % slots_.size()]; }
+    [[nodiscard]] Slot& GetSlot(std::size_t chunk) noexcept {
+        return slots_[chunk % slots_.size()];
+    }
 
     [[nodiscard]] static IQueue& GetQueue(const Slot& slot) noexcept {
         return (*StreamRef(slot.stage.stream).Peek())->GetQueue();

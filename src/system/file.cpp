@@ -40,7 +40,7 @@ File::~File() {
 }
 
 File File::OpenToRead(const std::string& path) {
-    struct stat status {};
+    struct stat status{};
     if (stat(path.c_str(), &status) != 0) Refuse("read", path, DescribeErrno());
     if (!S_ISREG(status.st_mode)) Refuse("read", path, "it is not a regular file");
     std::string name = path;
@@ -51,13 +51,14 @@ File File::OpenToRead(const std::string& path) {
 
 File File::OpenToReplace(const std::string& path) {
     static std::atomic<unsigned> drafts{0};
-    struct stat status {};
+    struct stat status{};
     const bool exists = stat(path.c_str(), &status) == 0;
     if (exists && !S_ISREG(status.st_mode)) Refuse("write", path, "it is not a regular file");
     if (exists && access(path.c_str(), W_OK) != 0) Refuse("write", path, DescribeErrno());
     // Through a symbolic link it is the target that is replaced.
     std::string target = exists ? std::filesystem::canonical(path).string() : path;
-    std::string draft = target + ".part" + std::to_string(getpid()) + "-" + std::to_string(++drafts);
+    std::string draft =
+        target + ".part" + std::to_string(getpid()) + "-" + std::to_string(++drafts);
     const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) Refuse("write", path, DescribeErrno());
     if (exists) fchmod(descriptor, status.st_mode & 0777U);
@@ -65,7 +66,7 @@ File File::OpenToReplace(const std::string& path) {
 }
 
 std::size_t File::GetSize() const {
-    struct stat status {};
+    struct stat status{};
     if (fstat(descriptor_, &status) != 0) Fail("read", path_);
     return static_cast<std::size_t>(status.st_size);
 }

@@ -37,11 +37,16 @@ void VerifyBlocks(IBackend& backend, const std::vector<HeldBlock>& blocks) {
 /// Blocks that are replaced one by one. The random numbers are drawn beforehand.
 class Churner {
 public:
-    Churner(Allocator& allocator, IBackend& backend, std::size_t live, std::size_t largest, unsigned seed)
-        : allocator_(allocator), stream_(backend), draws_(detail::FloorPowerOfTwo(8 * live + 8192)) {
+    Churner(Allocator& allocator, IBackend& backend, std::size_t live, std::size_t largest,
+            unsigned seed)
+        : allocator_(allocator),
+          stream_(backend),
+          draws_(detail::FloorPowerOfTwo(8 * live + 8192)) {
         std::mt19937 random(seed);
         std::uniform_real_distribution<double> exponent(8, std::log2(static_cast<double>(largest)));
-        const auto draw_size = [&] { return static_cast<std::uint32_t>(std::exp2(exponent(random))); };
+        const auto draw_size = [&] {
+            return static_cast<std::uint32_t>(std::exp2(exponent(random)));
+        };
         for (Draw& draw : draws_) draw = {static_cast<std::uint32_t>(random() % live), draw_size()};
         while (blocks_.size() < live) {
             const std::size_t bytes = draw_size();
@@ -52,8 +57,10 @@ public:
     Churner& operator=(const Churner&) = delete;
     ~Churner() {
         detail::Succeeds([&] {
-            for (const HeldBlock& block : blocks_) allocator_.Free(block.pointer, block.bytes, stream_);
+            for (const HeldBlock& block : blocks_)
+                allocator_.Free(block.pointer, block.bytes, stream_);
             stream_.Synchronize();
+            allocator_.ForgetStream(stream_);
         });
     }
 
@@ -85,12 +92,13 @@ private:
 
 double TimePair(Allocator& allocator, IBackend& backend, std::size_t bytes, double duration) {
     const Stream stream(backend);
-    const double seconds =
-        TimeSteps(duration, [&] { allocator.Free(allocator.Allocate(bytes, stream), bytes, stream); });
+    const double seconds = TimeSteps(
+        duration, [&] { allocator.Free(allocator.Allocate(bytes, stream), bytes, stream); });
     const std::vector<HeldBlock> blocks = {{allocator.Allocate(bytes, stream), bytes},
                                            {allocator.Allocate(bytes, stream), bytes}};
     VerifyBlocks(backend, blocks);
     for (const HeldBlock& block : blocks) allocator.Free(block.pointer, bytes, stream);
+    allocator.ForgetStream(stream);
     return seconds;
 }
 
@@ -121,7 +129,8 @@ double TimeThreads(Allocator& allocator, IBackend& backend, unsigned threads, do
     for (Worker& worker : workers) {
         worker.done = std::async(std::launch::async, [&, own = &worker, own_seed = ++seed] {
             auto* const device = backend.Find<ICurrentDevice>();
-            const std::shared_ptr<void> current = device == nullptr ? nullptr : device->MakeCurrent();
+            const std::shared_ptr<void> current =
+                device == nullptr ? nullptr : device->MakeCurrent();
             ++ready;
             own->churner = std::make_unique<Churner>(allocator, backend, 64, 64 * kKiB, own_seed);
             for (std::size_t steps = 1; !stop.load(std::memory_order_relaxed); ++steps) {
@@ -137,8 +146,8 @@ double TimeThreads(Allocator& allocator, IBackend& backend, unsigned threads, do
     };
     const auto measure = [&] {
         const std::size_t before = count_steps();
-        const double seconds =
-            TimeOnce([&] { std::this_thread::sleep_for(std::chrono::duration<double>(duration / 5)); });
+        const double seconds = TimeOnce(
+            [&] { std::this_thread::sleep_for(std::chrono::duration<double>(duration / 5)); });
         return seconds / static_cast<double>(std::max<std::size_t>(count_steps() - before, 1));
     };
     static_cast<void>(MedianOf(3, measure));
@@ -147,7 +156,8 @@ double TimeThreads(Allocator& allocator, IBackend& backend, unsigned threads, do
     std::vector<HeldBlock> blocks;
     for (Worker& worker : workers) {
         worker.done.get();
-        blocks.insert(blocks.end(), worker.churner->GetBlocks().begin(), worker.churner->GetBlocks().end());
+        blocks.insert(blocks.end(), worker.churner->GetBlocks().begin(),
+                      worker.churner->GetBlocks().end());
     }
     VerifyBlocks(backend, blocks);
     return seconds;
@@ -158,7 +168,8 @@ double TimeHandOver(Allocator& allocator, IBackend& backend, double duration) {
     const Stream consumer(backend);
     Churner producer(allocator, backend, kInFlight, kMiB, 1);
     std::size_t oldest = 0;
-    const double seconds = TimeSteps(duration, [&] { producer.Replace(oldest++ % kInFlight, consumer); });
+    const double seconds =
+        TimeSteps(duration, [&] { producer.Replace(oldest++ % kInFlight, consumer); });
     VerifyBlocks(backend, producer.GetBlocks());
     return seconds;
 }

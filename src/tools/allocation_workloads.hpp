@@ -14,14 +14,17 @@
 namespace drv_gpu_lib::tools {
 
 /// Allocates and frees one size.
-[[nodiscard]] double TimePair(Allocator& allocator, IBackend& backend, std::size_t bytes, double duration);
+[[nodiscard]] double TimePair(Allocator& allocator, IBackend& backend, std::size_t bytes,
+                              double duration);
 
 /// Frees a random one of `live` blocks, and allocates 256 B to 1 MiB, log-uniform, in its place.
-[[nodiscard]] double TimeChurn(Allocator& allocator, IBackend& backend, std::size_t live, double duration);
+[[nodiscard]] double TimeChurn(Allocator& allocator, IBackend& backend, std::size_t live,
+                               double duration);
 
 /// Churn on `threads` threads, each with a stream and 64 blocks of 256 B to 64 KiB. The result is
 /// the inverse of the throughput of all together.
-[[nodiscard]] double TimeThreads(Allocator& allocator, IBackend& backend, unsigned threads, double duration);
+[[nodiscard]] double TimeThreads(Allocator& allocator, IBackend& backend, unsigned threads,
+                                 double duration);
 
 /// Allocates 256 B to 1 MiB on one stream, and frees each block on another, 16 blocks later.
 [[nodiscard]] double TimeHandOver(Allocator& allocator, IBackend& backend, double duration);

@@ -17,9 +17,12 @@ public:
     [[nodiscard]] virtual void* Allocate(std::size_t bytes, const Stream& stream) = 0;
     virtual void Free(void* pointer, std::size_t bytes, const Stream& stream) = 0;
     /// For traces that have other types than Device.
-    [[nodiscard]] virtual void* AllocateAs(MemoryType /*type*/, std::size_t bytes, const Stream& stream) {
+    [[nodiscard]] virtual void* AllocateAs(MemoryType /*type*/, std::size_t bytes,
+                                           const Stream& stream) {
         return Allocate(bytes, stream);
     }
+    /// The stream is about to be destroyed, and all of its blocks have been freed.
+    virtual void ForgetStream(const Stream& /*stream*/) {}
     /// The most that it has held from the driver, or 0 if it cannot tell.
     [[nodiscard]] virtual std::size_t GetPeakReserved() { return 0; }
     /// The allocations that needed no memory from the driver, or 0 if it cannot tell.
@@ -40,7 +43,9 @@ public:
     void* AllocateAs(MemoryType type, std::size_t bytes, const Stream& stream) override {
         return memory_.Allocate(bytes, {type, stream});
     }
-    std::size_t GetPeakReserved() override { return memory_.GetSnapshot().total.peak_reserved_bytes; }
+    std::size_t GetPeakReserved() override {
+        return memory_.GetSnapshot().total.peak_reserved_bytes;
+    }
     std::size_t GetCacheHits() override { return memory_.GetSnapshot().total.cache_hits; }
 
     [[nodiscard]] MemoryManager& GetManager() noexcept { return memory_; }

@@ -36,12 +36,13 @@ void WritePattern(std::byte* data, std::size_t bytes, std::uint64_t seed) {
 void CheckPattern(const std::byte* data, std::size_t bytes, std::uint64_t seed) {
     ForEachWord(bytes, seed, [&](std::size_t at, std::uint64_t word, std::size_t size) {
         if (std::memcmp(data + at, &word, size) == 0) return;
-        throw DeviceError("the data is wrong at byte " + std::to_string(at) + " of " + std::to_string(bytes));
+        throw DeviceError("the data is wrong at byte " + std::to_string(at) + " of " +
+                          std::to_string(bytes));
     });
 }
 
-double TimeHostCopy(IMemoryBuffer& buffer, CopyDirection direction, HostArena arena, std::size_t bytes,
-                    double duration, const HostCopy& copy) {
+double TimeHostCopy(IMemoryBuffer& buffer, CopyDirection direction, HostArena arena,
+                    std::size_t bytes, double duration, const HostCopy& copy) {
     const std::size_t stride = detail::AlignUp(bytes, 4 * kKiB);
     // It carries over from one measurement to the next, which would else start on cached data.
     thread_local std::size_t offset = 0;

@@ -10,10 +10,12 @@ namespace drv_gpu_lib::tools {
 namespace {
 
 void AppendUtf8(std::string& text, char32_t code) {
-    const unsigned extra = (code >= 0x80 ? 1U : 0U) + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
+    const unsigned extra =
+        (code >= 0x80 ? 1U : 0U) + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
     const unsigned lead = extra == 0 ? 0 : (0xFF80U >> extra) & 0xFFU;
     text += static_cast<char>(lead | (code >> (6 * extra)));
-    for (unsigned i = extra; i-- > 0;) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
+    for (unsigned i = extra; i-- > 0;)
+        text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
 }
 
 }  // namespace
@@ -32,7 +34,8 @@ void LineReader::DecodeUtf16() {
             continue;
         }
         const bool paired = surrogate_ != 0 && unit >= 0xDC00 && unit < 0xE000;
-        AppendUtf8(text, paired ? 0x10000 + ((surrogate_ - 0xD800) << 10U) + (unit - 0xDC00) : unit);
+        AppendUtf8(text,
+                   paired ? 0x10000 + ((surrogate_ - 0xD800) << 10U) + (unit - 0xDC00) : unit);
         surrogate_ = 0;
     }
     block_ = std::move(text);
@@ -49,9 +52,12 @@ bool LineReader::Refill() {
     if (block_.size() > allowance_) throw InvalidArgument("the file is larger than the limit");
     allowance_ -= block_.size();
     if (!started_) {
-        const auto starts = [&](std::string_view mark) { return block_.compare(0, mark.size(), mark) == 0; };
+        const auto starts = [&](std::string_view mark) {
+            return block_.compare(0, mark.size(), mark) == 0;
+        };
         if (starts("\x1F\x8B") || starts("PK\x03\x04")) {
-            throw InvalidArgument("the file is compressed, or a workbook: unpack it, or save it as CSV");
+            throw InvalidArgument(
+                "the file is compressed, or a workbook: unpack it, or save it as CSV");
         }
         big_endian_ = starts("\xFE\xFF");
         utf16_ = big_endian_ || starts("\xFF\xFE");
@@ -71,12 +77,13 @@ bool LineReader::Next() {
         if (after_cr_ && block_[position_] == '\n') ++position_;
         after_cr_ = false;
         const auto begin = block_.begin() + static_cast<std::ptrdiff_t>(position_);
-        const auto end =
-            std::find_if(begin, block_.end(), [](char letter) { return letter == '\n' || letter == '\r'; });
+        const auto end = std::find_if(begin, block_.end(),
+                                      [](char letter) { return letter == '\n' || letter == '\r'; });
         line_.append(begin, end);
         position_ = static_cast<std::size_t>(end - block_.begin());
         if (line_.size() > kLongestLine) {
-            throw InvalidArgument("the line is longer than the limit of " + FormatBytes(kLongestLine));
+            throw InvalidArgument("the line is longer than the limit of " +
+                                  FormatBytes(kLongestLine));
         }
         if (end == block_.end()) continue;
         after_cr_ = *end == '\r';

@@ -45,6 +45,7 @@ private:
 
 /// Splits a line into `cells`, without their quotes and the space around them. False if a quote is
 /// left open or is followed by more text.
-[[nodiscard]] bool SplitCells(std::string_view line, char separator, std::vector<std::string>& cells);
+[[nodiscard]] bool SplitCells(std::string_view line, char separator,
+                              std::vector<std::string>& cells);
 
 }  // namespace drv_gpu_lib::tools

@@ -45,7 +45,9 @@ public:
     // NOLINTEND(google-explicit-constructor)
 
     /// A result of MemoryManager::Allocate, or a cl_mem.
-    [[nodiscard]] static KernelArgument Memory(const void* memory) { return {Kind::Memory, memory}; }
+    [[nodiscard]] static KernelArgument Memory(const void* memory) {
+        return {Kind::Memory, memory};
+    }
     [[nodiscard]] static KernelArgument Pointer(const void* address) {
         return {Kind::Pointer, address};
     }
@@ -84,7 +86,8 @@ class Kernels {
 public:
     /// Throws Unsupported, with the reason, where the backend has no compiler, and DeviceError with
     /// the compiler's log. `backend` must outlive the result.
-    [[nodiscard]] static std::unique_ptr<Kernels> Compile(IBackend& backend, const std::string& source);
+    [[nodiscard]] static std::unique_ptr<Kernels> Compile(IBackend& backend,
+                                                          const std::string& source);
 
     virtual ~Kernels() = default;
 
@@ -93,6 +96,7 @@ public:
                      const std::vector<KernelArgument>& arguments) = 0;
 };
 
-[[nodiscard]] std::unique_ptr<Kernels> CompileForOpenCl(IBackend& backend, const std::string& source);
+[[nodiscard]] std::unique_ptr<Kernels> CompileForOpenCl(IBackend& backend,
+                                                        const std::string& source);
 
 }  // namespace drv_gpu_lib::tools

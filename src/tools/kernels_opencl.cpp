@@ -41,9 +41,10 @@ public:
         const char* lines = text.c_str();
         auto* const device = static_cast<cl_device_id>(backend.GetNativeDevice());
         cl_int result = CL_SUCCESS;
-        program_ = {DRVGPU_CL(clCreateProgramWithSource)(static_cast<cl_context>(backend.GetNativeContext()),
-                                                         1, &lines, nullptr, &result),
-                    {DRVGPU_CL(clReleaseProgram)}};
+        program_ = {
+            DRVGPU_CL(clCreateProgramWithSource)(
+                static_cast<cl_context>(backend.GetNativeContext()), 1, &lines, nullptr, &result),
+            {DRVGPU_CL(clReleaseProgram)}};
         CheckCl(result, "clCreateProgramWithSource");
         result = DRVGPU_CL(clBuildProgram)(program_.get(), 1, &device, "", nullptr, nullptr);
         if (result == CL_SUCCESS) return;
@@ -59,7 +60,11 @@ public:
     void Run(const std::string& name, const Launch& launch,
              const std::vector<KernelArgument>& arguments) override {
         const std::lock_guard lock(mutex_);
-        ClRef<cl_kernel>& slot = kernels_[name];
+        // NVIDIA's driver refuses a cl_mem for an argument that was once an SVM pointer.
+        std::string key = name;
+        for (const KernelArgument& argument : arguments)
+            key += static_cast<char>(argument.GetKind());
+        ClRef<cl_kernel>& slot = kernels_[key];
         if (!slot) {
             cl_int result = CL_SUCCESS;
             slot = {DRVGPU_CL(clCreateKernel)(program_.get(), name.c_str(), &result),
@@ -70,10 +75,11 @@ public:
         cl_uint index = 0;
         for (const KernelArgument& argument : arguments) Set(kernel, index++, argument);
         if (!launch.indirect.empty()) {
-            CheckCl(DRVGPU_CL(clSetKernelExecInfo)(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS,
-                                                   launch.indirect.size() * sizeof(void*),
-                                                   static_cast<const void*>(launch.indirect.data())),
-                    "clSetKernelExecInfo");
+            CheckCl(
+                DRVGPU_CL(clSetKernelExecInfo)(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS,
+                                               launch.indirect.size() * sizeof(void*),
+                                               static_cast<const void*>(launch.indirect.data())),
+                "clSetKernelExecInfo");
         }
         auto* const queue = static_cast<cl_command_queue>(
             launch.stream != nullptr ? launch.stream : backend_.GetNativeQueue());

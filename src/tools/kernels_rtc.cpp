@@ -42,8 +42,14 @@ Toolchain GetToolchain(const DeviceInfo& device) {
     if (device.vendor != "NVIDIA") {
         // Before ROCm 5.3 the compiler is a part of the runtime.
         std::vector<std::string> names = {"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so.5"};
-        if (!detail::SharedLibrary::IsInstalled(names)) names = detail::GetRuntimeNames(BackendType::ROCm);
-        return {names, "hiprtc", "Code", "--gpu-architecture=", BackendType::ROCm, "hip",
+        if (!detail::SharedLibrary::IsInstalled(names))
+            names = detail::GetRuntimeNames(BackendType::ROCm);
+        return {names,
+                "hiprtc",
+                "Code",
+                "--gpu-architecture=",
+                BackendType::ROCm,
+                "hip",
                 "hipModuleLaunchKernel"};
     }
     std::vector<std::string> names = {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2",
@@ -51,11 +57,13 @@ Toolchain GetToolchain(const DeviceInfo& device) {
 #ifdef DRVGPU_CUDA_LIBRARY_DIR
     names.emplace_back(DRVGPU_CUDA_LIBRARY_DIR "/libnvrtc.so");
 #endif
-    return {names, "nvrtc", "CUBIN", "--gpu-architecture=", BackendType::CUDA, "cu", "cuLaunchKernel"};
+    return {names, "nvrtc",         "CUBIN", "--gpu-architecture=", BackendType::CUDA,
+            "cu",  "cuLaunchKernel"};
 }
 
 void CheckRtc(int result, const std::string& call) {
-    if (result != 0) throw DeviceError(call + " failed with error " + std::to_string(result), result);
+    if (result != 0)
+        throw DeviceError(call + " failed with error " + std::to_string(result), result);
 }
 
 template <typename... Arguments>
@@ -75,8 +83,10 @@ std::string CompileToBinary(const Toolchain& tools, const DeviceInfo& device,
     const std::string text = kRtcPrelude + source;
     const char* const* const none = nullptr;
     void* program = nullptr;
-    CheckRtc(call("CreateProgram", &program, text.c_str(), "kernels", 0, none, none), "creating a program");
-    const std::shared_ptr<void> owner(program, [&](void* dying) { call("DestroyProgram", &dying); });
+    CheckRtc(call("CreateProgram", &program, text.c_str(), "kernels", 0, none, none),
+             "creating a program");
+    const std::shared_ptr<void> owner(program,
+                                      [&](void* dying) { call("DestroyProgram", &dying); });
     const auto fetch = [&](const std::string& what) {
         std::size_t size = 0;
         CheckRtc(call("Get" + what + "Size", program, &size), "getting the " + what);
@@ -102,8 +112,9 @@ public:
         const std::string binary = CompileToBinary(tools_, backend.GetDeviceInfo(), source);
         runtime_.Bind(launch_, tools_.launch.c_str());
         const std::shared_ptr<void> current = MakeCurrent();
-        CheckRtc(CallSymbol(runtime_, tools_.runtime_prefix + "ModuleLoadData", &module_, binary.data()),
-                 "loading the kernels");
+        CheckRtc(
+            CallSymbol(runtime_, tools_.runtime_prefix + "ModuleLoadData", &module_, binary.data()),
+            "loading the kernels");
     }
     RtcKernels(const RtcKernels&) = delete;
     RtcKernels& operator=(const RtcKernels&) = delete;
@@ -122,8 +133,8 @@ public:
         std::unique_lock lock(mutex_);
         void*& slot = functions_[name];
         if (slot == nullptr) {
-            CheckRtc(CallSymbol(runtime_, tools_.runtime_prefix + "ModuleGetFunction", &slot, module_,
-                                name.c_str()),
+            CheckRtc(CallSymbol(runtime_, tools_.runtime_prefix + "ModuleGetFunction", &slot,
+                                module_, name.c_str()),
                      "finding the kernel " + name);
         }
         void* const function = slot;
@@ -155,8 +166,8 @@ private:
     ICurrentDevice& device_;
     Toolchain tools_;
     detail::SharedLibrary runtime_;
-    int (*launch_)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
-                   const void**, void**) = nullptr;
+    int (*launch_)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                   void*, const void**, void**) = nullptr;
     void* module_ = nullptr;
     std::mutex mutex_;
     std::map<std::string, void*> functions_;

@@ -42,7 +42,8 @@ std::string Show(std::string_view cell) {
 std::optional<std::uint64_t> ParseDigits(std::string_view text, int base) {
     std::uint64_t value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-    return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+    return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
+                                                                    : std::nullopt;
 }
 
 std::uint64_t ParseNumber(std::string_view cell, std::string_view column, bool hexadecimal) {
@@ -79,7 +80,8 @@ std::optional<Header> MatchHeader(const Cells& cells, char separator, bool rmm) 
         const std::string name = detail::ToLower(detail::TrimSpace(cells[at]));
         const auto* const known = std::find(names.begin(), names.end(), name);
         if (name.empty() || known == names.end()) continue;
-        std::size_t& position = header.positions.at(static_cast<std::size_t>(known - names.begin()));
+        std::size_t& position =
+            header.positions.at(static_cast<std::size_t>(known - names.begin()));
         if (position != kAbsent) repeated = *known;
         position = at;
     }
@@ -88,8 +90,9 @@ std::optional<Header> MatchHeader(const Cells& cells, char separator, bool rmm) 
     const auto absent = std::count(missing, required_end, kAbsent);
     if (absent > 1) return std::nullopt;
     if (absent == 1) {
-        throw InvalidArgument("the header has no column " +
-                              Show(names.at(static_cast<std::size_t>(missing - header.positions.cbegin()))));
+        throw InvalidArgument(
+            "the header has no column " +
+            Show(names.at(static_cast<std::size_t>(missing - header.positions.cbegin()))));
     }
     if (!repeated.empty()) throw InvalidArgument("the header has two columns " + Show(repeated));
     return header;
@@ -138,16 +141,19 @@ private:
                         return;
                     }
                 }
-                const bool is_event = std::any_of(cells_.begin(), cells_.end(), [](const std::string& cell) {
-                    return cell == "alloc" || cell == "allocate" || cell == "free";
-                });
+                const bool is_event =
+                    std::any_of(cells_.begin(), cells_.end(), [](const std::string& cell) {
+                        return cell == "alloc" || cell == "allocate" || cell == "free";
+                    });
                 if (is_event && cells_.size() >= 3) {
-                    throw InvalidArgument("an event comes before any header: expected op,id,bytes,stream");
+                    throw InvalidArgument(
+                        "an event comes before any header: expected op,id,bytes,stream");
                 }
             }
         }
         throw InvalidArgument(
-            "no header so far: expected op,id,bytes,stream or RMM's Thread,Time,Action,Pointer,Size,Stream");
+            "no header so far: expected op,id,bytes,stream or RMM's "
+            "Thread,Time,Action,Pointer,Size,Stream");
     }
 
     void ParseLine() {
@@ -159,11 +165,12 @@ private:
             ParseRow();
             const std::size_t last = cells_.size() - 1;
             if (header_.positions[kBytes] == last || header_.positions[kId] == last) {
-                trace_.warnings.push_back(Locate("the last line has no end, so its last number may be cut short"));
+                trace_.warnings.push_back(
+                    Locate("the last line has no end, so its last number may be cut short"));
             }
         } catch (const InvalidArgument& error) {
-            trace_.warnings.push_back(
-                Locate(std::string("left out the last line, which seems cut off: ") + error.what()));
+            trace_.warnings.push_back(Locate(
+                std::string("left out the last line, which seems cut off: ") + error.what()));
         }
     }
 
@@ -173,7 +180,8 @@ private:
     }
 
     [[nodiscard]] std::uint64_t GetNumber(Column column) const {
-        return ParseNumber(detail::TrimSpace(GetCell(column)), (header_.rmm ? kRmmNames : kOwnNames).at(column),
+        return ParseNumber(detail::TrimSpace(GetCell(column)),
+                           (header_.rmm ? kRmmNames : kOwnNames).at(column),
                            header_.rmm && column != kBytes);
     }
 
@@ -189,7 +197,8 @@ private:
         const std::size_t needed =
             lines_.IsUnfinished()
                 ? header_.width
-                : 1 + *std::max_element(header_.positions.begin(), header_.positions.begin() + kRequiredColumns);
+                : 1 + *std::max_element(header_.positions.begin(),
+                                        header_.positions.begin() + kRequiredColumns);
         if (used > header_.width || cells_.size() < needed) {
             throw InvalidArgument("the row has " + std::to_string(cells_.size()) +
                                   " cells, and the header " + std::to_string(header_.width));
@@ -201,12 +210,15 @@ private:
         }
         const std::string_view alloc = header_.rmm ? "allocate" : "alloc";
         if (op != alloc && op != "free") {
-            throw InvalidArgument("the operation is " + Show(GetCell(kOp)) + ", not " + Show(alloc) + " or 'free'");
+            throw InvalidArgument("the operation is " + Show(GetCell(kOp)) + ", not " +
+                                  Show(alloc) + " or 'free'");
         }
         const std::uint64_t id = GetNumber(kId);
         const std::uint64_t stream = GetNumber(kStream);
-        if (header_.rmm && id == 0 && GetNumber(kBytes) == 0) return;  // its empty allocations are null
-        if (trace_.events.size() == kMostTraceEvents) throw InvalidArgument("more than 100 million events");
+        if (header_.rmm && id == 0 && GetNumber(kBytes) == 0)
+            return;  // its empty allocations are null
+        if (trace_.events.size() == kMostTraceEvents)
+            throw InvalidArgument("more than 100 million events");
         if (streams_.size() == kMostTraceStreams && streams_.count(stream) == 0) {
             throw InvalidArgument("more than " + std::to_string(kMostTraceStreams) + " streams");
         }
@@ -237,19 +249,23 @@ private:
         for (const MemoryType type : kMemoryTypes) {
             if (name == detail::ToLower(ToString(type))) return type;
         }
-        throw InvalidArgument("the type is " + Show(GetCell(kType)) + ", not Device, Host, Shared, SVM or Unified");
+        throw InvalidArgument("the type is " + Show(GetCell(kType)) +
+                              ", not Device, Host, Shared, SVM or Unified");
     }
 
     std::uint32_t Allocate(std::uint64_t id) {
         TraceBlock block{GetNumber(kBytes), 0, GetType()};
-        if (live_.count(id) != 0) throw InvalidArgument(Show(GetCell(kId)) + " is allocated while it is live");
+        if (live_.count(id) != 0)
+            throw InvalidArgument(Show(GetCell(kId)) + " is allocated while it is live");
         if (block.bytes > detail::kLargestRequest - live_bytes_) {
             throw InvalidArgument("the live bytes pass 2^56, which no machine can address");
         }
         std::string_view tag = GetCell(kTag);
-        if (tag.size() > 1 && tag[0] == '\'' && detail::NeedsApostrophe(tag.substr(1))) tag.remove_prefix(1);
+        if (tag.size() > 1 && tag[0] == '\'' && detail::NeedsApostrophe(tag.substr(1)))
+            tag.remove_prefix(1);
         if (!tag.empty()) {
-            const auto [known, fresh] = tags_.try_emplace(detail::MakePrintable(tag), trace_.tags.size());
+            const auto [known, fresh] =
+                tags_.try_emplace(detail::MakePrintable(tag), trace_.tags.size());
             if (fresh) trace_.tags.push_back(known->first);
             block.tag = static_cast<std::uint32_t>(known->second);
         }
@@ -267,7 +283,8 @@ private:
     std::uint32_t Free(std::uint64_t id) {
         const std::uint64_t stated = GetCell(kBytes).empty() ? 0 : GetNumber(kBytes);
         const auto live = live_.find(id);
-        if (live == live_.end()) throw InvalidArgument(Show(GetCell(kId)) + " is freed, but is not live");
+        if (live == live_.end())
+            throw InvalidArgument(Show(GetCell(kId)) + " is freed, but is not live");
         const std::uint32_t index = live->second;
         const std::size_t bytes = trace_.blocks[index].bytes;
         if (stated != 0 && stated != bytes) {
@@ -300,7 +317,8 @@ Trace ReadTrace(std::istream& input, const std::string& name) {
 
 Trace ReadTrace(const std::string& path) {
     std::error_code error;
-    if (std::filesystem::is_directory(path, error)) throw InvalidArgument(path + ": it is a directory");
+    if (std::filesystem::is_directory(path, error))
+        throw InvalidArgument(path + ": it is a directory");
     const std::uintmax_t size = std::filesystem::file_size(path, error);
     if (!error && size > kLargestTraceFile) {
         throw InvalidArgument(path + ": " + FormatBytes(size) + " is more than the limit of " +

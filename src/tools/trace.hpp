@@ -41,8 +41,8 @@ struct Trace {
     std::vector<std::string> warnings;
 };
 
-/// Reads our trace format or RMM's log (docs/trace-format.md). Anything else, or anything that could
-/// mean two things, throws InvalidArgument with "name:line: cause".
+/// Reads our trace format or RMM's log (docs/trace-format.md). Anything else, or anything that
+/// could mean two things, throws InvalidArgument with "name:line: cause".
 [[nodiscard]] Trace ReadTrace(std::istream& input, const std::string& name);
 [[nodiscard]] Trace ReadTrace(const std::string& path);
 

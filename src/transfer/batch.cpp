@@ -13,13 +13,15 @@ constexpr std::size_t kLargestPiece = kMiB;
 /// Below this many copies, the driver's batch call costs more than it saves.
 constexpr std::size_t kLeastBatch = 8;
 
-[[nodiscard]] bool Continues(const Region& first, std::size_t bytes, const Region& second) noexcept {
+[[nodiscard]] bool Continues(const Region& first, std::size_t bytes,
+                             const Region& second) noexcept {
     return first.base == second.base && first.offset + bytes == second.offset;
 }
 
 void Submit(const Channel& channel, const std::vector<RegionCopy>& copies) {
     IQueue& queue = channel.stream->GetQueue();
-    auto* const ability = copies.size() < kLeastBatch ? nullptr : channel.backend->Find<IBatchCopy>();
+    auto* const ability =
+        copies.size() < kLeastBatch ? nullptr : channel.backend->Find<IBatchCopy>();
     if (ability != nullptr && ability->CopyBatch(queue, copies)) return;
     for (const RegionCopy& copy : copies) queue.Copy(copy.dst, copy.src, copy.bytes);
 }
@@ -39,25 +41,28 @@ public:
         RefuseCapture(channel);
         const bool upload = direction_ == Direction::Upload;
         const auto host_side = [&](std::size_t begin, std::byte* staging, std::size_t size) {
-            ForEachPart(begin, size, [&](const Piece& piece, std::size_t skip, std::size_t at,
-                                         std::size_t bytes) {
-                StreamCopy(upload ? staging + at : piece.host + skip,
-                           upload ? piece.host + skip : staging + at, bytes);
-            });
+            ForEachPart(
+                begin, size,
+                [&](const Piece& piece, std::size_t skip, std::size_t at, std::size_t bytes) {
+                    StreamCopy(upload ? staging + at : piece.host + skip,
+                               upload ? piece.host + skip : staging + at, bytes);
+                });
         };
         const auto device_side = [&](std::size_t begin, const Region& staging, std::size_t size) {
             std::vector<RegionCopy> copies;
-            ForEachPart(begin, size, [&](const Piece& piece, std::size_t skip, std::size_t at,
-                                         std::size_t bytes) {
-                const Region device = piece.device + skip;
-                RegionCopy* const last = copies.empty() ? nullptr : &copies.back();
-                if (last != nullptr && Continues(upload ? last->dst : last->src, last->bytes, device)) {
-                    last->bytes += bytes;
-                } else {
-                    copies.push_back({upload ? device : staging + at, upload ? staging + at : device,
-                                      bytes});
-                }
-            });
+            ForEachPart(
+                begin, size,
+                [&](const Piece& piece, std::size_t skip, std::size_t at, std::size_t bytes) {
+                    const Region device = piece.device + skip;
+                    RegionCopy* const last = copies.empty() ? nullptr : &copies.back();
+                    if (last != nullptr &&
+                        Continues(upload ? last->dst : last->src, last->bytes, device)) {
+                        last->bytes += bytes;
+                    } else {
+                        copies.push_back({upload ? device : staging + at,
+                                          upload ? staging + at : device, bytes});
+                    }
+                });
             Submit(channel, copies);
         };
         const bool pinned = Pump(channel, {direction_, total_, host_side, device_side});

@@ -91,7 +91,9 @@ public:
         if (sleepers_.load() == 0 || job.helpers.load() + lingering_.load() >= job.most_helpers) {
             return;
         }
-        { const std::lock_guard lock(sleep_mutex_); }
+        {
+            const std::lock_guard lock(sleep_mutex_);
+        }
         wake_.notify_one();
         wake_.notify_one();
     }
@@ -188,7 +190,8 @@ void TeamJob::Check() const {
 }
 
 std::size_t CountHelpers(std::size_t bytes) {
-    const std::size_t threads = std::min<std::size_t>(GetTransferOptions().threads, bytes / (128 * kKiB));
+    const std::size_t threads =
+        std::min<std::size_t>(GetTransferOptions().threads, bytes / (128 * kKiB));
     return threads < 2 ? 0 : threads - 1;
 }
 

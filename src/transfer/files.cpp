@@ -36,10 +36,9 @@ void EnqueueRead(const Channel& channel, const Endpoint& dst, const File& file, 
 }
 
 void WriteToFile(const Channel& channel, const File& file, const Endpoint& src, std::size_t bytes) {
-    Transfer(channel, Direction::Download, src, bytes,
-             [&](std::size_t at, std::byte* memory, std::size_t size) {
-                 file.Write(memory, size, at);
-             });
+    Transfer(
+        channel, Direction::Download, src, bytes,
+        [&](std::size_t at, std::byte* memory, std::size_t size) { file.Write(memory, size, at); });
 }
 
 }  // namespace drv_gpu_lib::detail

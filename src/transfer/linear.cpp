@@ -24,15 +24,15 @@ void MoveOnHost(std::byte* dst, const std::byte* src, std::size_t bytes) {
 bool CopyStaged(const Channel& channel, const Region& dst, const Region& src, std::size_t bytes) {
     IQueue& queue = channel.stream->GetQueue();
     const bool upload = src.OnHost();
-    return PumpPinned(
-        channel, {upload ? Direction::Upload : Direction::Download, bytes,
-                  [&](std::size_t at, std::byte* staging, std::size_t size) {
-                      StreamCopy(upload ? staging : dst.Address() + at,
-                                 upload ? src.Address() + at : staging, size);
-                  },
-                  [&](std::size_t at, const Region& staging, std::size_t size) {
-                      queue.Copy(upload ? dst + at : staging, upload ? staging : src + at, size);
-                  }});
+    return PumpPinned(channel, {upload ? Direction::Upload : Direction::Download, bytes,
+                                [&](std::size_t at, std::byte* staging, std::size_t size) {
+                                    StreamCopy(upload ? staging : dst.Address() + at,
+                                               upload ? src.Address() + at : staging, size);
+                                },
+                                [&](std::size_t at, const Region& staging, std::size_t size) {
+                                    queue.Copy(upload ? dst + at : staging,
+                                               upload ? staging : src + at, size);
+                                }});
 }
 
 /// Both ends are the channel's own, or on the host.
@@ -52,10 +52,11 @@ Route CopyLocally(const Channel& channel, const Endpoint& dst, const Endpoint& s
     // An asynchronous upload is staged whatever its size, so that it need not wait for the stream.
     const bool stage = PaysToStage(channel, bytes) || (upload && !channel.blocking);
     if (stage && CopyStaged(channel, dst.region, src.region, bytes)) return Route::Staged;
+    const auto copy = [&] { queue.CopyBeforeFinish(dst.region, src.region, bytes); };
     if (channel.blocking) {
-        queue.Copy(dst.region, src.region, bytes);
+        copy();
     } else {
-        AndDrain(channel, [&] { queue.Copy(dst.region, src.region, bytes); });
+        AndDrain(channel, copy);
     }
     return Route::Direct;
 }
@@ -78,7 +79,8 @@ void Relay(const Channel& to, const Endpoint& dst, const Channel& from, const En
         std::size_t asked = 0;
         for (std::size_t chunk = 0; chunk < chunks; ++chunk) {
             for (; asked < std::min(chunks, chunk + slots.size()); ++asked) {
-                source.Copy(slots[asked % slots.size()], src.region + (asked * step), size_of(asked));
+                source.Copy(slots[asked % slots.size()], src.region + (asked * step),
+                            size_of(asked));
                 events[asked % slots.size()] = source.Record(/*timed=*/false);
             }
             events[chunk % slots.size()]->Wait();

@@ -21,7 +21,8 @@ namespace {
 /// Cuts a part of a box's packed bytes into rectangles, each within one slice. `visit` gets the
 /// offset in the pitched memory, the offset from `begin`, and the rectangle.
 template <typename Visit>
-void ForEachRectangle(Pitch pitch, Extent extent, std::size_t begin, std::size_t size, Visit visit) {
+void ForEachRectangle(Pitch pitch, Extent extent, std::size_t begin, std::size_t size,
+                      Visit visit) {
     for (std::size_t done = 0; done < size;) {
         const std::size_t column = (begin + done) % extent.width;
         const std::size_t row = (begin + done) / extent.width % extent.height;
@@ -64,31 +65,34 @@ void CopyByDriver(const Channel& channel, const Region& dst, Pitch dst_pitch, co
 bool CopyStaged(const Channel& channel, bool upload, const Region& host, Pitch host_pitch,
                 const Region& device, Pitch device_pitch, Extent extent) {
     const auto host_side = [&](std::size_t begin, std::byte* staging, std::size_t size) {
-        ForEachRectangle(host_pitch, extent, begin, size,
-                         [&](std::size_t at, std::size_t packed, Extent part) {
-                             for (std::size_t row = 0; row < part.height; ++row) {
-                                 std::byte* const own = host.Address() + at + (row * host_pitch.row);
-                                 std::byte* const slot = staging + packed + (row * part.width);
-                                 StreamCopy(upload ? slot : own, upload ? own : slot, part.width);
-                             }
-                         });
+        ForEachRectangle(
+            host_pitch, extent, begin, size, [&](std::size_t at, std::size_t packed, Extent part) {
+                for (std::size_t row = 0; row < part.height; ++row) {
+                    std::byte* const own = host.Address() + at + (row * host_pitch.row);
+                    std::byte* const slot = staging + packed + (row * part.width);
+                    StreamCopy(upload ? slot : own, upload ? own : slot, part.width);
+                }
+            });
     };
     const auto device_side = [&](std::size_t begin, const Region& staging, std::size_t size) {
         // Memory that is packed on the device is one long row there.
         const Extent shape =
             IsPacked(device_pitch, extent) ? Extent{GetSpan(device_pitch, extent)} : extent;
-        ForEachRectangle(
-            device_pitch, shape, begin, size, [&](std::size_t at, std::size_t packed, Extent part) {
-                const Pitch pitch{device_pitch.row, device_pitch.row * part.height};
-                if (upload) {
-                    CopyByDriver(channel, device + at, pitch, staging + packed, GetPacked(part), part);
-                } else {
-                    CopyByDriver(channel, staging + packed, GetPacked(part), device + at, pitch, part);
-                }
-            });
+        ForEachRectangle(device_pitch, shape, begin, size,
+                         [&](std::size_t at, std::size_t packed, Extent part) {
+                             const Pitch pitch{device_pitch.row, device_pitch.row * part.height};
+                             if (upload) {
+                                 CopyByDriver(channel, device + at, pitch, staging + packed,
+                                              GetPacked(part), part);
+                             } else {
+                                 CopyByDriver(channel, staging + packed, GetPacked(part),
+                                              device + at, pitch, part);
+                             }
+                         });
     };
-    return PumpPinned(channel, {upload ? Direction::Upload : Direction::Download,
-                                extent.width * extent.height * extent.depth, host_side, device_side});
+    return PumpPinned(channel,
+                      {upload ? Direction::Upload : Direction::Download,
+                       extent.width * extent.height * extent.depth, host_side, device_side});
 }
 
 /// Copies through a packed block on the host: for ends that overlap, or are on two devices.

@@ -18,7 +18,8 @@ namespace {
 /// it, and its place in the ring is then used by a later one.
 class Ring {
 public:
-    Ring(IQueue& queue, const PumpJob& job, const std::vector<Region>& slots, std::size_t slot_bytes)
+    Ring(IQueue& queue, const PumpJob& job, const std::vector<Region>& slots,
+         std::size_t slot_bytes)
         : queue_(queue),
           job_(job),
           slots_(slots),
@@ -53,7 +54,7 @@ public:
         std::size_t arrived = 0;
         for (std::size_t emptied = 0; emptied < chunks_;) {
             if (arrived < asked && IsMoved(arrived, /*may_block=*/asked == Cap(emptied + places_) &&
-                                                         emptied == arrived)) {
+                                                        emptied == arrived)) {
                 OpenChunks(++arrived);
             } else if (asked < Cap(emptied + places_)) {
                 Enqueue(asked++, /*record=*/true);

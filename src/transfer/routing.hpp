@@ -30,7 +30,8 @@ namespace drv_gpu_lib::detail {
 
 /// Finds out what a host end really is to the channel's driver, where the answer matters.
 inline void Classify(const Channel& channel, Endpoint& end, std::size_t span, bool matters) {
-    if (!end.region.OnHost() || (end.region.space == Space::Pinned && IsLocal(channel, end))) return;
+    if (!end.region.OnHost() || (end.region.space == Space::Pinned && IsLocal(channel, end)))
+        return;
     end.region.space = Space::Pageable;
     auto* const driver = matters ? channel.backend->Find<IPointerImport>() : nullptr;
     if (driver == nullptr) return;

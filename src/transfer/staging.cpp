@@ -77,8 +77,9 @@ void Staging::Lease::Gather(std::size_t bytes) {
     std::unique_lock lock(staging_.mutex_);
     std::list<Slot>& idle = staging_.idle_;
     const bool stale = staging_.pinned_bytes_ > limit ||
-                       std::any_of(idle.begin(), idle.end(),
-                                   [&](const Slot& slot) { return slot.memory.size != slot_bytes_; });
+                       std::any_of(idle.begin(), idle.end(), [&](const Slot& slot) {
+                           return slot.memory.size != slot_bytes_;
+                       });
     if (stale) {  // The options have changed.
         lock.unlock();
         staging_.Release();
@@ -100,11 +101,11 @@ void Staging::Lease::Gather(std::size_t bytes) {
 
     while (slots_.size() < wanted) {
         std::list<Slot> fresh(1);
-        const bool pinned = staging_.pinned_bytes_.fetch_add(slot_bytes_) + slot_bytes_ <= limit &&
-                            Succeeds([&] {
-                                fresh.front().memory =
-                                    channel_.backend->AllocateMemory({slot_bytes_, MemoryType::Shared});
-                            });
+        const bool pinned =
+            staging_.pinned_bytes_.fetch_add(slot_bytes_) + slot_bytes_ <= limit && Succeeds([&] {
+                fresh.front().memory =
+                    channel_.backend->AllocateMemory({slot_bytes_, MemoryType::Shared});
+            });
         if (!pinned) {
             staging_.pinned_bytes_ -= slot_bytes_;
             return;

@@ -28,10 +28,12 @@ protected:
     void SetUp() override {
         DeviceTest::SetUp();
         if (IsSkipped() || HasFatalFailure()) return;
-        if (Backend().GetDeviceInfo().vendor != "NVIDIA") GTEST_SKIP() << "it needs the CUDA runtime";
+        if (Backend().GetDeviceInfo().vendor != "NVIDIA")
+            GTEST_SKIP() << "it needs the CUDA runtime";
     }
 };
-INSTANTIATE_TEST_SUITE_P(, CudaNeighbours, ::testing::Values("CUDA", "HIP"), [](const auto& target) { return target.param; });
+INSTANTIATE_TEST_SUITE_P(, CudaNeighbours, ::testing::Values("CUDA", "HIP"),
+                         [](const auto& target) { return target.param; });
 
 TEST_P(CudaNeighbours, TheDriverTellsTheKindAndExtentOfForeignPointers) {
     void* device = nullptr;
@@ -41,12 +43,14 @@ TEST_P(CudaNeighbours, TheDriverTellsTheKindAndExtentOfForeignPointers) {
     ASSERT_EQ(cudaMallocHost(&pinned, 4096), cudaSuccess);
     ASSERT_EQ(cudaMallocManaged(&managed, 4096), cudaSuccess);
     const Bytes data = MakeBytes(4000);
-    for (const auto& [pointer, type] :
-         {std::pair{device, MemoryType::Device}, {pinned, MemoryType::Shared}, {managed, MemoryType::Unified}}) {
+    for (const auto& [pointer, type] : {std::pair{device, MemoryType::Device},
+                                        {pinned, MemoryType::Shared},
+                                        {managed, MemoryType::Unified}}) {
         SCOPED_TRACE(ToString(type));
         void* const inside = static_cast<char*>(pointer) + 96;
         const auto wrap = [&](void* at, std::size_t size, ExternalOptions options = {}) {
-            return std::make_unique<ExternalPointerAdapter>(&Backend(), at, size, std::move(options));
+            return std::make_unique<ExternalPointerAdapter>(&Backend(), at, size,
+                                                            std::move(options));
         };
         const auto adapter = wrap(inside, 4000);
         EXPECT_EQ(adapter->GetType(), type);
@@ -54,9 +58,13 @@ TEST_P(CudaNeighbours, TheDriverTellsTheKindAndExtentOfForeignPointers) {
         Bytes back(4000);
         EXPECT_EQ(cudaMemcpy(back.data(), inside, 4000, cudaMemcpyDefault), cudaSuccess);
         EXPECT_TRUE(SameBytes(back, data));
-        EXPECT_THAT(MessageOf<InvalidArgument>([&] { wrap(inside, 4001); }), HasSubstr("exceeds the 4000"));
-        EXPECT_THAT(MessageOf<InvalidArgument>([&] { wrap(inside, 8, {{}, MemoryType::Host, false, {}}); }), HasSubstr("not Host"));
-        EXPECT_THAT(MessageOf<InvalidArgument>([&] { wrap(inside, 8, {{}, {}, true, {}}); }), HasSubstr("not the start"));
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] { wrap(inside, 4001); }),
+                    HasSubstr("exceeds the 4000"));
+        EXPECT_THAT(
+            MessageOf<InvalidArgument>([&] { wrap(inside, 8, {{}, MemoryType::Host, false, {}}); }),
+            HasSubstr("not Host"));
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] { wrap(inside, 8, {{}, {}, true, {}}); }),
+                    HasSubstr("not the start"));
 
         wrap(pointer, 4096, {{}, {}, true, {}});
         Backend().Synchronize();
@@ -121,7 +129,8 @@ TEST_P(CudaNeighbours, TwoThreadsOnThePerThreadHandleShareNoBusyBlock) {
 TEST_P(CudaNeighbours, RealExhaustionLeavesNoErrorBehindAndTrimMakesRoom) {
     const std::size_t most = Backend().GetFreeMemory().value_or(0) / 4 * 3;
     void* const block = Memory().Allocate(most);
-    EXPECT_THAT(MessageOf<OutOfMemory>([&] { return Memory().Allocate(most / 3 + (most / 40)); }), HasSubstr("free on the device"));
+    EXPECT_THAT(MessageOf<OutOfMemory>([&] { return Memory().Allocate(most / 3 + (most / 40)); }),
+                HasSubstr("free on the device"));
     EXPECT_THROW(static_cast<void>(Backend().Allocate(most)), OutOfMemory);
     EXPECT_EQ(cudaGetLastError(), cudaSuccess);
     Memory().Free(block);
@@ -140,7 +149,8 @@ TEST_P(CudaNeighbours, ADedicatedBlockCanBeSharedByIpc) {
 }
 
 class CudaGraphs : public DeviceTest {};
-INSTANTIATE_TEST_SUITE_P(, CudaGraphs, ::testing::Values("CUDA"), [](const auto& target) { return target.param; });
+INSTANTIATE_TEST_SUITE_P(, CudaGraphs, ::testing::Values("CUDA"),
+                         [](const auto& target) { return target.param; });
 
 TEST_P(CudaGraphs, AFreshThreadIsLeftWithNoContext) {
     std::thread([&] {
@@ -159,12 +169,14 @@ TEST_P(CudaGraphs, ABufferDroppedDuringACaptureLivesAsLongAsTheGraph) {
         const RuntimeStream native = NewRuntimeStream(flags);
         const Stream borrowed = Stream::Borrow(Backend(), native.get());
         for (const StreamRef stream : {StreamRef(borrowed), StreamRef(native.get())}) {
-            auto captured = Memory().AllocateBuffer(1024, {MemoryType::Device, {}, MemoryFlags::Zeroed});
+            auto captured =
+                Memory().AllocateBuffer(1024, {MemoryType::Device, {}, MemoryFlags::Zeroed});
             const auto result = Memory().AllocateBuffer(1024, {MemoryType::Shared, stream});
             Add(*captured, 256, 0);
             Backend().Synchronize();
 
-            ASSERT_EQ(cudaStreamBeginCapture(native.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
+            ASSERT_EQ(cudaStreamBeginCapture(native.get(), cudaStreamCaptureModeGlobal),
+                      cudaSuccess);
             Add(tools::KernelArgument::Memory(captured->Data(stream)), 256, 1, native.get());
             CopyAsync(*result, *captured, 1024, stream);
             captured.reset();
@@ -175,8 +187,10 @@ TEST_P(CudaGraphs, ABufferDroppedDuringACaptureLivesAsLongAsTheGraph) {
             ASSERT_EQ(cudaGraphDestroy(graph), cudaSuccess);
 
             Memory().Trim();
-            const auto later = Memory().AllocateBuffer(1024, {MemoryType::Device, {}, MemoryFlags::Zeroed});
-            for (int i = 0; i < 3; ++i) ASSERT_EQ(cudaGraphLaunch(instance, native.get()), cudaSuccess);
+            const auto later =
+                Memory().AllocateBuffer(1024, {MemoryType::Device, {}, MemoryFlags::Zeroed});
+            for (int i = 0; i < 3; ++i)
+                ASSERT_EQ(cudaGraphLaunch(instance, native.get()), cudaSuccess);
             EXPECT_EQ(ReadWords(*result), Words(256, 3));
             EXPECT_EQ(ReadWords(*later), Words(256, 0));
             EXPECT_EQ(Memory().GetAllocationCount(), 3U);
@@ -202,7 +216,8 @@ TEST_P(CudaGraphs, NothingWeDoBreaksACapture) {
 
         ASSERT_EQ(cudaStreamBeginCapture(native.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
         for (const StreamRef stream : {StreamRef(capturing), StreamRef(native.get())}) {
-            EXPECT_THAT(MessageOf<InvalidArgument>([&] { return Memory().Allocate(8, stream); }), HasSubstr("capturing"));
+            EXPECT_THAT(MessageOf<InvalidArgument>([&] { return Memory().Allocate(8, stream); }),
+                        HasSubstr("capturing"));
             EXPECT_THROW(CopyAsync(*buffer, host.data(), 1024, stream), InvalidArgument);
         }
         EXPECT_FALSE(buffer->CopyFromHost(host.data(), 1024));

@@ -17,36 +17,50 @@ using detail::ClRef;
 class OpenClNeighbours : public DeviceTest {
 protected:
     [[nodiscard]] static const detail::ClApi& Cl() { return detail::LoadClApi(); }
-    [[nodiscard]] cl_context Context() const { return static_cast<cl_context>(Backend().GetNativeContext()); }
-    [[nodiscard]] cl_device_id Device() const { return static_cast<cl_device_id>(Backend().GetNativeDevice()); }
+    [[nodiscard]] cl_context Context() const {
+        return static_cast<cl_context>(Backend().GetNativeContext());
+    }
+    [[nodiscard]] cl_device_id Device() const {
+        return static_cast<cl_device_id>(Backend().GetNativeDevice());
+    }
 
     [[nodiscard]] ClRef<cl_context> NewContext() const {
         cl_device_id device = Device();
-        return {Cl().CreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr), {Cl().ReleaseContext}};
+        return {Cl().CreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr),
+                {Cl().ReleaseContext}};
     }
-    [[nodiscard]] ClRef<cl_command_queue> NewQueue(cl_context context, cl_command_queue_properties properties = 0) const {
-        return {Cl().CreateCommandQueue(context, Device(), properties, nullptr), {Cl().ReleaseCommandQueue}};
+    [[nodiscard]] ClRef<cl_command_queue> NewQueue(
+        cl_context context, cl_command_queue_properties properties = 0) const {
+        return {Cl().CreateCommandQueue(context, Device(), properties, nullptr),
+                {Cl().ReleaseCommandQueue}};
     }
-    [[nodiscard]] static ClRef<cl_mem> NewBuffer(cl_context context, std::size_t size, cl_mem_flags flags = 0) {
-        return {Cl().CreateBuffer(context, CL_MEM_READ_WRITE | flags, size, nullptr, nullptr), {Cl().ReleaseMemObject}};
+    [[nodiscard]] static ClRef<cl_mem> NewBuffer(cl_context context, std::size_t size,
+                                                 cl_mem_flags flags = 0) {
+        return {Cl().CreateBuffer(context, CL_MEM_READ_WRITE | flags, size, nullptr, nullptr),
+                {Cl().ReleaseMemObject}};
     }
-    [[nodiscard]] static ClRef<cl_mem> NewPart(cl_mem parent, std::size_t offset, std::size_t size) {
+    [[nodiscard]] static ClRef<cl_mem> NewPart(cl_mem parent, std::size_t offset,
+                                               std::size_t size) {
         const cl_buffer_region region{offset, size};
-        return {Cl().CreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr), {Cl().ReleaseMemObject}};
+        return {Cl().CreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr),
+                {Cl().ReleaseMemObject}};
     }
     /// Of four bytes a pixel. Null where the device has no images.
     [[nodiscard]] ClRef<cl_mem> NewImage(std::size_t width, std::size_t height) const {
         decltype(&clCreateImage) create = nullptr;
-        detail::SharedLibrary(detail::GetRuntimeNames(BackendType::OPENCL)).Bind(create, "clCreateImage");
+        detail::SharedLibrary(detail::GetRuntimeNames(BackendType::OPENCL))
+            .Bind(create, "clCreateImage");
         const cl_image_format format{CL_RGBA, CL_UNSIGNED_INT8};
         cl_image_desc shape{};
         shape.image_type = CL_MEM_OBJECT_IMAGE2D;
         shape.image_width = width;
         shape.image_height = height;
-        return {create(Context(), CL_MEM_READ_WRITE, &format, &shape, nullptr, nullptr), {Cl().ReleaseMemObject}};
+        return {create(Context(), CL_MEM_READ_WRITE, &format, &shape, nullptr, nullptr),
+                {Cl().ReleaseMemObject}};
     }
     [[nodiscard]] static cl_uint CountReferences(cl_mem buffer) {
-        return detail::QueryCl<cl_uint>(Cl().GetMemObjectInfo, buffer, CL_MEM_REFERENCE_COUNT, "count");
+        return detail::QueryCl<cl_uint>(Cl().GetMemObjectInfo, buffer, CL_MEM_REFERENCE_COUNT,
+                                        "count");
     }
     static void ExpectRoundTrip(IMemoryBuffer& buffer) {
         const Bytes data = MakeBytes(buffer.GetSize(), 5);
@@ -80,15 +94,19 @@ TEST_P(OpenClNeighbours, WrappingLeavesTheReferenceCountWhereItShouldBe) {
 }
 
 TEST_P(OpenClNeighbours, ABadWrapIsRefusedAndTheCallerKeepsItsReference) {
-    const auto refusal = [](IBackend* backend, cl_mem handle, std::size_t size, StreamRef queue = {}) {
-        return MessageOf<InvalidArgument>([&] { const ExternalCLBufferAdapter adapter(backend, handle, size, true, queue); });
+    const auto refusal = [](IBackend* backend, cl_mem handle, std::size_t size,
+                            StreamRef queue = {}) {
+        return MessageOf<InvalidArgument>(
+            [&] { const ExternalCLBufferAdapter adapter(backend, handle, size, true, queue); });
     };
     const ClRef<cl_mem> foreign = NewBuffer(Context(), 1024);
     EXPECT_THAT(refusal(&Backend(), foreign.get(), 1025), HasSubstr("exceeds the 1024"));
     EXPECT_THAT(refusal(&Backend(), nullptr, 8), HasSubstr("null"));
     EXPECT_THAT(refusal(nullptr, foreign.get(), 8), HasSubstr("null"));
-    EXPECT_THAT(refusal(FindSharedBackend("CPU"), foreign.get(), 8), HasSubstr("needs an OpenCL backend"));
-    EXPECT_THAT(refusal(&Backend(), foreign.get(), 8, NewQueue(NewContext().get()).get()), HasSubstr("another context"));
+    EXPECT_THAT(refusal(FindSharedBackend("CPU"), foreign.get(), 8),
+                HasSubstr("needs an OpenCL backend"));
+    EXPECT_THAT(refusal(&Backend(), foreign.get(), 8, NewQueue(NewContext().get()).get()),
+                HasSubstr("another context"));
     EXPECT_EQ(CountReferences(foreign.get()), 1U);
     if (const ClRef<cl_mem> image = NewImage(4, 4)) {
         EXPECT_THAT(refusal(&Backend(), image.get(), 8), HasSubstr("image"));
@@ -100,8 +118,10 @@ TEST_P(OpenClNeighbours, BuffersThatBarTheHostOrLiveElsewhereStillCopy) {
     const ClRef<cl_context> elsewhere = NewContext();
     const auto ours = Memory().AllocateBuffer(5000);
     for (cl_context context : {Context(), elsewhere.get()}) {
-        for (const int flags : {0, CL_MEM_HOST_NO_ACCESS, CL_MEM_HOST_READ_ONLY, CL_MEM_HOST_WRITE_ONLY}) {
-            const auto foreign = GPUBuffer::FromCLMem(&Backend(), NewBuffer(context, 5000, static_cast<cl_mem_flags>(flags)).get());
+        for (const int flags :
+             {0, CL_MEM_HOST_NO_ACCESS, CL_MEM_HOST_READ_ONLY, CL_MEM_HOST_WRITE_ONLY}) {
+            const auto foreign = GPUBuffer::FromCLMem(
+                &Backend(), NewBuffer(context, 5000, static_cast<cl_mem_flags>(flags)).get());
             ExpectRoundTrip(*foreign);
             EXPECT_TRUE(foreign->CopyToDevice(*ours, 5000));
             EXPECT_TRUE(SameBytes(ReadBytes(*ours), MakeBytes(5000, 5)));
@@ -117,7 +137,8 @@ TEST_P(OpenClNeighbours, BuffersThatBarTheHostOrLiveElsewhereStillCopy) {
 TEST_P(OpenClNeighbours, SubBuffersThatOverlapCopyAsMemmoveDoes) {
     const auto whole = Memory().AllocateBuffer(16'384);
     ExpectRoundTrip(*whole);
-    const auto part = GPUBuffer::FromCLMem(&Backend(), NewPart(whole->GetCLMem(), 4096, 12'288).get());
+    const auto part =
+        GPUBuffer::FromCLMem(&Backend(), NewPart(whole->GetCLMem(), 4096, 12'288).get());
     Bytes model = MakeBytes(16'384, 5);
     EXPECT_TRUE(whole->CopyToDevice(*part, 12'288));
     std::memmove(&model[4096], model.data(), 12'288);
@@ -154,21 +175,27 @@ TEST_P(OpenClNeighbours, APlainHandleIsNeverRecycledAndOneForAQueueIs) {
 TEST_P(OpenClNeighbours, AnAdoptedContextAndQueueOutliveTheFacade) {
     const ClRef<cl_context> context = NewContext();
     for (const int properties : {0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE}) {
-        const ClRef<cl_command_queue> queue = NewQueue(context.get(), static_cast<cl_command_queue_properties>(properties));
+        const ClRef<cl_command_queue> queue =
+            NewQueue(context.get(), static_cast<cl_command_queue_properties>(properties));
         if (!queue) continue;
         {
-            const DrvGPU gpu = DrvGPU::CreateFromExternalOpenCL(0, context.get(), Device(), queue.get());
+            const DrvGPU gpu =
+                DrvGPU::CreateFromExternalOpenCL(0, context.get(), Device(), queue.get());
             EXPECT_EQ(gpu.GetBackend().GetNativeQueue(), queue.get());
             const auto buffer = gpu.GetMemoryManager().AllocateBuffer(4 * kMiB);
             for (std::uint32_t value = 0; value < 10; ++value) FillAsync(*buffer, 4 * kMiB, value);
             EXPECT_EQ(ReadWords(*buffer), Words(kMiB, 9));
         }
         const int value = 1;
-        EXPECT_EQ(Cl().EnqueueWriteBuffer(queue.get(), NewBuffer(context.get(), 4).get(), CL_TRUE, 0, 4, &value, 0, nullptr, nullptr),
+        EXPECT_EQ(Cl().EnqueueWriteBuffer(queue.get(), NewBuffer(context.get(), 4).get(), CL_TRUE,
+                                          0, 4, &value, 0, nullptr, nullptr),
                   CL_SUCCESS);
-        EXPECT_THROW(static_cast<void>(DrvGPU::CreateFromExternalOpenCL(0, Context(), Device(), queue.get())), InvalidArgument);
+        EXPECT_THROW(static_cast<void>(
+                         DrvGPU::CreateFromExternalOpenCL(0, Context(), Device(), queue.get())),
+                     InvalidArgument);
     }
-    EXPECT_THROW(static_cast<void>(DrvGPU::CreateFromExternalOpenCL(0, nullptr, nullptr, nullptr)), InvalidArgument);
+    EXPECT_THROW(static_cast<void>(DrvGPU::CreateFromExternalOpenCL(0, nullptr, nullptr, nullptr)),
+                 InvalidArgument);
 }
 
 TEST_P(OpenClNeighbours, AFailureAtFirstUseIsOutOfMemoryAtAllocation) {

@@ -8,7 +8,8 @@ namespace {
 TEST(Facade, RefusesUseBeforeInitialize) {
     const DrvGPU gpu(BackendType::CPU, 0);
     EXPECT_FALSE(gpu.IsInitialized());
-    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return &gpu.GetMemoryManager(); }), HasSubstr("Initialize"));
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return &gpu.GetMemoryManager(); }),
+                HasSubstr("Initialize"));
     EXPECT_THROW(static_cast<void>(gpu.GetBackend()), InvalidArgument);
     EXPECT_THROW(gpu.Synchronize(), InvalidArgument);
 }
@@ -24,7 +25,8 @@ TEST(Facade, InitializesOnceAndSurvivesAMove) {
 }
 
 TEST(Facade, NeverFallsBackFromANamedBackend) {
-    for (const BackendType type : {BackendType::CUDA, BackendType::HIP, BackendType::OPENCL, BackendType::CPU}) {
+    for (const BackendType type :
+         {BackendType::CUDA, BackendType::HIP, BackendType::OPENCL, BackendType::CPU}) {
         const BackendStatus status = ProbeBackend(type);
         DrvGPU beyond(type, static_cast<int>(status.devices.size()));
         if (status.devices.empty()) {
@@ -32,7 +34,8 @@ TEST(Facade, NeverFallsBackFromANamedBackend) {
                         ::testing::AllOf(HasSubstr(ToString(type)), HasSubstr(status.reason)));
             EXPECT_NE(status.reason, "");
         } else {
-            EXPECT_THAT(MessageOf<InvalidArgument>([&] { beyond.Initialize(); }), HasSubstr("has no device"));
+            EXPECT_THAT(MessageOf<InvalidArgument>([&] { beyond.Initialize(); }),
+                        HasSubstr("has no device"));
             EXPECT_THROW(static_cast<void>(CreateBackend(type, -1)), InvalidArgument);
         }
         EXPECT_FALSE(beyond.IsInitialized());
@@ -71,7 +74,8 @@ TEST(Errors, TheLastOneIsKeptForEachThread) {
 }
 
 TEST(Errors, AHandlerThatThrowsDoesNotEscapeAFree) {
-    const ErrorHandler previous = SetErrorHandler([](std::string_view /*message*/) { throw std::logic_error("no"); });
+    const ErrorHandler previous =
+        SetErrorHandler([](std::string_view /*message*/) { throw std::logic_error("no"); });
     int local = 0;
     ::testing::internal::CaptureStderr();
     CreateBackend(BackendType::CPU)->Free(&local);

@@ -15,9 +15,10 @@ TEST(Sizes, AreReadAsPeopleTypeThem) {
 }
 
 TEST(Sizes, ThatCouldMeanAnythingElseAreRefused) {
-    for (const char* const text :
-         {"", "G", "-1G", "1,5G", "1.2.3", "1e9", "2 gigs", "101%", "1.5", "99999999T", "nan", "0x10", "1G2"}) {
-        EXPECT_THAT(MessageOf<InvalidArgument>([&] { return ParseSize(text, 100); }), HasSubstr(text));
+    for (const char* const text : {"", "G", "-1G", "1,5G", "1.2.3", "1e9", "2 gigs", "101%", "1.5",
+                                   "99999999T", "nan", "0x10", "1G2"}) {
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] { return ParseSize(text, 100); }),
+                    HasSubstr(text));
     }
     EXPECT_THROW(static_cast<void>(ParseSize("50%")), InvalidArgument);
 }

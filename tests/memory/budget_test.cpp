@@ -52,17 +52,21 @@ TEST_P(Budgets, ThePagesOfHolesMoveAndLiveBlocksDoNot) {
         buffers[i + 1].reset();
     }
     Fill(*Memory().AllocateBuffer(32 * kMiB), 32 * kMiB, std::uint8_t{1});
-    for (std::size_t i = 1; i < buffers.size(); i += 2) buffers[i] = Memory().AllocateBuffer(4 * kMiB);
-    for (std::size_t i = 0; i < buffers.size(); i += 2) EXPECT_TRUE(SameBytes(ReadBytes(*buffers[i]), data));
+    for (std::size_t i = 1; i < buffers.size(); i += 2)
+        buffers[i] = Memory().AllocateBuffer(4 * kMiB);
+    for (std::size_t i = 0; i < buffers.size(); i += 2)
+        EXPECT_TRUE(SameBytes(ReadBytes(*buffers[i]), data));
 }
 
 TEST_P(Budgets, TheTracesReplayInATenthMoreThanTheirPeak) {
     if (GetParam() != "CPU" && GetParam() != "CUDA") GTEST_SKIP() << "only for real virtual memory";
     for (const char* const name : {"fft_batches", "gpt2_train", "llm_decode", "table_ops"}) {
-        const tools::Trace trace = tools::ReadTrace(DRVGPU_SOURCE_DIR "/benchmarks/traces/" + std::string(name) + ".csv");
+        const tools::Trace trace =
+            tools::ReadTrace(DRVGPU_SOURCE_DIR "/benchmarks/traces/" + std::string(name) + ".csv");
         MemoryOptions options;
         options.budget[MemoryType::Device] = trace.peak_live_bytes / 10 * 11;
-        if (Memory().GetAvailableMemory() < 2 * trace.peak_live_bytes && GetParam() == "CUDA") continue;
+        if (Memory().GetAvailableMemory() < 2 * trace.peak_live_bytes && GetParam() == "CUDA")
+            continue;
         if (Backend().GetDeviceInfo().total_memory < options.budget[MemoryType::Device]) continue;
         tools::PoolAllocator pool(Backend(), options);
         tools::Replayer(trace, Backend()).Verify(pool);
@@ -75,9 +79,11 @@ TEST_P(Budgets, ExhaustionSaysWhatIsWhereAndLeavesTheManagerUsable) {
     SetBudget(16 * kMiB);
     const ScopedTag tag("weights");
     const auto held = Memory().AllocateBuffer(10 * kMiB);
-    const std::string message = MessageOf<std::bad_alloc>([&] { return Memory().Allocate(7 * kMiB); });
-    for (const char* const part : {"7 MiB", "Device", "Live 10 MiB", "reserved 10 MiB", "largest free block",
-                                   "budget 16 MiB", "free on the device", "'weights' 10 MiB"}) {
+    const std::string message =
+        MessageOf<std::bad_alloc>([&] { return Memory().Allocate(7 * kMiB); });
+    for (const char* const part :
+         {"7 MiB", "Device", "Live 10 MiB", "reserved 10 MiB", "largest free block",
+          "budget 16 MiB", "free on the device", "'weights' 10 MiB"}) {
         EXPECT_THAT(message, HasSubstr(part));
     }
     EXPECT_THAT(message, HasSubstr(Backend().GetDeviceInfo().name));
@@ -98,7 +104,8 @@ TEST_P(Budgets, TheCallbackMayFreeMemoryAndTheHostIsTheLastResort) {
     };
     Configure(options);
     for (int i = 0; i < 2; ++i) cache.push_back(Memory().AllocateBuffer(4 * kMiB));
-    const AllocationOptions lenient{MemoryType::Device, {}, MemoryFlags::HostFallback | MemoryFlags::Zeroed};
+    const AllocationOptions lenient{
+        MemoryType::Device, {}, MemoryFlags::HostFallback | MemoryFlags::Zeroed};
     const auto on_device = Memory().AllocateBuffer(8 * kMiB, lenient);
     EXPECT_EQ(on_device->GetType(), MemoryType::Device);
     EXPECT_THAT(attempts, ::testing::ElementsAre(0, 1));
@@ -146,7 +153,8 @@ TEST_P(Budgets, TheReleaseThresholdAppliesAtSynchronize) {
 }
 
 TEST_P(Budgets, ALargeSharedBufferPinsLittleMoreThanItsSize) {
-    if (Backend().GetDeviceInfo().max_allocation < 134 * kMiB) GTEST_SKIP() << "the device is too small";
+    if (Backend().GetDeviceInfo().max_allocation < 134 * kMiB)
+        GTEST_SKIP() << "the device is too small";
     const auto buffer = Memory().AllocateBuffer((130 * kMiB) + 1, MemoryType::Shared);
     EXPECT_LE(Memory().GetReservedMemory(), 134 * kMiB);
 }
@@ -160,10 +168,12 @@ TEST_P(Budgets, ThreadsUnderATightBudgetNeverFailWhileThereIsRoom) {
     for (unsigned seed = 0; seed < kThreads; ++seed) {
         threads.emplace_back([&, seed] {
             std::mt19937 random(seed);
-            const std::array<Stream, 3> streams = {Stream(Backend()), Stream(Backend()), Stream(Backend())};
+            const std::array<Stream, 3> streams = {Stream(Backend()), Stream(Backend()),
+                                                   Stream(Backend())};
             for (int step = 0; step < 150; ++step) {
                 const bool served = detail::Attempt("allocation", [&] {
-                    static_cast<void>(Memory().AllocateBuffer(1 + (random() % (6 * kMiB)), streams.at(random() % 3)));
+                    static_cast<void>(Memory().AllocateBuffer(1 + (random() % (6 * kMiB)),
+                                                              streams.at(random() % 3)));
                 });
                 if (!served) ++failures;
             }
@@ -185,9 +195,11 @@ TEST(Options, ComeFromTheEnvironmentUnlessTheyAreSet) {
     MemoryOptions options;
     options.budget[MemoryType::Device] = 64 * kMiB;
     EXPECT_EQ(MemoryManager(backend.get(), options).GetBudget(), 64 * kMiB);
-    for (const char* const name : {"DRVGPU_BUDGET", "DRVGPU_RELEASE_THRESHOLD", "DRVGPU_POOL", "DRVGPU_CHECK"}) {
+    for (const char* const name :
+         {"DRVGPU_BUDGET", "DRVGPU_RELEASE_THRESHOLD", "DRVGPU_POOL", "DRVGPU_CHECK"}) {
         const ScopedVariable wrong(name, "lots");
-        EXPECT_THAT(MessageOf<InvalidArgument>([&] { const MemoryManager refused(backend.get()); }), HasSubstr(name));
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] { const MemoryManager refused(backend.get()); }),
+                    HasSubstr(name));
     }
 }
 

@@ -126,7 +126,8 @@ TEST_P(Buffers, CopyOverlappingRangesAsMemmoveDoes) {
     ForEachBuffer(kSize, [&](IMemoryBuffer& buffer, MemoryType /*type*/) {
         Bytes model = MakeBytes(kSize);
         ASSERT_TRUE(buffer.CopyFromHost(model.data(), kSize));
-        for (const auto& [from, to] : {std::pair{0U, 1U}, {3U, 0U}, {0U, 9000U}, {9000U, 1U}, {5U, 5U}}) {
+        for (const auto& [from, to] :
+             {std::pair{0U, 1U}, {3U, 0U}, {0U, 9000U}, {9000U, 1U}, {5U, 5U}}) {
             ASSERT_TRUE(buffer.CopyToDevice(buffer, 60'000, from, to));
             std::memmove(&model[to], &model[from], 60'000);
             ASSERT_TRUE(SameBytes(ReadBytes(buffer), model)) << from << " to " << to;
@@ -138,7 +139,8 @@ TEST_P(Buffers, CopyOverlappingRangesAsMemmoveDoes) {
 TEST_P(Buffers, OfATypeThatTheDeviceLacksAreRefused) {
     for (const MemoryType type : {MemoryType::SVM, MemoryType::Unified}) {
         if (Has(type)) continue;
-        EXPECT_THAT(MessageOf<Unsupported>([&] { return Memory().AllocateBuffer(8, type); }), HasSubstr(ToString(type)));
+        EXPECT_THAT(MessageOf<Unsupported>([&] { return Memory().AllocateBuffer(8, type); }),
+                    HasSubstr(ToString(type)));
         EXPECT_THROW(GPUBuffer(&Backend(), 0, type), Unsupported);
     }
     // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): that is the bad input.
@@ -158,12 +160,17 @@ TEST_P(Buffers, OfSvmHaveTheKindThatWasAskedFor) {
     }
     EXPECT_EQ(Memory().AllocateSVM(8)->GetSVMType(),
               capabilities.supports_fine_grain ? SVMType::FineGrain : SVMType::CoarseGrain);
-    EXPECT_EQ(Memory().AllocateSVM(8, MemoryFlags::CoarseGrain)->GetSVMType(), SVMType::CoarseGrain);
-    EXPECT_THROW(SVMBuffer(&Backend(), 8, MemoryFlags::CoarseGrain | MemoryFlags::FineGrain), InvalidArgument);
+    EXPECT_EQ(Memory().AllocateSVM(8, MemoryFlags::CoarseGrain)->GetSVMType(),
+              SVMType::CoarseGrain);
+    EXPECT_THROW(SVMBuffer(&Backend(), 8, MemoryFlags::CoarseGrain | MemoryFlags::FineGrain),
+                 InvalidArgument);
     EXPECT_THROW(SVMBuffer(&Backend(), 8, MemoryFlags::WriteCombined), InvalidArgument);
-    for (const auto& [flag, has] : {std::pair{MemoryFlags::FineGrain, capabilities.supports_fine_grain},
-                                    {MemoryFlags::Atomics, capabilities.supports_atomic}}) {
-        const auto make = [&, flags = flag] { return SVMBuffer(&Backend(), 8, flags).GetSVMType(); };
+    for (const auto& [flag, has] :
+         {std::pair{MemoryFlags::FineGrain, capabilities.supports_fine_grain},
+          {MemoryFlags::Atomics, capabilities.supports_atomic}}) {
+        const auto make = [&, flags = flag] {
+            return SVMBuffer(&Backend(), 8, flags).GetSVMType();
+        };
         if (has) {
             EXPECT_EQ(make(), SVMType::FineGrain);
         } else {
@@ -179,7 +186,8 @@ TEST_P(Buffers, OutliveTheirFacade) {
     {
         const DrvGPU gpu(OpenTarget(GetParam()));
         backend = gpu.GetBackend().weak_from_this();
-        for (const MemoryType type : Types()) survivors.push_back(gpu.GetMemoryManager().AllocateBuffer(100, type));
+        for (const MemoryType type : Types())
+            survivors.push_back(gpu.GetMemoryManager().AllocateBuffer(100, type));
         survivors.push_back(std::make_shared<GPUBuffer>(&gpu.GetBackend(), 100));
     }
     for (const auto& buffer : survivors) {

@@ -10,8 +10,8 @@ namespace {
 class Manager : public DeviceTest {
 protected:
     [[nodiscard]] std::array<std::size_t, 4> Counters() const {
-        return {Memory().GetAllocationCount(), Memory().GetCurrentMemoryUsage(), Memory().GetPeakMemoryUsage(),
-                Memory().GetTotalAllocatedBytes()};
+        return {Memory().GetAllocationCount(), Memory().GetCurrentMemoryUsage(),
+                Memory().GetPeakMemoryUsage(), Memory().GetTotalAllocatedBytes()};
     }
 };
 DRVGPU_RUN_ON_ALL(Manager);
@@ -46,8 +46,10 @@ TEST_P(Manager, RefusesBadRequestsAndCountsNothing) {
     }
     EXPECT_THROW(static_cast<void>(Memory().Allocate(8, 1U << 20U)), InvalidArgument);
     EXPECT_THROW(static_cast<void>(Memory().Allocate(0, 1U << 20U)), InvalidArgument);
-    EXPECT_THROW(static_cast<void>(Memory().Allocate(8, MemoryFlags::WriteCombined)), InvalidArgument);
-    EXPECT_THROW(static_cast<void>(Memory().Allocate(8, {MemoryType::Device, {}, 0, 384})), InvalidArgument);
+    EXPECT_THROW(static_cast<void>(Memory().Allocate(8, MemoryFlags::WriteCombined)),
+                 InvalidArgument);
+    EXPECT_THROW(static_cast<void>(Memory().Allocate(8, {MemoryType::Device, {}, 0, 384})),
+                 InvalidArgument);
     EXPECT_THROW(MemoryManager(nullptr), InvalidArgument);
     EXPECT_THAT(Counters(), ::testing::Each(0));
     EXPECT_EQ(Memory().GetReservedMemory(), 0U);
@@ -73,8 +75,9 @@ TEST_P(Manager, ReportsAFreeOfWhatIsNotARawAllocation) {
     void* const others = other.Allocate(64);
     const auto before = Counters();
     int local = 0;
-    for (void* const pointer : {static_cast<void*>(&local), others, static_cast<void*>(static_cast<char*>(block) + 256),
-                                static_cast<void*>(static_cast<char*>(block) + 1)}) {
+    for (void* const pointer :
+         {static_cast<void*>(&local), others, static_cast<void*>(static_cast<char*>(block) + 256),
+          static_cast<void*>(static_cast<char*>(block) + 1)}) {
         EXPECT_FALSE(Memory().Owns(pointer));
         Memory().Free(pointer);
         EXPECT_THAT(Errors().TakeOne(), HasSubstr("not a live allocation"));
@@ -96,8 +99,11 @@ TEST_P(Manager, AlignsFreshAndRecycledBlocks) {
         std::size_t turn = 0;
         for (const std::size_t alignment : {1U, 256U, 8192U, 1U << 21U, 256U, 8192U}) {
             for (const std::size_t size : {1U, 257U, 4099U, 1'048'577U}) {
-                const auto& buffer = held[turn++ % 3] = Memory().AllocateBuffer(size, {type, {}, 0, alignment});
-                EXPECT_EQ(reinterpret_cast<std::uintptr_t>(buffer->Data()) % std::max(alignment, kMinAlignment), 0U)
+                const auto& buffer = held[turn++ % 3] =
+                    Memory().AllocateBuffer(size, {type, {}, 0, alignment});
+                EXPECT_EQ(reinterpret_cast<std::uintptr_t>(buffer->Data()) %
+                              std::max(alignment, kMinAlignment),
+                          0U)
                     << ToString(type) << ' ' << size << ' ' << alignment;
             }
         }
@@ -154,7 +160,8 @@ TEST_P(Manager, IsExactUnderThreadsThatFreeEachOthersBlocks) {
             for (std::size_t step = 0; step < kSteps; ++step) {
                 const std::size_t size = 1 + (random() % 5000);
                 asked += size;
-                void* const block = seed % 2 == 0 ? Memory().Allocate(size) : Memory().Allocate(size, stream);
+                void* const block =
+                    seed % 2 == 0 ? Memory().Allocate(size) : Memory().Allocate(size, stream);
                 Memory().Free(exchange.at(random() % exchange.size()).exchange(block));
             }
         });

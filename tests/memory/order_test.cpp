@@ -47,7 +47,8 @@ TEST_P(Order, AFreeOnAnotherStreamWaitsForThatStream) {
     SetBudget(2 * kMiB);
     const Stream producer(Backend());
     const Stream consumer(Backend());
-    for (const StreamRef freeing : {StreamRef(consumer), StreamRef::FromNative(consumer.GetNative())}) {
+    for (const StreamRef freeing :
+         {StreamRef(consumer), StreamRef::FromNative(consumer.GetNative())}) {
         void* const block = Memory().Allocate(2 * kMiB, producer);
         SetSlowly(tools::KernelArgument::Memory(block), kWords, 1, consumer.GetNative());
         Memory().Free(block, freeing);
@@ -78,7 +79,8 @@ TEST_P(Order, ABufferTakenForAStreamIsFreedAfterIt) {
 TEST_P(Order, WaitCoversAKernelThatWasLaunchedWithNoStream) {
     for (const MemoryType type : KernelTypes()) {
         const auto buffer = Memory().AllocateBuffer(kWordBytes, type);
-        const bool coherent = type != MemoryType::Device && Backend().GetDeviceInfo().sharing.fine_grain;
+        const bool coherent =
+            type != MemoryType::Device && Backend().GetDeviceInfo().sharing.fine_grain;
         if (!coherent) buffer->Unmap();
         SetSlowly(*buffer, kWords, 9);
         buffer->Wait();
@@ -150,7 +152,8 @@ TEST_P(Order, ABufferOutlivesItsStream) {
     for (const bool borrowed : {false, true}) {
         std::shared_ptr<IMemoryBuffer> buffer;
         {
-            const Stream stream = borrowed ? Stream::Borrow(Backend(), native.GetNative()) : Stream(Backend());
+            const Stream stream =
+                borrowed ? Stream::Borrow(Backend(), native.GetNative()) : Stream(Backend());
             buffer = Memory().AllocateBuffer(kWordBytes, stream);
             SetSlowly(*buffer, kWords, 8, stream.GetNative());
         }
@@ -165,7 +168,8 @@ TEST_P(Order, NoMemoryIsStrandedOnIdleOrDeadStreams) {
     for (int i = 0; i < 20; ++i) {
         Backend().Synchronize();
         const Stream stream(Backend());
-        Memory().Free(Memory().Allocate(8 * kMiB, i % 2 == 0 ? stream : StreamRef::FromNative(stream.GetNative())));
+        Memory().Free(Memory().Allocate(
+            8 * kMiB, i % 2 == 0 ? stream : StreamRef::FromNative(stream.GetNative())));
     }
     EXPECT_EQ(Memory().GetReservedMemory(), reserved);
 }

@@ -46,7 +46,8 @@ TEST(Heap, JoinsRangesOnlyWhereItMay) {
 TEST(Heap, FindsTheOnlyFitAmongManyNearMissesWhenThorough) {
     Heap heap;
     const std::size_t wanted = (64 * kMiB) + 512;
-    for (std::size_t i = 0; i < 20; ++i) heap.Add({i * kGiB, i == 0 ? wanted : wanted - 256, Zone::Large}, false, false, 0);
+    for (std::size_t i = 0; i < 20; ++i)
+        heap.Add({i * kGiB, i == 0 ? wanted : wanted - 256, Zone::Large}, false, false, 0);
     EXPECT_EQ(heap[heap.Find(Zone::Large, wanted, /*thorough=*/true)].Size(), wanted);
 }
 

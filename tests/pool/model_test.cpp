@@ -1,4 +1,5 @@
-// Random use of a MemoryManager on a device that runs late and fails, checked against a plain model.
+// Random use of a MemoryManager on a device that runs late and fails, checked against a plain
+// model.
 
 #include <cmath>
 #include <optional>
@@ -16,7 +17,8 @@ public:
         : world_(std::make_shared<SimulatedWorld>(seed)), backend_(world_, kind) {
         MemoryOptions options;
         options.max_pending = 8 * kMiB;
-        if (seed % 2 == 0) options.budget[MemoryType::Device] = options.budget[MemoryType::Shared] = kBudget;
+        if (seed % 2 == 0)
+            options.budget[MemoryType::Device] = options.budget[MemoryType::Shared] = kBudget;
         memory_ = std::make_unique<MemoryManager>(&backend_, options);
         for (std::size_t i = 1; i < streams_.size(); ++i) ReopenStream(i);
         world_->failure_odds = seed % 3 == 0 ? 40 : 0;
@@ -64,16 +66,19 @@ private:
         if (choice == 198) return memory_->Synchronize();
         if (choice >= 195) return ReopenStream(1 + Below(streams_.size() - 1));
         if (live_.empty()) return;
-        const auto block = std::next(live_.begin(), static_cast<std::ptrdiff_t>(Below(live_.size())));
+        const auto block =
+            std::next(live_.begin(), static_cast<std::ptrdiff_t>(Below(live_.size())));
         if (choice < 170) return Free(block);
         if (block->second.buffer) UseElsewhere(block);
     }
 
     void Allocate() {
-        const auto size = static_cast<std::size_t>(std::exp2(static_cast<double>(Below(2550)) / 100));
+        const auto size =
+            static_cast<std::size_t>(std::exp2(static_cast<double>(Below(2550)) / 100));
         const std::size_t index = Below(streams_.size());
         const Lane& lane = streams_.at(index);
-        AllocationOptions options{Below(4) == 0 ? MemoryType::Shared : MemoryType::Device, lane.Ref()};
+        AllocationOptions options{Below(4) == 0 ? MemoryType::Shared : MemoryType::Device,
+                                  lane.Ref()};
         if (Below(20) == 0) options.alignment = 64 * kKiB;
         if (Below(30) == 0) options.flags = MemoryFlags::Dedicated;
         const bool ordered = options.type == MemoryType::Device;
@@ -86,12 +91,15 @@ private:
                 block.buffer = memory_->AllocateBuffer(size, options);
                 pointer = block.buffer->Data();
             } else {
-                const bool plain = ordered && options.flags == 0 && options.alignment == kMinAlignment;
-                pointer = plain ? memory_->Allocate(size, lane.Ref()) : memory_->Allocate(size, options);
+                const bool plain =
+                    ordered && options.flags == 0 && options.alignment == kMinAlignment;
+                pointer =
+                    plain ? memory_->Allocate(size, lane.Ref()) : memory_->Allocate(size, options);
             }
         } catch (const OutOfMemory& error) {
             // Rounding to pages may strand some memory, but not most of it.
-            EXPECT_TRUE(world_->failure_odds != 0 || 4 * (live_bytes_ + size) > kBudget) << error.what();
+            EXPECT_TRUE(world_->failure_odds != 0 || 4 * (live_bytes_ + size) > kBudget)
+                << error.what();
             throw;
         } catch (const DeviceError&) {
             exact_totals_ = exact_totals_ && (options.flags & MemoryFlags::Zeroed) == 0;
@@ -100,7 +108,8 @@ private:
         auto* const begin = static_cast<std::byte*>(pointer);
         EXPECT_EQ(reinterpret_cast<std::uintptr_t>(begin) % options.alignment, 0U);
         const auto after = live_.lower_bound(begin + size);
-        EXPECT_TRUE(after == live_.begin() || std::prev(after)->first + std::prev(after)->second.size <= begin);
+        EXPECT_TRUE(after == live_.begin() ||
+                    std::prev(after)->first + std::prev(after)->second.size <= begin);
         world_->CheckNewBlock(ordered ? &lane.handle : nullptr, begin, size);
         world_->Launch(lane.handle, begin, size);
         live_.emplace(begin, std::move(block));
@@ -121,10 +130,12 @@ private:
         if (!live.buffer && (live.users == 0 || Below(2) == 0)) {
             memory_->Free(block->first);
         } else if (!live.buffer) {
-            // As an application would: the consumer waits for the producer, uses the block, frees it.
+            // As an application would: the consumer waits for the producer, uses the block, frees
+            // it.
             const Lane& consumer = streams_.at(Below(streams_.size()));
             const unsigned odds = std::exchange(world_->failure_odds, 0);
-            Merge(world_->GetClock(consumer.handle), Clock(world_->GetClock(streams_.at(live.stream).handle)));
+            Merge(world_->GetClock(consumer.handle),
+                  Clock(world_->GetClock(streams_.at(live.stream).handle)));
             world_->Launch(consumer.handle, block->first, live.size);
             memory_->Free(block->first, consumer.Ref());
             world_->failure_odds = odds;
@@ -172,7 +183,8 @@ private:
         world_->failure_odds = 0;
         while (!live_.empty()) Free(live_.begin());
         CheckCounters();
-        // Memory goes back only when whole chunks are free in one piece: so all of it has coalesced.
+        // Memory goes back only when whole chunks are free in one piece: so all of it has
+        // coalesced.
         memory_->Trim();
         EXPECT_EQ(world_->backed_bytes, 0U);
         EXPECT_THAT(world_->violations, ::testing::IsEmpty());
@@ -223,7 +235,8 @@ TEST(PoolModel, CatchesABlockThatIsReusedTooEarly) {
 }
 
 TEST(Pool, ReuseOnTheSameStreamMakesNoDriverCall) {
-    for (const SimulatedMemory kind : {SimulatedMemory::Virtual, SimulatedMemory::Slabs, SimulatedMemory::Whole}) {
+    for (const SimulatedMemory kind :
+         {SimulatedMemory::Virtual, SimulatedMemory::Slabs, SimulatedMemory::Whole}) {
         const auto world = std::make_shared<SimulatedWorld>(1);
         SimulatedBackend backend(world, kind);
         MemoryManager memory(&backend);

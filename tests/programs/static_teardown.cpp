@@ -21,8 +21,10 @@ int main() {
         gpu.Initialize();
         SetTransferOptions({3, kMiB, 1, true});
         MemoryManager& memory = gpu.GetMemoryManager();
-        Copy(*memory.AllocateBuffer(kMiB, stream.emplace(gpu.GetBackend())), std::vector<char>(kMiB).data(), kMiB);
+        Copy(*memory.AllocateBuffer(kMiB, stream.emplace(gpu.GetBackend())),
+             std::vector<char>(kMiB).data(), kMiB);
         pinned = memory.AllocateBuffer(kMiB, MemoryType::Shared);
-        example::Check(memory.GetReservedMemory() > memory.GetCurrentMemoryUsage(), "a block is cached");
+        example::Check(memory.GetReservedMemory() > memory.GetCurrentMemoryUsage(),
+                       "a block is cached");
     });
 }

@@ -18,7 +18,8 @@ namespace {
 
 constexpr double kSlowSeconds = 0.04;
 
-/// What the tests of one target share. Opening a device and compiling for it take too long to repeat.
+/// What the tests of one target share. Opening a device and compiling for it take too long to
+/// repeat.
 struct Rig {
     std::shared_ptr<IBackend> backend;
     std::string absence;
@@ -43,7 +44,8 @@ Rig& GetRigWithKernels(const std::string& name) {
     Rig& rig = GetRig(name);
     if (rig.kernels) return rig;
     if (name == "CPU") {
-        rig.kernels = EmulateTestKernels([](void* /*stream*/, const std::function<void()>& work) { work(); });
+        rig.kernels =
+            EmulateTestKernels([](void* /*stream*/, const std::function<void()>& work) { work(); });
         return rig;
     }
     rig.kernels = CompileTestKernels(*rig.backend);
@@ -144,13 +146,14 @@ std::vector<MemoryType> DeviceTest::KernelTypes() const {
     return types;
 }
 
-void DeviceTest::Add(const tools::KernelArgument& words, std::size_t count, std::uint32_t value, void* stream) {
+void DeviceTest::Add(const tools::KernelArgument& words, std::size_t count, std::uint32_t value,
+                     void* stream) {
     NoteUse(words);
     GetRigWithKernels(GetParam()).kernels->Run("add", {count, stream}, {words, count, value});
 }
 
-void DeviceTest::SetSlowly(const tools::KernelArgument& words, std::size_t count, std::uint32_t value,
-                           void* stream, double slowness) {
+void DeviceTest::SetSlowly(const tools::KernelArgument& words, std::size_t count,
+                           std::uint32_t value, void* stream, double slowness) {
     NoteUse(words);
     const Rig& rig = GetRigWithKernels(GetParam());
     const auto spins = static_cast<std::uint32_t>(rig.slow_spins * slowness);

@@ -106,15 +106,20 @@ protected:
     void Configure(MemoryOptions options);
     void SetBudget(std::size_t bytes, MemoryType type = MemoryType::Device);
 
-    [[nodiscard]] const std::vector<MemoryType>& Types() const { return backend_->GetDeviceInfo().memory_types; }
+    [[nodiscard]] const std::vector<MemoryType>& Types() const {
+        return backend_->GetDeviceInfo().memory_types;
+    }
     [[nodiscard]] std::vector<MemoryType> KernelTypes() const;
-    [[nodiscard]] bool Has(MemoryType type) const { return backend_->GetDeviceInfo().Supports(type); }
+    [[nodiscard]] bool Has(MemoryType type) const {
+        return backend_->GetDeviceInfo().Supports(type);
+    }
     [[nodiscard]] bool IsOpenCl() const { return backend_->GetType() == BackendType::OPENCL; }
     /// Whether work can be pending while the host goes on.
     [[nodiscard]] bool IsAsynchronous() const { return backend_->GetType() != BackendType::CPU; }
 
     /// The kernels. `stream` is a native handle, or null for the default stream.
-    void Add(const tools::KernelArgument& words, std::size_t count, std::uint32_t value, void* stream = nullptr);
+    void Add(const tools::KernelArgument& words, std::size_t count, std::uint32_t value,
+             void* stream = nullptr);
     /// Spins for some tens of milliseconds, times `slowness`, and then sets the words.
     void SetSlowly(const tools::KernelArgument& words, std::size_t count, std::uint32_t value,
                    void* stream = nullptr, double slowness = 1);
@@ -133,7 +138,8 @@ private:
 }  // namespace drv_gpu_lib::test
 
 /// Runs a fixture's tests on each target whose name starts with `prefix`.
-#define DRVGPU_RUN_ON(suite, prefix)                                                                 \
-    INSTANTIATE_TEST_SUITE_P(, suite, ::testing::ValuesIn(::drv_gpu_lib::test::ListTargets(prefix)), \
+#define DRVGPU_RUN_ON(suite, prefix)                                                        \
+    INSTANTIATE_TEST_SUITE_P(, suite,                                                       \
+                             ::testing::ValuesIn(::drv_gpu_lib::test::ListTargets(prefix)), \
                              [](const auto& target) { return target.param; })
 #define DRVGPU_RUN_ON_ALL(suite) DRVGPU_RUN_ON(suite, "")

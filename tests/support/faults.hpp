@@ -64,7 +64,8 @@ private:
 /// A call that gives something back cannot be made again, so under a fault it takes effect and
 /// still reports the error. That is what drivers do once a device is lost.
 [[nodiscard]] inline bool GivesBack(std::string_view name) {
-    for (const char* const word : {"Release", "Free", "Destroy", "MemUnmap", "Unregister", "PopCurrent"}) {
+    for (const char* const word :
+         {"Release", "Free", "Destroy", "MemUnmap", "Unregister", "PopCurrent"}) {
         if (name.find(word) != std::string_view::npos) return true;
     }
     return false;
@@ -74,7 +75,8 @@ private:
 template <auto kMember>
 class Saboteur;
 
-template <typename Table, typename Result, typename... Arguments, Result (*Table::*kMember)(Arguments...)>
+template <typename Table, typename Result, typename... Arguments,
+          Result (*Table::*kMember)(Arguments...)>
 class Saboteur<kMember> {
 public:
     static void Install(Table& table, const char* call) {

@@ -27,9 +27,11 @@ Words ReadWords(IMemoryBuffer& buffer) {
 
 ::testing::AssertionResult SameBytes(const Bytes& actual, const Bytes& expected) {
     if (actual == expected) return ::testing::AssertionSuccess();
-    const auto differs = std::mismatch(actual.begin(), actual.end(), expected.begin(), expected.end());
-    return ::testing::AssertionFailure() << actual.size() << " and " << expected.size()
-                                         << " bytes differ from offset " << differs.first - actual.begin();
+    const auto differs =
+        std::mismatch(actual.begin(), actual.end(), expected.begin(), expected.end());
+    return ::testing::AssertionFailure()
+           << actual.size() << " and " << expected.size() << " bytes differ from offset "
+           << differs.first - actual.begin();
 }
 
 ErrorLog::ErrorLog()

@@ -13,8 +13,8 @@
 #include "DrvGPU/core/i_backend.hpp"
 
 // A backend of the kind that a user could write, with addresses and no memory. Its streams finish
-// their work late and at random. Vector clocks say what is *known* to come before what, so a missing
-// wait is caught even when the timing happened to be kind. For one thread.
+// their work late and at random. Vector clocks say what is *known* to come before what, so a
+// missing wait is caught even when the timing happened to be kind. For one thread.
 
 namespace drv_gpu_lib::test {
 
@@ -63,26 +63,32 @@ public:
         for (std::uintptr_t at = begin; at < begin + bytes;) {
             const auto after = backed_.upper_bound(at);
             const auto* const range = after == backed_.begin() ? nullptr : &*std::prev(after);
-            if (range == nullptr || at >= range->first + range->second.bytes || (at != begin && !range->second.pages)) {
+            if (range == nullptr || at >= range->first + range->second.bytes ||
+                (at != begin && !range->second.pages)) {
                 Fail("a block is not within one allocation");
                 return;
             }
             at = range->first + range->second.bytes;
         }
-        CheckUses(handle == nullptr ? host_ : GetClock(*handle), begin, bytes, "a block is handed out too early");
+        CheckUses(handle == nullptr ? host_ : GetClock(*handle), begin, bytes,
+                  "a block is handed out too early");
     }
 
     [[nodiscard]] Allocation Back(const std::shared_ptr<SimulatedWorld>& self, std::uintptr_t begin,
                                   std::size_t bytes, bool pages) {
-        if (IsUnlucky() || backed_bytes + bytes > kCapacity) throw OutOfMemory("the simulated device is full");
+        if (IsUnlucky() || backed_bytes + bytes > kCapacity)
+            throw OutOfMemory("the simulated device is full");
         const auto after = backed_.lower_bound(begin + bytes);
-        if (after != backed_.begin() && std::prev(after)->first + std::prev(after)->second.bytes > begin) {
+        if (after != backed_.begin() &&
+            std::prev(after)->first + std::prev(after)->second.bytes > begin) {
             Fail("pages are mapped twice");
         }
         backed_[begin] = {bytes, pages};
         backed_bytes += bytes;
         void* const pointer = reinterpret_cast<void*>(begin);
-        return {{pointer}, bytes, std::shared_ptr<void>(pointer, [self, begin, bytes](void* /*pointer*/) {
+        return {{pointer},
+                bytes,
+                std::shared_ptr<void>(pointer, [self, begin, bytes](void* /*pointer*/) {
                     self->CheckUses(self->host_, begin, bytes, "memory is released while in use");
                     self->backed_.erase(begin);
                     self->backed_bytes -= bytes;
@@ -134,13 +140,18 @@ private:
         bool pages;
     };
 
-    static std::uintptr_t ToAddress(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+    static std::uintptr_t ToAddress(const void* pointer) {
+        return reinterpret_cast<std::uintptr_t>(pointer);
+    }
 
     void CheckUses(const Clock& now, std::uintptr_t begin, std::size_t bytes, const char* rule) {
-        uses_.erase(std::remove_if(uses_.begin(), uses_.end(), [&](const Use& use) { return Covers(host_, use.clock); }),
+        uses_.erase(std::remove_if(uses_.begin(), uses_.end(),
+                                   [&](const Use& use) { return Covers(host_, use.clock); }),
                     uses_.end());
         for (const Use& use : uses_) {
-            if (use.begin < begin + bytes && begin < use.begin + use.bytes && !Covers(now, use.clock)) Fail(rule);
+            if (use.begin < begin + bytes && begin < use.begin + use.bytes &&
+                !Covers(now, use.clock))
+                Fail(rule);
         }
     }
 
@@ -162,7 +173,9 @@ public:
         return world_->Poll(clock_);
     }
     void Wait() override { world_->Learn(clock_); }
-    double GetSecondsSince(IEvent& /*start*/) override { throw InvalidArgument("the simulation has no time"); }
+    double GetSecondsSince(IEvent& /*start*/) override {
+        throw InvalidArgument("the simulation has no time");
+    }
     [[nodiscard]] const Clock& GetClock() const noexcept { return clock_; }
 
 private:
@@ -172,13 +185,15 @@ private:
 
 class SimulatedQueue final : public IQueue {
 public:
-    SimulatedQueue(std::shared_ptr<SimulatedWorld> world, void* handle) : world_(std::move(world)), handle_(handle) {}
+    SimulatedQueue(std::shared_ptr<SimulatedWorld> world, void* handle)
+        : world_(std::move(world)), handle_(handle) {}
 
     [[nodiscard]] void* GetNative() const noexcept override { return handle_; }
     void Copy(const Region& dst, const Region& /*src*/, std::size_t bytes) override {
         world_->Launch(handle_, dst.Address(), bytes);
     }
-    void Fill(const Region& dst, std::size_t bytes, std::uint32_t /*pattern*/, std::size_t /*size*/) override {
+    void Fill(const Region& dst, std::size_t bytes, std::uint32_t /*pattern*/,
+              std::size_t /*size*/) override {
         world_->MaybeFail();
         world_->Launch(handle_, dst.Address(), bytes);
     }
@@ -232,12 +247,14 @@ public:
         return {{reinterpret_cast<void*>(world_->TakeAddresses(bytes, 2 * kMiB))}, bytes, nullptr};
     }
     Allocation CommitPages(void* address, std::size_t bytes) override {
-        return world_->Back(world_, reinterpret_cast<std::uintptr_t>(address), bytes, /*pages=*/true);
+        return world_->Back(world_, reinterpret_cast<std::uintptr_t>(address), bytes,
+                            /*pages=*/true);
     }
 
 protected:
     Allocation AllocateFromDriver(const AllocationRequest& request) override {
-        return world_->Back(world_, world_->TakeAddresses(request.size, request.alignment), request.size, false);
+        return world_->Back(world_, world_->TakeAddresses(request.size, request.alignment),
+                            request.size, false);
     }
     std::shared_ptr<IQueue> OpenDefaultQueue() override { return BorrowQueue(nullptr); }
     std::shared_ptr<IQueue> CreateQueue(bool /*timed*/) override {
@@ -245,7 +262,9 @@ protected:
         world_->OpenStream(handle);
         return BorrowQueue(handle);
     }
-    std::shared_ptr<IQueue> BorrowQueue(void* native) override { return std::make_shared<SimulatedQueue>(world_, native); }
+    std::shared_ptr<IQueue> BorrowQueue(void* native) override {
+        return std::make_shared<SimulatedQueue>(world_, native);
+    }
     bool SynchronizeContext() override {
         world_->FinishAll();
         return true;

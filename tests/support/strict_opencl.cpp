@@ -82,7 +82,8 @@ cl_int Release(Handle handle) {
         const OpenBooks books;
         auto& counts = GetCounts<Handle>(books);
         // An adapter that takes ownership gives up the caller's reference while it has its own.
-        books->Require(counts.count(handle) != 0 || std::is_same_v<Handle, cl_mem>, "release without a reference");
+        books->Require(counts.count(handle) != 0 || std::is_same_v<Handle, cl_mem>,
+                       "release without a reference");
         if (--counts[handle] <= 0) {
             counts.erase(handle);
             books->Require(books->mapped.erase(handle) == 0, "release of a mapped buffer");
@@ -99,17 +100,19 @@ Result Create(Arguments... arguments) {
 
 void RequireUnmapped(cl_mem buffer) {
     cl_mem parent = nullptr;
-    Real().GetMemObjectInfo(buffer, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof(cl_mem), static_cast<void*>(&parent), nullptr);
+    Real().GetMemObjectInfo(buffer, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof(cl_mem),
+                            static_cast<void*>(&parent), nullptr);
     const OpenBooks books;
-    books->Require(books->mapped.count(buffer) + books->mapped.count(parent) == 0, "command on a mapped buffer");
+    books->Require(books->mapped.count(buffer) + books->mapped.count(parent) == 0,
+                   "command on a mapped buffer");
 }
 
 void RequireSvmSide(const void* pointer, bool host) {
     const OpenBooks books;
     const SvmBlock* const block = books->FindSvm(pointer);
     if (block == nullptr || !block->coarse) return;
-    books->Require(block->maps.empty() != host,
-                   host ? "unmapped coarse-grain SVM as host memory" : "command on mapped coarse-grain SVM");
+    books->Require(block->maps.empty() != host, host ? "unmapped coarse-grain SVM as host memory"
+                                                     : "command on mapped coarse-grain SVM");
 }
 
 void Flushed(cl_command_queue queue) {
@@ -119,7 +122,8 @@ void Flushed(cl_command_queue queue) {
     }
 }
 
-/// Any enqueue: its buffers must be unmapped, its pointers on the right side, and its event counted.
+/// Any enqueue: its buffers must be unmapped, its pointers on the right side, and its event
+/// counted.
 template <auto kCall, bool kHostPointers, typename... Arguments>
 cl_int Command(cl_command_queue queue, Arguments... arguments) {
     const auto inspect = [](auto argument) {
@@ -137,7 +141,8 @@ cl_int Command(cl_command_queue queue, Arguments... arguments) {
 }
 
 template <SvmLevel kLevel>
-cl_int GetDeviceInfo(cl_device_id device, cl_device_info what, std::size_t size, void* value, std::size_t* written) {
+cl_int GetDeviceInfo(cl_device_id device, cl_device_info what, std::size_t size, void* value,
+                     std::size_t* written) {
     if (what == CL_DEVICE_SVM_CAPABILITIES && kLevel == SvmLevel::Absent) return CL_INVALID_VALUE;
     const cl_int result = Real().GetDeviceInfo(device, what, size, value, written);
     if (what == CL_DEVICE_SVM_CAPABILITIES && result == CL_SUCCESS) {
@@ -173,9 +178,11 @@ void WatchCommands(ClApi& api) {
     api.EnqueueSVMMemcpy = Command<&ClApi::EnqueueSVMMemcpy, false>;
     api.EnqueueSVMMemFill = Command<&ClApi::EnqueueSVMMemFill, false>;
     api.EnqueueMarkerWithWaitList = Command<&ClApi::EnqueueMarkerWithWaitList, false>;
-    api.EnqueueBarrierWithWaitList = [](cl_command_queue queue, cl_uint count, const cl_event* list, cl_event* event) {
+    api.EnqueueBarrierWithWaitList = [](cl_command_queue queue, cl_uint count, const cl_event* list,
+                                        cl_event* event) {
         const OpenBooks books;
-        books->Require(count == 0 || books->unflushed.count(*list) == 0, "wait for an unflushed queue");
+        books->Require(count == 0 || books->unflushed.count(*list) == 0,
+                       "wait for an unflushed queue");
         return Real().EnqueueBarrierWithWaitList(queue, count, list, event);
     };
     api.Flush = [](cl_command_queue queue) {
@@ -186,7 +193,8 @@ void WatchCommands(ClApi& api) {
         Flushed(queue);
         return Real().Finish(queue);
     };
-    api.GetEventInfo = [](cl_event event, cl_event_info what, std::size_t size, void* value, std::size_t* written) {
+    api.GetEventInfo = [](cl_event event, cl_event_info what, std::size_t size, void* value,
+                          std::size_t* written) {
         const OpenBooks books;
         books->Require(books->unflushed.count(event) == 0, "poll of an unflushed event");
         return Real().GetEventInfo(event, what, size, value, written);
@@ -194,22 +202,28 @@ void WatchCommands(ClApi& api) {
 }
 
 void WatchMappings(ClApi& api) {
-    api.EnqueueMapBuffer = [](cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags,
-                              std::size_t offset, std::size_t size, cl_uint count, const cl_event* list,
-                              cl_event* event, cl_int* result) {
+    api.EnqueueMapBuffer = [](cl_command_queue queue, cl_mem buffer, cl_bool blocking,
+                              cl_map_flags flags, std::size_t offset, std::size_t size,
+                              cl_uint count, const cl_event* list, cl_event* event,
+                              cl_int* result) {
         RequireUnmapped(buffer);
         OpenBooks()->mapped.insert(buffer);
-        return Real().EnqueueMapBuffer(queue, buffer, blocking, flags, offset, size, count, list, event, result);
+        return Real().EnqueueMapBuffer(queue, buffer, blocking, flags, offset, size, count, list,
+                                       event, result);
     };
-    api.EnqueueUnmapMemObject = [](cl_command_queue queue, cl_mem buffer, void* address, cl_uint count,
-                                   const cl_event* list, cl_event* event) {
-        OpenBooks()->Require(OpenBooks()->mapped.erase(buffer) == 1, "unmap of a buffer that is not mapped");
-        return Command<&ClApi::EnqueueUnmapMemObject, true>(queue, buffer, address, count, list, event);
+    api.EnqueueUnmapMemObject = [](cl_command_queue queue, cl_mem buffer, void* address,
+                                   cl_uint count, const cl_event* list, cl_event* event) {
+        OpenBooks()->Require(OpenBooks()->mapped.erase(buffer) == 1,
+                             "unmap of a buffer that is not mapped");
+        return Command<&ClApi::EnqueueUnmapMemObject, true>(queue, buffer, address, count, list,
+                                                            event);
     };
-    api.SVMAlloc = [](cl_context context, cl_svm_mem_flags flags, std::size_t size, cl_uint alignment) {
+    api.SVMAlloc = [](cl_context context, cl_svm_mem_flags flags, std::size_t size,
+                      cl_uint alignment) {
         void* const pointer = Real().SVMAlloc(context, flags, size, alignment);
         if (pointer == nullptr) return pointer;
-        OpenBooks()->svm[static_cast<std::byte*>(pointer)] = {size, (flags & CL_MEM_SVM_FINE_GRAIN_BUFFER) == 0, {}};
+        OpenBooks()->svm[static_cast<std::byte*>(pointer)] = {
+            size, (flags & CL_MEM_SVM_FINE_GRAIN_BUFFER) == 0, {}};
         return pointer;
     };
     api.SVMFree = [](cl_context context, void* pointer) {
@@ -221,18 +235,21 @@ void WatchMappings(ClApi& api) {
         }
         Real().SVMFree(context, pointer);
     };
-    api.EnqueueSVMMap = [](cl_command_queue queue, cl_bool blocking, cl_map_flags flags, void* pointer,
-                           std::size_t size, cl_uint count, const cl_event* list, cl_event* event) {
+    api.EnqueueSVMMap = [](cl_command_queue queue, cl_bool blocking, cl_map_flags flags,
+                           void* pointer, std::size_t size, cl_uint count, const cl_event* list,
+                           cl_event* event) {
         {
             const OpenBooks books;
             if (SvmBlock* const block = books->FindSvm(pointer)) {
-                books->Require(!block->coarse || block->maps.empty(), "second map of coarse-grain SVM");
+                books->Require(!block->coarse || block->maps.empty(),
+                               "second map of coarse-grain SVM");
                 block->maps.emplace(pointer, flags);
             }
         }
         return Real().EnqueueSVMMap(queue, blocking, flags, pointer, size, count, list, event);
     };
-    api.EnqueueSVMUnmap = [](cl_command_queue queue, void* pointer, cl_uint count, const cl_event* list, cl_event* event) {
+    api.EnqueueSVMUnmap = [](cl_command_queue queue, void* pointer, cl_uint count,
+                             const cl_event* list, cl_event* event) {
         {
             const OpenBooks books;
             if (SvmBlock* const block = books->FindSvm(pointer)) {

@@ -21,7 +21,8 @@ public:
              const std::vector<tools::KernelArgument>& arguments) override {
         launcher_(launch.stream, [name, arguments] {
             if (name == "poke") {
-                ReadArgument<std::uint8_t*>(arguments[0])[ReadArgument<std::int64_t>(arguments[1])] = 1;
+                ReadArgument<std::uint8_t*>(
+                    arguments[0])[ReadArgument<std::int64_t>(arguments[1])] = 1;
                 return;
             }
             auto* const words = ReadArgument<std::uint32_t*>(arguments[0]);

@@ -11,7 +11,8 @@ namespace {
 
 using tools::Trace;
 
-constexpr const char* kPlainTrace = "op,id,bytes,stream\nalloc,1,100,0\nalloc,2,50,7\nfree,1,100,0\nalloc,1,20,0\n";
+constexpr const char* kPlainTrace =
+    "op,id,bytes,stream\nalloc,1,100,0\nalloc,2,50,7\nfree,1,100,0\nalloc,1,20,0\n";
 
 Trace ParseTrace(const std::string& text) {
     std::istringstream input(text);
@@ -22,7 +23,8 @@ Trace ParseTrace(const std::string& text) {
 std::string Outline(const Trace& trace) {
     std::string outline;
     for (const tools::TraceEvent& event : trace.events) {
-        outline += (event.is_free ? "-" : "+") + std::to_string(trace.blocks.at(event.block).bytes) + "@" +
+        outline += (event.is_free ? "-" : "+") +
+                   std::to_string(trace.blocks.at(event.block).bytes) + "@" +
                    std::to_string(event.stream) + " ";
     }
     return outline;
@@ -35,8 +37,10 @@ void ExpectPlain(const std::string& text, std::size_t warnings = 0) {
     EXPECT_EQ(trace.warnings.size(), warnings) << text;
 }
 
-std::string Replaced(const std::string& from, const std::string& to, std::string text = kPlainTrace) {
-    for (std::size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+std::string Replaced(const std::string& from, const std::string& to,
+                     std::string text = kPlainTrace) {
+    for (std::size_t at = text.find(from); at != std::string::npos;
+         at = text.find(from, at + to.size())) {
         text.replace(at, from.size(), to);
     }
     return text;
@@ -78,7 +82,8 @@ TEST(TraceReader, TakesQuotes) {
 }
 
 TEST(TraceReader, TakesOtherCaseAndColumnOrder) {
-    ExpectPlain("Stream,,BYTES,Id,Op\n0,x,100,1,ALLOC\n7,,50.0,2,Alloc\n0,,,1,Free\n0,,20,1,alloc\n");
+    ExpectPlain(
+        "Stream,,BYTES,Id,Op\n0,x,100,1,ALLOC\n7,,50.0,2,Alloc\n0,,,1,Free\n0,,20,1,alloc\n");
 }
 
 TEST(TraceReader, TakesBlankRowsAndATitle) {
@@ -90,7 +95,8 @@ TEST(TraceReader, WarnsOfALastLineThatWasCutOff) {
         ExpectPlain(std::string(kPlainTrace) + stump, 1);
     }
     ExpectPlain(kPlainTrace + std::string(100, '\0'), 1);
-    EXPECT_THAT(ParseTrace("op,id,stream,bytes\nalloc,1,0,10").warnings, ::testing::ElementsAre(HasSubstr("t.csv:2:")));
+    EXPECT_THAT(ParseTrace("op,id,stream,bytes\nalloc,1,0,10").warnings,
+                ::testing::ElementsAre(HasSubstr("t.csv:2:")));
 }
 
 TEST(TraceReader, ReadsRmmsLog) {
@@ -125,10 +131,12 @@ TEST(TraceReader, NamesTheFileLineAndCauseOfAnythingAmbiguous) {
              {"alloc,3,1", "3 cells"},
              {"alloc,3,\"1,0", "quote"},
              {std::string(70'000, 'x'), "longer than the limit of 64 KiB"}}) {
-        EXPECT_THAT(refusal(kPlainTrace + row + "\n"), ::testing::AllOf(HasSubstr("t.csv:6: "), HasSubstr(cause)));
+        EXPECT_THAT(refusal(kPlainTrace + row + "\n"),
+                    ::testing::AllOf(HasSubstr("t.csv:6: "), HasSubstr(cause)));
     }
     EXPECT_THAT(refusal(""), HasSubstr("no header"));
-    EXPECT_THAT(refusal("alloc,1,1,0\n" + std::string(kPlainTrace)), HasSubstr("t.csv:1: an event comes before"));
+    EXPECT_THAT(refusal("alloc,1,1,0\n" + std::string(kPlainTrace)),
+                HasSubstr("t.csv:1: an event comes before"));
     EXPECT_THAT(refusal("op,id,bytes\n"), HasSubstr("no column 'stream'"));
     EXPECT_THAT(refusal("op,id,bytes,stream,Bytes\n"), HasSubstr("two columns 'bytes'"));
     EXPECT_THAT(refusal("\x1F\x8B\x08"), HasSubstr("compressed"));
@@ -138,8 +146,11 @@ TEST(TraceReader, RefusesAFileBeyondTheLimitWithoutReadingIt) {
     const TemporaryFolder folder;
     const std::string path = folder.Write("huge.csv", kPlainTrace);
     std::filesystem::resize_file(path, tools::kLargestTraceFile + 1);
-    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return tools::ReadTrace(path); }), HasSubstr("limit of 4 GiB"));
-    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return tools::ReadTrace(folder.GetPath("none")); }), HasSubstr("No such file"));
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return tools::ReadTrace(path); }),
+                HasSubstr("limit of 4 GiB"));
+    EXPECT_THAT(
+        MessageOf<InvalidArgument>([&] { return tools::ReadTrace(folder.GetPath("none")); }),
+        HasSubstr("No such file"));
 }
 
 TEST(TraceReader, GivesASoundTraceOrAPlaceForAnyDamage) {
@@ -148,9 +159,11 @@ TEST(TraceReader, GivesASoundTraceOrAPlaceForAnyDamage) {
     std::size_t accepted = 0;
     for (int round = 0; round < 4000; ++round) {
         std::string text = round % 2 == 0 ? kPlainTrace
-                                          : "op,id,bytes,stream,time_ns,type,tag\nalloc,1,9,0,5,SVM,\"a\"\"\"\nfree,1,9,1,6,,\n";
+                                          : "op,id,bytes,stream,time_ns,type,tag\nalloc,1,9,0,5,"
+                                            "SVM,\"a\"\"\"\nfree,1,9,1,6,,\n";
         for (std::size_t edits = 1 + (random() % 3); edits != 0; --edits) {
-            text.replace(random() % text.size(), random() % 3, random() % 3, letters[random() % letters.size()]);
+            text.replace(random() % text.size(), random() % 3, random() % 3,
+                         letters[random() % letters.size()]);
         }
         try {
             const Trace trace = ParseTrace(text);

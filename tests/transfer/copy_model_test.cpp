@@ -42,15 +42,18 @@ protected:
         for (const MemoryType type : Types()) {
             AddSubject(ToString(type), Memory().AllocateBuffer(kCapacity, type));
             if (type == MemoryType::Device || type == MemoryType::Host) continue;
-            AddSubject(std::string("unmapped ") + ToString(type), Memory().AllocateBuffer(kCapacity, type));
+            AddSubject(std::string("unmapped ") + ToString(type),
+                       Memory().AllocateBuffer(kCapacity, type));
             subjects_.back().buffer->Unmap();
         }
     }
 
     /// Sizes around the thresholds of kForcedStaging, and any other.
     std::size_t DrawSize() {
-        constexpr std::array<std::size_t, 6> kEdges = {2, 1024, 32 * kKiB, 64 * kKiB, 256 * kKiB, 512 * kKiB};
-        return Below(2) == 0 ? kEdges.at(Below(kEdges.size())) - 1 + Below(3) : 1 + Below(kCapacity);
+        constexpr std::array<std::size_t, 6> kEdges = {2,         1024,       32 * kKiB,
+                                                       64 * kKiB, 256 * kKiB, 512 * kKiB};
+        return Below(2) == 0 ? kEdges.at(Below(kEdges.size())) - 1 + Below(3)
+                             : 1 + Below(kCapacity);
     }
     std::size_t Below(std::size_t bound) { return random_() % bound; }
 
@@ -76,7 +79,8 @@ protected:
         const Pitch from_pitch = draw_pitch();
         const std::size_t at = Below(kCapacity - (to_pitch.slice * extent.depth));
         const std::size_t start = Below(kCapacity - (from_pitch.slice * extent.depth));
-        const PitchedCopy box{to.At<Destination>(at), to_pitch, from.At<Source>(start), from_pitch, extent};
+        const PitchedCopy box{to.At<Destination>(at), to_pitch, from.At<Source>(start), from_pitch,
+                              extent};
         if (stream == nullptr) {
             Copy(box);
         } else {
@@ -87,7 +91,8 @@ protected:
             const auto offset = [&](Pitch pitch) {
                 return (row / extent.height * pitch.slice) + (row % extent.height * pitch.row);
             };
-            std::memcpy(&to.model[at + offset(to_pitch)], &before[start + offset(from_pitch)], extent.width);
+            std::memcpy(&to.model[at + offset(to_pitch)], &before[start + offset(from_pitch)],
+                        extent.width);
         }
     }
 
@@ -113,11 +118,13 @@ protected:
         constexpr std::array<std::size_t, 7> kPatternSizes = {1, 2, 3, 4, 8, 12, 40'000};
         const Bytes pattern = MakeBytes(kPatternSizes.at(Below(kPatternSizes.size())), random_());
         const std::size_t size = DrawSize() / pattern.size() * pattern.size();
-        const std::size_t at = Below(kCapacity - size + 1) & (Below(2) == 0 ? ~std::size_t{3} : SIZE_MAX);
+        const std::size_t at =
+            Below(kCapacity - size + 1) & (Below(2) == 0 ? ~std::size_t{3} : SIZE_MAX);
         if (stream == nullptr) {
             Fill(to.At<Destination>(at), size, {pattern.data(), pattern.size()});
         } else {
-            FillAsync(to.At<Destination>(at), size, {pattern.data(), pattern.size()}, *stream).Wait();
+            FillAsync(to.At<Destination>(at), size, {pattern.data(), pattern.size()}, *stream)
+                .Wait();
         }
         for (std::size_t done = 0; done < size; done += pattern.size()) {
             std::memcpy(&to.model[at + done], pattern.data(), pattern.size());
@@ -187,7 +194,8 @@ TEST_P(CopyModel, HoldsBetweenBackends) {
         IBackend* const other = FindSharedBackend(name);
         if (other == nullptr || other == &Backend()) continue;
         AddSubject(name + " Device", std::make_shared<GPUBuffer>(other, kCapacity));
-        AddSubject(name + " Shared", std::make_shared<GPUBuffer>(other, kCapacity, MemoryType::Shared));
+        AddSubject(name + " Shared",
+                   std::make_shared<GPUBuffer>(other, kCapacity, MemoryType::Shared));
     }
     if (CountSubjects() == own) GTEST_SKIP() << "there is no other backend";
     RunPairs(own);

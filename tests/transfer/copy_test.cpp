@@ -13,7 +13,9 @@ namespace {
 
 class Copies : public DeviceTest {
 protected:
-    [[nodiscard]] std::size_t Copied(Route route) const { return GetTransferStatistics(Backend())[route]; }
+    [[nodiscard]] std::size_t Copied(Route route) const {
+        return GetTransferStatistics(Backend())[route];
+    }
 };
 DRVGPU_RUN_ON_ALL(Copies);
 
@@ -36,7 +38,8 @@ TEST_P(Copies, LargePageableOnesAreStagedOnlyWhereThatPays) {
     EXPECT_LE(GetTransferStatistics(Backend()).staging_bytes, kForcedStaging.staging_limit);
     EXPECT_EQ(staged_by([&] { Copy(*device, data.data(), 100); }), 0U);
     EXPECT_EQ(staged_by([&] { Copy(*pinned, *device, data.size()); }), 0U);
-    for (const TransferOptions off : {TransferOptions{0, kMiB, 1, true}, TransferOptions{3, 0, 1, true}}) {
+    for (const TransferOptions off :
+         {TransferOptions{0, kMiB, 1, true}, TransferOptions{3, 0, 1, true}}) {
         const ScopedTransferOptions unstaged(off);
         EXPECT_EQ(staged_by(round_trip), 0U);
     }
@@ -76,7 +79,8 @@ TEST_P(Copies, AStalledStreamHoldsUpNoOther) {
     const Stream stalled(Backend());
     const Stream running(Backend());
     const auto quick = Memory().AllocateBuffer(data.size(), running);
-    const std::array slow = {Memory().AllocateBuffer(data.size(), stalled), Memory().AllocateBuffer(data.size(), stalled)};
+    const std::array slow = {Memory().AllocateBuffer(data.size(), stalled),
+                             Memory().AllocateBuffer(data.size(), stalled)};
     Stall(stalled.GetNative(), 25);
     const Event stall_over = stalled.Record();
     // Between them, these two take every staging slot.
@@ -113,8 +117,11 @@ TEST_P(Copies, ReachRawAllocationsAndRegisteredMemory) {
 TEST_P(Copies, TakePinnedMemoryOfEveryFlag) {
     const Bytes data = MakeBytes(5000);
     const auto device = Memory().AllocateBuffer(data.size());
-    for (const unsigned flag : {MemoryFlags::Mapped, MemoryFlags::WriteCombined, MemoryFlags::Portable}) {
-        const auto allocate = [&] { return Memory().AllocateBuffer(data.size(), {MemoryType::Shared, {}, flag}); };
+    for (const unsigned flag :
+         {MemoryFlags::Mapped, MemoryFlags::WriteCombined, MemoryFlags::Portable}) {
+        const auto allocate = [&] {
+            return Memory().AllocateBuffer(data.size(), {MemoryType::Shared, {}, flag});
+        };
         if (IsOpenCl() && flag == MemoryFlags::Portable) {
             EXPECT_THAT(MessageOf<Unsupported>(allocate), HasSubstr("portable"));
             continue;
@@ -132,13 +139,16 @@ TEST_P(Copies, WithBadShapesMoveNothing) {
     const auto buffer = Memory().AllocateBuffer(data.size());
     Copy(*buffer, data.data(), data.size());
     const Bytes other(1000);
-    const auto box = [&](Pitch pitch, Extent extent) { Copy(PitchedCopy{*buffer, pitch, other.data(), {}, extent}); };
+    const auto box = [&](Pitch pitch, Extent extent) {
+        Copy(PitchedCopy{*buffer, pitch, other.data(), {}, extent});
+    };
     EXPECT_THROW(box({9}, {10, 2}), InvalidArgument);
     EXPECT_THROW(box({10, 19}, {10, 2, 2}), InvalidArgument);
     EXPECT_THROW(box({50}, {1, 3}), InvalidArgument);
     EXPECT_THROW(box({(SIZE_MAX / 2) + 1}, {1, 3}), InvalidArgument);
     EXPECT_THROW(box({}, {SIZE_MAX / 2, 4, 4}), InvalidArgument);
-    EXPECT_THROW(CopyBatch({{*buffer, other.data(), 10}, {{*buffer, 95}, other.data(), 6}}), InvalidArgument);
+    EXPECT_THROW(CopyBatch({{*buffer, other.data(), 10}, {{*buffer, 95}, other.data(), 6}}),
+                 InvalidArgument);
     EXPECT_THROW(Fill(*buffer, 10, std::uint32_t{0}), InvalidArgument);
     EXPECT_THROW(Fill({*buffer, 4}, 100, std::uint32_t{0}), InvalidArgument);
     EXPECT_THROW(Fill(*buffer, 10, {nullptr, 1}), InvalidArgument);
@@ -160,7 +170,8 @@ TEST_P(Copies, FitPitchedBuffers) {
     Copy(PitchedCopy{*image.buffer, image.pitch, data.data(), {}, image.extent});
     EXPECT_EQ(ReadBytes(*image.buffer).at((1024 * 20) + 999), data.back());
     EXPECT_THROW(static_cast<void>(AllocatePitched(Memory(), {SIZE_MAX - 3, 1})), OutOfMemory);
-    EXPECT_THROW(static_cast<void>(AllocatePitched(Memory(), {1024, std::size_t{1} << 54U})), OutOfMemory);
+    EXPECT_THROW(static_cast<void>(AllocatePitched(Memory(), {1024, std::size_t{1} << 54U})),
+                 OutOfMemory);
 }
 
 /// Each route once past 4 GiB, in its offset and in its size. It needs some 13 GiB, so it runs when

@@ -15,15 +15,18 @@ TEST_P(Files, GoToEveryKindOfBufferAndBack) {
     const TemporaryFolder folder;
     const Bytes data = MakeBytes((3 * kMiB) + 7);
     const std::string original = folder.Write("in.bin", std::string(data.begin(), data.end()));
-    std::vector<std::shared_ptr<IMemoryBuffer>> buffers = {std::make_shared<VectorBuffer>(data.size())};
-    for (const MemoryType type : Types()) buffers.push_back(Memory().AllocateBuffer(data.size(), type));
+    std::vector<std::shared_ptr<IMemoryBuffer>> buffers = {
+        std::make_shared<VectorBuffer>(data.size())};
+    for (const MemoryType type : Types())
+        buffers.push_back(Memory().AllocateBuffer(data.size(), type));
     for (const auto& buffer : buffers) {
         EXPECT_EQ(ReadFile(*buffer, original, {0, 1001}), 1001U);
         EXPECT_EQ(ReadFile({*buffer, 1001}, original, {1001}), data.size() - 1001);
         EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
         WriteFile(folder.GetPath("out.bin"), {*buffer, 5}, data.size() - 5);
         const std::string written = folder.Read("out.bin");
-        EXPECT_TRUE(SameBytes(Bytes(written.begin(), written.end()), Bytes(data.begin() + 5, data.end())));
+        EXPECT_TRUE(
+            SameBytes(Bytes(written.begin(), written.end()), Bytes(data.begin() + 5, data.end())));
     }
     EXPECT_LE(GetTransferStatistics(Backend()).staging_bytes, kForcedStaging.staging_limit);
 }
@@ -47,7 +50,9 @@ TEST_P(Files, ThatAreShortOrUnreadableAreNamedAndChangeNothing) {
     broken.Break();
     EXPECT_THROW(WriteFile(path, broken, 8), DeviceError);
     EXPECT_THROW(WriteFile(path, *buffer, 9), InvalidArgument);
-    EXPECT_THAT(MessageOf<InvalidArgument>([&] { WriteFile(folder.GetPath("no/such"), *buffer, 8); }), HasSubstr("no/such"));
+    EXPECT_THAT(
+        MessageOf<InvalidArgument>([&] { WriteFile(folder.GetPath("no/such"), *buffer, 8); }),
+        HasSubstr("no/such"));
     EXPECT_EQ(folder.Read("short.bin"), "0123456789");
     EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.GetPath("")), {}), 1);
 }

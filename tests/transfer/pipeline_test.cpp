@@ -12,7 +12,9 @@ protected:
     static constexpr std::size_t kRecord = 12;
 
     [[nodiscard]] PipelineKernel AddOne() {
-        return [this](const PipelineChunk& chunk) { Add(chunk.input, chunk.records * 3, 1, chunk.stream.GetNative()); };
+        return [this](const PipelineChunk& chunk) {
+            Add(chunk.input, chunk.records * 3, 1, chunk.stream.GetNative());
+        };
     }
     [[nodiscard]] static Words CountFrom(std::uint32_t first, std::size_t count) {
         Words words(count);
@@ -50,9 +52,11 @@ TEST_P(Pipelines, StreamAnArrayThatIsLargerThanTheBudget) {
 TEST_P(Pipelines, MayGiveResultsOfAnotherSize) {
     Words words = CountFrom(0, 3000);
     const auto keep_first_word = [](const PipelineChunk& chunk) {
-        CopyAsync(PitchedCopy{chunk.output, {}, chunk.input, {kRecord}, {4, chunk.records}}, chunk.stream);
+        CopyAsync(PitchedCopy{chunk.output, {}, chunk.input, {kRecord}, {4, chunk.records}},
+                  chunk.stream);
     };
-    RunPipeline(Memory(), words.data(), words.data(), 12'000, keep_first_word, {kRecord, 4, 1000, 3, nullptr});
+    RunPipeline(Memory(), words.data(), words.data(), 12'000, keep_first_word,
+                {kRecord, 4, 1000, 3, nullptr});
     for (std::uint32_t i = 0; i < 1000; ++i) ASSERT_EQ(words[i], 3 * i);
 }
 
@@ -98,12 +102,15 @@ TEST_P(Pipelines, TakeEndlessFramesInOrderWithNoMoreAllocation) {
 }
 
 TEST_P(Pipelines, OfFramesStopOnceASinkHasFailed) {
-    const auto fail = [](const void* /*data*/, std::size_t /*bytes*/) { throw std::logic_error("disk full"); };
+    const auto fail = [](const void* /*data*/, std::size_t /*bytes*/) {
+        throw std::logic_error("disk full");
+    };
     FramePipeline pipeline(Memory(), AddOne(), fail, {kRecord, 0, 10 * kRecord, 2, nullptr});
     const Words frame(3);
     pipeline.Push(frame.data(), kRecord);
     EXPECT_THROW(pipeline.Flush(), std::logic_error);
-    EXPECT_THAT(MessageOf<InvalidArgument>([&] { pipeline.Push(frame.data(), kRecord); }), HasSubstr("has failed"));
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { pipeline.Push(frame.data(), kRecord); }),
+                HasSubstr("has failed"));
 }
 
 }  // namespace

@@ -55,6 +55,10 @@ public:
 
     /// Enqueues a copy. At most one end is on the host, and it stays in use until the copy is done.
     virtual void Copy(const Region& dst, const Region& src, std::size_t bytes) = 0;
+    /// The same, for a caller that waits next. A driver may be quicker if it can block.
+    virtual void CopyBeforeFinish(const Region& dst, const Region& src, std::size_t bytes) {
+        Copy(dst, src, bytes);
+    }
     /// Enqueues a fill of device or managed memory. `pattern_bytes` is 1, 2 or 4, and divides both
     /// the offset and `bytes`; the pattern is that many low bytes of `pattern`.
     virtual void Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,

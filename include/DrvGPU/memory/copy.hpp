@@ -25,7 +25,8 @@ namespace drv_gpu_lib {
 
 /// Ranges may overlap, as for memmove.
 void Copy(const Destination& dst, const Source& src, std::size_t bytes);
-Event CopyAsync(const Destination& dst, const Source& src, std::size_t bytes, StreamRef stream = {});
+Event CopyAsync(const Destination& dst, const Source& src, std::size_t bytes,
+                StreamRef stream = {});
 
 /// A box of bytes, in 2 or 3 dimensions. The padding between rows is left as it is.
 struct PitchedCopy {

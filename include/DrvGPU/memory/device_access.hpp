@@ -11,8 +11,7 @@ namespace drv_gpu_lib {
 class DeviceAccess {
 public:
     /// For kernels on the buffer's own stream.
-    explicit DeviceAccess(IMemoryBuffer& buffer)
-        : buffer_(buffer), was_mapped_(IsMapped(buffer)) {
+    explicit DeviceAccess(IMemoryBuffer& buffer) : buffer_(buffer), was_mapped_(IsMapped(buffer)) {
         if (buffer.GetType() == MemoryType::Host) {
             throw InvalidArgument("kernels cannot reach Host memory: use Shared, or copy it");
         }

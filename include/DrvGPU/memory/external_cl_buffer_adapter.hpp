@@ -28,7 +28,9 @@ public:
     using StoredBuffer::GetCLMem;
 
     /// Whether the handle can be used: always, until the process exits or forks.
-    [[nodiscard]] bool IsValid() const { return GetCLMem() != nullptr && !detail::IsProcessHalted(); }
+    [[nodiscard]] bool IsValid() const {
+        return GetCLMem() != nullptr && !detail::IsProcessHalted();
+    }
 };
 
 }  // namespace drv_gpu_lib

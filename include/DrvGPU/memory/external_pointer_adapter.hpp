@@ -35,7 +35,8 @@ public:
                            ExternalOptions options = {})
         : StoredBuffer(detail::WrapPointer(
               backend, pointer, size,
-              {options.type, options.take_ownership, std::move(options.deleter), options.stream})) {}
+              {options.type, options.take_ownership, std::move(options.deleter), options.stream})) {
+    }
 
     /// Whether the pointer can be used: always, until the process exits or forks.
     [[nodiscard]] bool IsValid() const {

@@ -60,7 +60,8 @@ struct PointerClaim {
     }
     CheckRange(0, size, kLargestRequest);
     auto* const driver = alive->Find<IPointerImport>();
-    ForeignMemory memory{{{pointer}, kUnlimited, nullptr}, claim.type.value_or(MemoryType::Host), {}};
+    ForeignMemory memory{
+        {{pointer}, kUnlimited, nullptr}, claim.type.value_or(MemoryType::Host), {}};
     if (driver != nullptr) memory = driver->ImportPointer(pointer, size, claim.type);
     if (claim.type && claim.type != memory.type) {
         throw InvalidArgument(FormatAddress(pointer) + " is " + ToString(memory.type) +

@@ -49,7 +49,9 @@ public:
 
     [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
     [[nodiscard]] Usage GetUsage();
-    [[nodiscard]] std::size_t GetReservedBytes() const noexcept { return pools_->GetReserved().Get(); }
+    [[nodiscard]] std::size_t GetReservedBytes() const noexcept {
+        return pools_->GetReserved().Get();
+    }
     [[nodiscard]] MemoryStatistics GetSnapshot();
     void ResetStatistics();
 

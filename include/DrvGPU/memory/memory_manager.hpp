@@ -56,7 +56,8 @@ public:
         std::size_t size, MemoryType type = MemoryType::Device) {
         return AllocateBuffer(size, AllocationOptions{type});
     }
-    [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(std::size_t size, StreamRef stream) {
+    [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(std::size_t size,
+                                                                StreamRef stream) {
         return AllocateBuffer(size, AllocationOptions{MemoryType::Device, stream});
     }
     [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(std::size_t size,
@@ -70,19 +71,27 @@ public:
         return AllocateSVM(size, MemoryFlags::Default);
     }
     [[nodiscard]] std::shared_ptr<SVMBuffer> AllocateSVM(std::size_t size, unsigned int flags) {
-        return std::make_shared<SVMBuffer>(state_->AllocateStorage(size, {MemoryType::SVM, {}, flags}));
+        return std::make_shared<SVMBuffer>(
+            state_->AllocateStorage(size, {MemoryType::SVM, {}, flags}));
     }
 
     /// Live allocations. This and the next three are exact under threads, count the bytes that
     /// callers asked for, and cover all memory types.
     [[nodiscard]] std::size_t GetAllocationCount() const { return state_->GetUsage().live_count; }
     /// The sum of all requests since the last reset.
-    [[nodiscard]] std::size_t GetTotalAllocatedBytes() const { return state_->GetUsage().total_bytes; }
+    [[nodiscard]] std::size_t GetTotalAllocatedBytes() const {
+        return state_->GetUsage().total_bytes;
+    }
     [[nodiscard]] std::size_t GetPeakMemoryUsage() const { return state_->GetUsage().peak_bytes; }
-    [[nodiscard]] std::size_t GetCurrentMemoryUsage() const { return state_->GetUsage().live_bytes; }
+    [[nodiscard]] std::size_t GetCurrentMemoryUsage() const {
+        return state_->GetUsage().live_bytes;
+    }
     /// Bytes held from the driver, in use or not.
-    [[nodiscard]] std::size_t GetReservedMemory() const noexcept { return state_->GetReservedBytes(); }
-    /// What could still be allocated: free memory plus the idle part of the pool, within the budget.
+    [[nodiscard]] std::size_t GetReservedMemory() const noexcept {
+        return state_->GetReservedBytes();
+    }
+    /// What could still be allocated: free memory plus the idle part of the pool, within the
+    /// budget.
     [[nodiscard]] std::size_t GetAvailableMemory(MemoryType type = MemoryType::Device) const {
         return state_->GetAvailable(type);
     }

@@ -66,8 +66,8 @@ public:
     /// Copies in any number of bytes, and starts each chunk that they fill. Blocks while `depth`
     /// chunks are in flight.
     void Push(const void* data, std::size_t bytes);
-    /// Starts the whole records that are waiting, and delivers all results. A part of a record stays
-    /// for the next Push.
+    /// Starts the whole records that are waiting, and delivers all results. A part of a record
+    /// stays for the next Push.
     void Flush();
 
 private:

@@ -22,13 +22,15 @@ public:
     // NOLINTBEGIN(google-explicit-constructor): each of these is a way to write the argument.
     Place(IMemoryBuffer& buffer, std::size_t offset = 0) noexcept
         : buffer_(&buffer), offset_(offset) {}
-    Place(HostPointer host) noexcept : pointer_(const_cast<void*>(static_cast<const void*>(host))) {}
+    Place(HostPointer host) noexcept
+        : pointer_(const_cast<void*>(static_cast<const void*>(host))) {}
     Place(const DevicePointer& device) noexcept
         : backend_(&device.backend), pointer_(device.pointer), offset_(device.offset) {}
     // NOLINTEND(google-explicit-constructor)
 
     /// A pointer to a buffer would otherwise be taken for host memory.
-    template <typename Buffer, typename = std::enable_if_t<std::is_base_of_v<IMemoryBuffer, Buffer>>>
+    template <typename Buffer,
+              typename = std::enable_if_t<std::is_base_of_v<IMemoryBuffer, Buffer>>>
     Place(Buffer* buffer) = delete;  // NOLINT(google-explicit-constructor)
 
     [[nodiscard]] IMemoryBuffer* GetBuffer() const noexcept { return buffer_; }

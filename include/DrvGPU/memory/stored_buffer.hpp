@@ -12,7 +12,8 @@ namespace drv_gpu_lib::detail {
 /// IMemoryBuffer over a Storage: what all of the library's buffer classes have in common.
 class StoredBuffer : public IMemoryBuffer {
 public:
-    explicit StoredBuffer(std::shared_ptr<Storage> storage) noexcept : storage_(std::move(storage)) {}
+    explicit StoredBuffer(std::shared_ptr<Storage> storage) noexcept
+        : storage_(std::move(storage)) {}
     StoredBuffer(const StoredBuffer&) = delete;
     StoredBuffer& operator=(const StoredBuffer&) = delete;
     ~StoredBuffer() override = default;

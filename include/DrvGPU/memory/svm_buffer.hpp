@@ -16,7 +16,8 @@ public:
     /// Straight from the driver, and fine-grain where the device has that unless `flags` say
     /// otherwise. Throws Unsupported where the device has no SVM.
     SVMBuffer(IBackend* backend, std::size_t size, unsigned int flags = 0)
-        : StoredBuffer(detail::UnpooledStorage::Allocate(backend, {size, MemoryType::SVM, flags})) {}
+        : StoredBuffer(detail::UnpooledStorage::Allocate(backend, {size, MemoryType::SVM, flags})) {
+    }
 
     explicit SVMBuffer(std::shared_ptr<detail::Storage> storage) noexcept
         : StoredBuffer(std::move(storage)) {}

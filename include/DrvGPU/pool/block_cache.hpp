@@ -225,14 +225,16 @@ private:
         lock.unlock();
         const auto put_back = [&] {
             lock.lock();
-            entry->recycle = Succeeds([&] { entry->slot = by_size_.emplace(entry->GetKey(), entry); });
+            entry->recycle =
+                Succeeds([&] { entry->slot = by_size_.emplace(entry->GetKey(), entry); });
             idle_size_ += entry->GetSize();
             Entries& target = entry->recycle ? idle_ : doomed_;
             target.splice(target.begin(), taken);
         };
         bool ordered = false;
         try {
-            ordered = context_.IsStreamOrdered() ? entry->fences.Precede(*stream) : entry->fences.Wait();
+            ordered =
+                context_.IsStreamOrdered() ? entry->fences.Precede(*stream) : entry->fences.Wait();
         } catch (...) {
             put_back();
             throw;

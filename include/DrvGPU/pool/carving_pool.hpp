@@ -108,7 +108,8 @@ public:
         ranges.reserve(holes.size());
         Succeeds([&] {  // With no host memory for the bookkeeping, less is released.
             for (auto hole = holes.begin(); hole != holes.end() && released < wanted; ++hole) {
-                const Range range = source_.FindChunks(commons_[*hole].GetRange(), wanted - released);
+                const Range range =
+                    source_.FindChunks(commons_[*hole].GetRange(), wanted - released);
                 if (range.size == 0) continue;
                 commons_.Remove(*hole, range.begin, range.size);
                 source_.Detach(range, leaving);
@@ -197,7 +198,8 @@ private:
                               (want.request.pressed || HasBacklog(lane, want)) &&
                               !want.stream->GetQueue().IsCapturing();
         if (may_wait && AwaitPending(lane) && fits()) return pointer;
-        if (may_wait && want.request.pressed && TakeFromLanes(lane, want, /*busy_too=*/true)) fits();
+        if (may_wait && want.request.pressed && TakeFromLanes(lane, want, /*busy_too=*/true))
+            fits();
         return pointer;
     }
 
@@ -285,8 +287,9 @@ private:
         FenceSet fences;
         for (const Transit& entry : transit_) fences.Add(entry.fence);
         fences.Poll();
-        const auto busy = std::partition(transit_.begin(), transit_.end(),
-                                         [](const Transit& entry) { return !entry.fence.Reached(); });
+        const auto busy =
+            std::partition(transit_.begin(), transit_.end(),
+                           [](const Transit& entry) { return !entry.fence.Reached(); });
         for (auto count = transit_.end() - busy; count > 0; --count) Arrive(nullptr);
     }
 

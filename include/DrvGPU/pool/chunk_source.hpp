@@ -40,7 +40,8 @@ public:
 
     /// Blocks may not span this address: different allocations can lie side by side.
     [[nodiscard]] bool IsBoundary(std::uintptr_t address) const noexcept {
-        return virtual_ != nullptr ? reservations_.count(address) != 0 : chunks_.count(address) != 0;
+        return virtual_ != nullptr ? reservations_.count(address) != 0
+                                   : chunks_.count(address) != 0;
     }
 
     /// The least growth that gives `heap` a free block of `bytes`; unless `exact`, somewhat more,
@@ -51,21 +52,24 @@ public:
         const std::size_t reserved = context_.budget.GetReserved().Get();
         const std::size_t room = context_.budget.GetRoom();
         if (virtual_ == nullptr) {
-            const std::size_t step = zone == Zone::Small ? std::min(reserved / 16, 16 * kMiB)
-                                                         : std::clamp(reserved / 4, 4 * kMiB, 64 * kMiB);
+            const std::size_t step = zone == Zone::Small
+                                         ? std::min(reserved / 16, 16 * kMiB)
+                                         : std::clamp(reserved / 4, 4 * kMiB, 64 * kMiB);
             // One block that stays keeps its whole slab, so a slab is a small share of the limit.
-            const std::size_t slab = AlignUp(
-                std::max(bytes, std::min(step, context_.budget.GetLimit() / 32)), 2 * kMiB);
+            const std::size_t slab =
+                AlignUp(std::max(bytes, std::min(step, context_.budget.GetLimit() / 32)), 2 * kMiB);
             return Plan{0, exact || slab > room ? AlignUp(bytes, granule_) : slab, zone};
         }
         const std::size_t page = virtual_->GetPageSize();
         const std::size_t step =
-            exact ? 0 : std::min({reserved / (zone == Zone::Small ? 512 : 128), GetChunkLimit(), room});
+            exact ? 0
+                  : std::min({reserved / (zone == Zone::Small ? 512 : 128), GetChunkLimit(), room});
         std::optional<Plan> best;
         std::size_t least = kUnlimited;
         for (const auto& [begin, size] : GetVacancies(zone)) {
             const std::size_t before = IsBoundary(begin) ? 0 : heap.GetFreeBefore(begin);
-            const std::size_t after = IsBoundary(begin + size) ? 0 : heap.GetFreeAfter(begin + size);
+            const std::size_t after =
+                IsBoundary(begin + size) ? 0 : heap.GetFreeAfter(begin + size);
             if (before + size + after < bytes) continue;
             const std::size_t missing = std::min(
                 size, AlignUp(std::max<std::size_t>(bytes - std::min(bytes, before), 1), page));
@@ -80,7 +84,8 @@ public:
     void Extend(Zone zone, std::size_t bytes) {
         const std::size_t page = virtual_->GetPageSize();
         const std::size_t least = AlignUp(bytes, page);
-        if (least - std::min(least, context_.budget.GetReserved().Get()) > context_.budget.GetRoom()) {
+        if (least - std::min(least, context_.budget.GetReserved().Get()) >
+            context_.budget.GetRoom()) {
             throw OverBudget();
         }
         // Twice the memory: holes that have given their pages back still take up addresses.

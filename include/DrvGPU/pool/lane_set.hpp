@@ -77,7 +77,8 @@ private:
         lanes_.reserve(lanes_.size() + 1);
         auto lane = std::make_unique<Lane>(context_, granule_);
         context_.ledger.Register(lane->account);
-        (lanes_.empty() ? first_ : lanes_.back()->next).store(lane.get(), std::memory_order_release);
+        (lanes_.empty() ? first_ : lanes_.back()->next)
+            .store(lane.get(), std::memory_order_release);
         lanes_.push_back(std::move(lane));
         return *lanes_.back();
     }

@@ -21,8 +21,8 @@ public:
         : device_(backend, MemoryType::Device, options[0], ledger_, reserved_) {
         pools_[0] = &device_;
         for (std::size_t i = 1; i < pools_.size(); ++i) {
-            others_[i - 1] =
-                std::make_unique<TypePool>(backend, kMemoryTypes[i], options[i], ledger_, reserved_);
+            others_[i - 1] = std::make_unique<TypePool>(backend, kMemoryTypes[i], options[i],
+                                                        ledger_, reserved_);
             pools_[i] = others_[i - 1].get();
         }
     }
@@ -63,8 +63,9 @@ public:
             if (Relieve(attempts)) return attempts.block;
             const Activity after = GetActivity(type);
             const bool quiet = before.IsSameAs(after) && !pool.GetBudget().IsReleasing();
-            const bool full = SaturatingAdd(std::min(before.usage.live_bytes, after.usage.live_bytes),
-                                            request.size) > pool.GetBudget().GetLimit();
+            const bool full =
+                SaturatingAdd(std::min(before.usage.live_bytes, after.usage.live_bytes),
+                              request.size) > pool.GetBudget().GetLimit();
             if (quiet || full) break;
             std::this_thread::yield();
         }
@@ -105,7 +106,8 @@ private:
 
         bool Try(bool whole = false) {
             try {
-                block = whole ? pool.AllocateWhole(stream, request) : pool.Allocate(stream, request);
+                block =
+                    whole ? pool.AllocateWhole(stream, request) : pool.Allocate(stream, request);
                 return true;
             } catch (const OutOfMemory& error) {
                 driver_refused = dynamic_cast<const OverBudget*>(&error) == nullptr;
@@ -126,7 +128,8 @@ private:
     };
 
     [[nodiscard]] Activity GetActivity(MemoryType type) noexcept {
-        return {ledger_.Settle().by_type[IndexOf(type)], (*this)[type].GetBudget().GetReleaseCount()};
+        return {ledger_.Settle().by_type[IndexOf(type)],
+                (*this)[type].GetBudget().GetReleaseCount()};
     }
 
     bool Relieve(Attempts& attempts) {

@@ -104,9 +104,9 @@ private:
             const std::size_t type = IndexOf(account->type);
             account->quota = account->live_bytes;
             if (account->total_count != account->settled_count) {
-                account->quota +=
-                    std::min((peak_ - totals.all.live_bytes) / active,
-                             (peaks_[type] - totals.by_type[type].live_bytes) / active_by_type[type]);
+                account->quota += std::min(
+                    (peak_ - totals.all.live_bytes) / active,
+                    (peaks_[type] - totals.by_type[type].live_bytes) / active_by_type[type]);
             }
             if (reset) account->total_bytes = account->total_count = 0;
             account->settled_count = account->total_count;

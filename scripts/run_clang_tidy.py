@@ -1,0 +1,68 @@
+"""Runs clang-tidy over a build's compilation database, and names the sources that it missed.
+
+Usage: run_clang_tidy.py BUILD_DIR SOURCE...
+
+A unity build's few large units take a fraction of the time of the files one by one.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+Job = tuple[Path, list[str]]
+
+# The clang that CI has cannot parse CUDA 13's device headers, so CUDA sources are read as host C++.
+CUDA_AS_CPP = ["-xc++", "-std=c++17", "-include", "scripts/cuda_for_tidy.hpp"]
+LAUNCH = re.compile(r"<<<.*?>>>", re.DOTALL)
+
+
+def make_job(entry: dict[str, str], scratch: Path) -> Job:
+    source = Path(entry["file"])
+    words = shlex.split(entry["command"].replace("-isystem=", "-isystem "))[1:]
+    flags = []
+    for previous, word in zip(["", *words], words, strict=False):
+        if word.startswith(("-D", "-I", "-std=")) or "-isystem" in (previous, word):
+            flags.append(word)
+        elif previous == "--options-file":
+            flags += shlex.split((Path(entry["directory"]) / word).read_text())
+    if source.suffix != ".cu":
+        return source, flags
+    copy = scratch / source.parent.name / f"{source.stem}.cpp"
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    copy.write_text(LAUNCH.sub("", source.read_text()))
+    return copy, [*flags, f"-I{source.parent}", *CUDA_AS_CPP]
+
+
+def run(job: Job) -> bool:
+    source, flags = job
+    command = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", str(source)]
+    if source.parent.name == "Unity":
+        command.append("--checks=-bugprone-suspicious-include")
+    result = subprocess.run([*command, "--", *flags], capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout, result.stderr, flush=True)
+    return result.returncode == 0
+
+
+def main() -> int:
+    build = Path(sys.argv[1])
+    entries: list[dict[str, str]] = json.loads((build / "compile_commands.json").read_text())
+    jobs = [make_job(entry, build / "tidy") for entry in entries]
+    seen = "".join(entry["file"] + Path(entry["file"]).read_text() for entry in entries)
+    unbuilt = [name for name in sys.argv[2:] if not name.endswith(".hpp") and name not in seen]
+    for name in unbuilt:
+        print(f"clang-tidy: {name} is not in this build, so it is read with the default flags")
+        jobs.append((Path(name), ["-std=c++17", "-Iinclude", "-I."]))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = list(pool.map(run, jobs))
+    print(f"clang-tidy: {sum(passed)} of {len(jobs)} units are clean")
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
