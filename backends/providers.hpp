@@ -16,6 +16,8 @@ struct Provider {
     std::vector<DeviceInfo> (*list)();
     /// `handles` is null unless the application brings its own.
     std::shared_ptr<IBackend> (*open)(int index, const ExternalHandles* handles);
+    /// Null where opening the devices one by one comes to the same.
+    std::vector<std::shared_ptr<IBackend>> (*open_all)() = nullptr;
 };
 
 [[nodiscard]] Provider GetCpuProvider() noexcept;

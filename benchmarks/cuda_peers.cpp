@@ -8,14 +8,19 @@ namespace {
 
 class CudaMalloc final : public tools::Allocator {
 public:
+    explicit CudaMalloc(bool managed) noexcept : managed_(managed) {}
+
     void* Allocate(std::size_t bytes, const Stream& /*stream*/) override {
         void* pointer = nullptr;
-        CheckRuntime(cudaMalloc(&pointer, bytes));
+        CheckRuntime(managed_ ? cudaMallocManaged(&pointer, bytes) : cudaMalloc(&pointer, bytes));
         return pointer;
     }
     void Free(void* pointer, std::size_t /*bytes*/, const Stream& /*stream*/) override {
         CheckRuntime(cudaFree(pointer));
     }
+
+private:
+    bool managed_;
 };
 
 class CudaMallocAsync final : public tools::Allocator {
@@ -83,7 +88,11 @@ public:
 }  // namespace
 
 AllocatorPtr MakeCudaMalloc() {
-    return std::make_unique<CudaMalloc>();
+    return std::make_unique<CudaMalloc>(false);
+}
+
+AllocatorPtr MakeCudaMallocManaged() {
+    return std::make_unique<CudaMalloc>(true);
 }
 
 AllocatorPtr MakeCudaMallocAsync() {

@@ -24,6 +24,7 @@ void Register(const std::shared_ptr<IBackend>& backend, const std::string& name,
               std::function<Result()> run);
 
 void RegisterAllocation(const std::shared_ptr<IBackend>& backend);
+void RegisterPlacement(const std::shared_ptr<IBackend>& backend);
 void RegisterTransfer(const std::shared_ptr<IBackend>& backend);
 
 /// "256MiB".

@@ -17,6 +17,7 @@ void RegisterAll() {
         const std::shared_ptr<IBackend> backend = CreateBackend(type);
         benchmark::AddCustomContext(ToString(type), backend->GetDeviceInfo().name);
         RegisterAllocation(backend);
+        RegisterPlacement(backend);
         RegisterTransfer(backend);
     }
     benchmark::AddCustomContext("copy_threads", std::to_string(GetTransferOptions().threads));

@@ -12,6 +12,7 @@ namespace drv_gpu_lib::benchmarks {
 using AllocatorPtr = std::unique_ptr<tools::Allocator>;
 
 [[nodiscard]] AllocatorPtr MakeCudaMalloc();
+[[nodiscard]] AllocatorPtr MakeCudaMallocManaged();
 /// A pool of its own, with no release threshold.
 [[nodiscard]] AllocatorPtr MakeCudaMallocAsync();
 /// Power-of-two bins, and no limit on the cache.

@@ -19,7 +19,13 @@ endfunction()
 set(with_kernels opencl coarse cuda hip)
 drvgpu_example(basic_allocation.cpp BACKENDS cpu opencl cuda hip)
 drvgpu_example(shared_buffer.cpp BACKENDS cpu ${with_kernels})
-drvgpu_example(svm_buffer.cpp BACKENDS ${with_kernels} LIBRARIES drvgpu_tools)
+foreach(name svm_buffer linked_list metadata_and_bulk zero_copy overlap two_devices)
+  drvgpu_example(${name}.cpp BACKENDS ${with_kernels} LIBRARIES drvgpu_tools)
+endforeach()
+if(DRVGPU_BUILD_TESTS)
+  set_property(TEST example.two_devices.opencl example.two_devices.coarse
+    APPEND PROPERTY ENVIRONMENT "POCL_DEVICES=pthread pthread")
+endif()
 drvgpu_example(uppercase_file.cpp BACKENDS opencl cuda hip LIBRARIES drvgpu_tools
   ARGUMENTS ${PROJECT_SOURCE_DIR}/benchmarks/traces/llm_decode.csv)
 

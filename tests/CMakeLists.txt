@@ -23,6 +23,7 @@ endif()
 # One process for each target, since opening a device takes longer than most tests.
 set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP)
 add_test(NAME unit COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=-*/*)
+set_tests_properties(unit PROPERTIES ENVIRONMENT "POCL_DEVICES=pthread pthread")
 foreach(target ${targets})
   add_test(NAME conformance.${target} COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=*/${target})
   set_tests_properties(conformance.${target} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[^F]*$")

@@ -72,6 +72,7 @@ const DeviceInfo& GetHostInfo() {
         info->total_memory = GetHostMemory();
         info->max_allocation = info->total_memory;
         info->integrated = true;
+        info->portable_pinned = true;
         info->compute_units = GetUsableCores();
         info->warp_size = 1;
         info->memory_types.assign(kMemoryTypes.begin(), kMemoryTypes.end());

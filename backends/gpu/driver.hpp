@@ -94,6 +94,7 @@ inline constexpr std::uintptr_t kPerThreadStream = 2;
 inline void SetGpuMemoryTypes(DeviceInfo& info, bool managed, bool concurrent, bool pageable,
                               bool atomics) {
     info.is_gpu = true;
+    info.portable_pinned = true;
     info.max_allocation = info.total_memory;
     info.memory_types = {MemoryType::Device, MemoryType::Host, MemoryType::Shared, MemoryType::SVM};
     if (managed) info.memory_types.push_back(MemoryType::Unified);

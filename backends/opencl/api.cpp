@@ -200,7 +200,8 @@ Provider GetOpenClProvider() noexcept {
             },
             [](int index, const ExternalHandles* handles) {
                 return OpenClBackend(LoadClApi(), index, handles);
-            }};
+            },
+            [] { return OpenAllClBackends(LoadClApi()); }};
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -115,5 +115,6 @@ template <typename Value, typename Query, typename Object>
 
 [[nodiscard]] std::shared_ptr<IBackend> OpenClBackend(const ClApi& api, int index,
                                                       const ExternalHandles* handles);
+[[nodiscard]] std::vector<std::shared_ptr<IBackend>> OpenAllClBackends(const ClApi& api);
 
 }  // namespace drv_gpu_lib::detail

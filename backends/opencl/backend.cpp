@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "DrvGPU/core/abilities.hpp"
@@ -10,17 +11,6 @@
 
 namespace drv_gpu_lib::detail {
 namespace {
-
-std::vector<cl_device_id> GetContextDevices(const ClApi& api, cl_context context) {
-    std::size_t bytes = 0;
-    CheckCl(api.GetContextInfo(context, CL_CONTEXT_DEVICES, 0, nullptr, &bytes),
-            "clGetContextInfo");
-    std::vector<cl_device_id> devices(bytes / sizeof(cl_device_id));
-    CheckCl(api.GetContextInfo(context, CL_CONTEXT_DEVICES, bytes,
-                               static_cast<void*>(devices.data()), nullptr),
-            "clGetContextInfo");
-    return devices;
-}
 
 class ClBackend final : public IBackend,
                         public ClShapedCopies,
@@ -220,6 +210,18 @@ std::shared_ptr<IBackend> OpenClBackend(const ClApi& api, int index,
     }
     return std::make_shared<ClBackend>(std::make_shared<ClContext>(api, context, device, index),
                                        queue);
+}
+
+std::vector<std::shared_ptr<IBackend>> OpenAllClBackends(const ClApi& api) {
+    std::map<cl_platform_id, ClRef<cl_context>> contexts;
+    std::vector<std::shared_ptr<IBackend>> backends;
+    for (cl_device_id device : ListClDevices(api)) {
+        ClRef<cl_context>& context = contexts[GetPlatform(api, device)];
+        if (!context) context = CreateClContext(api, GetPlatformDevices(api, device));
+        backends.push_back(std::make_shared<ClBackend>(
+            std::make_shared<ClContext>(api, context.get(), device, static_cast<int>(backends.size())), nullptr));
+    }
+    return backends;
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -6,23 +6,62 @@
 
 namespace drv_gpu_lib::detail {
 
+cl_platform_id GetPlatform(const ClApi& api, cl_device_id device) {
+    return QueryCl<cl_platform_id>(api.GetDeviceInfo, device, CL_DEVICE_PLATFORM, "clGetDeviceInfo");
+}
+
+std::vector<cl_device_id> GetPlatformDevices(const ClApi& api, cl_device_id device) {
+    cl_platform_id platform = GetPlatform(api, device);
+    cl_uint count = 0;
+    CheckCl(api.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count), "clGetDeviceIDs");
+    std::vector<cl_device_id> devices(count);
+    CheckCl(api.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, devices.data(), nullptr), "clGetDeviceIDs");
+    return devices;
+}
+
+std::vector<cl_device_id> GetContextDevices(const ClApi& api, cl_context context) {
+    std::size_t bytes = 0;
+    CheckCl(api.GetContextInfo(context, CL_CONTEXT_DEVICES, 0, nullptr, &bytes),
+            "clGetContextInfo");
+    std::vector<cl_device_id> devices(bytes / sizeof(cl_device_id));
+    CheckCl(api.GetContextInfo(context, CL_CONTEXT_DEVICES, bytes,
+                               static_cast<void*>(devices.data()), nullptr),
+            "clGetContextInfo");
+    return devices;
+}
+
+ClRef<cl_context> CreateClContext(const ClApi& api, const std::vector<cl_device_id>& devices) {
+    const std::array<cl_context_properties, 3> properties = {
+        CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(GetPlatform(api, devices.at(0))), 0};
+    cl_int result = CL_SUCCESS;
+    cl_context context = api.CreateContext(properties.data(), static_cast<cl_uint>(devices.size()),
+                                           devices.data(), nullptr, nullptr, &result);
+    CheckCl(result, "clCreateContext");
+    return {context, {api.ReleaseContext}};
+}
+
 ClContext::ClContext(const ClApi& api, cl_context context, cl_device_id device, int index)
     : api_(api),
       device_(device),
       info_(DescribeClDevice(api, device, index)),
       description_("OpenCL device " + std::to_string(index) + " (" + info_.name + ")") {
-    if (context != nullptr) {
-        Check(api_.RetainContext(context), "clRetainContext");
+    if (context == nullptr) {
+        context_ = CreateClContext(api_, {device});
     } else {
-        auto* const platform = QueryCl<cl_platform_id>(api_.GetDeviceInfo, device,
-                                                       CL_DEVICE_PLATFORM, "clGetDeviceInfo");
-        const std::array<cl_context_properties, 3> properties = {
-            CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform), 0};
-        cl_int result = CL_SUCCESS;
-        context = api_.CreateContext(properties.data(), 1, &device, nullptr, nullptr, &result);
-        Check(result, "clCreateContext");
+        Check(api_.RetainContext(context), "clRetainContext");
+        context_ = {context, {api_.ReleaseContext}};
     }
-    context_ = {context, {api_.ReleaseContext}};
+    // SVM belongs to the context, so it is only of a kind that all of its devices have.
+    const std::vector<cl_device_id> members = GetContextDevices(api_, GetContext());
+    for (cl_device_id member : members) {
+        if (member == device) continue;
+        const DeviceInfo other = DescribeClDevice(api_, member, index);
+        const SharingSupport& own = info_.sharing;
+        info_.sharing = {own.coarse_grain && other.sharing.coarse_grain, own.fine_grain && other.sharing.fine_grain,
+                         own.system && other.sharing.system, own.atomics && other.sharing.atomics};
+        if (!other.Supports(MemoryType::SVM)) info_.memory_types = other.memory_types;
+    }
+    info_.portable_pinned = members.size() >= GetPlatformDevices(api_, device).size();
     service_ = CreateQueue(/*timed=*/false);
 }
 

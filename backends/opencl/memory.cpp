@@ -163,8 +163,7 @@ ClMemory::ClMemory(std::shared_ptr<ClContext> context)
     const std::string extensions =
         GetClDeviceText(api, context_->GetDevice(), CL_DEVICE_EXTENSIONS);
     if (extensions.find("cl_nv_create_buffer") == std::string::npos) return;
-    auto* const platform = QueryCl<cl_platform_id>(api.GetDeviceInfo, context_->GetDevice(),
-                                                   CL_DEVICE_PLATFORM, "clGetDeviceInfo");
+    auto* const platform = GetPlatform(api, context_->GetDevice());
     create_buffer_nv_ = reinterpret_cast<CreateBufferNv>(
         api.GetExtensionFunctionAddressForPlatform(platform, "clCreateBufferNV"));
 }

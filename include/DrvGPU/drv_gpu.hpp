@@ -4,16 +4,21 @@
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "DrvGPU/core/backends.hpp"
 #include "DrvGPU/core/stream.hpp"
 #include "DrvGPU/diagnostics/tags.hpp"
+#include "DrvGPU/memory/advisor.hpp"
+#include "DrvGPU/memory/buffer.hpp"
 #include "DrvGPU/memory/copy.hpp"
 #include "DrvGPU/memory/device_access.hpp"
 #include "DrvGPU/memory/external_cl_buffer_adapter.hpp"
 #include "DrvGPU/memory/external_pointer_adapter.hpp"
 #include "DrvGPU/memory/host_registration.hpp"
+#include "DrvGPU/memory/managed.hpp"
 #include "DrvGPU/memory/memory_manager.hpp"
+#include "DrvGPU/memory/migration.hpp"
 #include "DrvGPU/memory/pipeline.hpp"
 #include "DrvGPU/memory/pitched_buffer.hpp"
 #include "DrvGPU/version.hpp"
@@ -104,5 +109,28 @@ private:
 
     std::unique_ptr<Parts> parts_;
 };
+
+/// Every device of a backend, initialised and with a manager each. Their Shared memory is portable:
+/// any of them (on OpenCL, any of one platform) can use it.
+[[nodiscard]] inline std::vector<DrvGPU> OpenAllDevices(BackendType type = BackendType::AUTO,
+                                                        const MemoryOptions& options = {}) {
+    std::vector<DrvGPU> devices;
+    for (std::shared_ptr<IBackend>& backend : CreateAllBackends(type)) devices.emplace_back(std::move(backend), options);
+    return devices;
+}
+
+/// The device whose manager could allocate the most now. A GPU comes before any other device.
+[[nodiscard]] inline DrvGPU& PickMostFreeMemory(std::vector<DrvGPU>& devices) {
+    DrvGPU* best = nullptr;
+    std::pair<bool, std::size_t> most;
+    for (DrvGPU& device : devices) {
+        const std::pair rank(device.GetDeviceInfo().is_gpu, device.GetMemoryManager().GetAvailableMemory());
+        if (best != nullptr && rank <= most) continue;
+        best = &device;
+        most = rank;
+    }
+    if (best == nullptr) throw InvalidArgument("there is no device to pick from");
+    return *best;
+}
 
 }  // namespace drv_gpu_lib

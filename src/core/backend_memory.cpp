@@ -26,16 +26,19 @@ unsigned GetAllowedFlags(MemoryType type) {
             return kAny | MemoryFlags::Portable | MemoryFlags::Mapped | MemoryFlags::WriteCombined;
         case MemoryType::SVM:
         case MemoryType::Unified:
-            return kAny | MemoryFlags::CoarseGrain | MemoryFlags::FineGrain | MemoryFlags::Atomics;
+            return kAny | MemoryFlags::CoarseGrain | MemoryFlags::FineGrain | MemoryFlags::Atomics | MemoryFlags::System;
     }
     throw InvalidArgument("there is no memory type " + std::to_string(static_cast<int>(type)));
 }
 
 void CheckSharingFlags(const IBackend& backend, unsigned flags) {
     const SharingSupport& sharing = backend.GetDeviceInfo().sharing;
-    const bool fine = (flags & (MemoryFlags::FineGrain | MemoryFlags::Atomics)) != 0;
+    const bool fine = (flags & (MemoryFlags::FineGrain | MemoryFlags::Atomics | MemoryFlags::System)) != 0;
     if (fine && (flags & MemoryFlags::CoarseGrain) != 0) {
-        throw InvalidArgument("MemoryFlags::CoarseGrain excludes FineGrain and Atomics");
+        throw InvalidArgument("MemoryFlags::CoarseGrain excludes FineGrain, Atomics and System");
+    }
+    if ((flags & MemoryFlags::System) != 0 && !sharing.system) {
+        throw Unsupported(backend.Describe() + " has no fine-grain system SVM");
     }
     if (fine && !sharing.fine_grain) {
         throw Unsupported(backend.Describe() + " has no fine-grain SVM");
@@ -88,9 +91,9 @@ void IBackend::CheckRequest(const AllocationRequest& request) const {
         throw Unsupported(Describe() + " has no " + ToString(request.type) + " memory");
     }
     CheckSharingFlags(*this, request.flags);
-    if ((request.flags & MemoryFlags::Portable) != 0 && !IsDivisible(MemoryType::Shared)) {
-        throw Unsupported(Describe() + " has no portable pinned memory: a Shared buffer belongs " +
-                          "to one context. Copies from it to other devices work all the same");
+    if ((request.flags & MemoryFlags::Portable) != 0 && !GetDeviceInfo().portable_pinned) {
+        throw Unsupported(Describe() + " has no portable pinned memory: its context lacks the "
+                          "other devices. OpenAllDevices puts them in one");
     }
 }
 
@@ -105,7 +108,7 @@ Allocation IBackend::AllocateMemory(const AllocationRequest& request) {
     AllocationRequest exact = request;
     exact.flags &= detail::kDriverFlags | MemoryFlags::Dedicated;
     exact.alignment = std::max(request.alignment, kMinAlignment);
-    Allocation allocation = request.type == MemoryType::Host
+    Allocation allocation = request.type == MemoryType::Host || (request.flags & MemoryFlags::System) != 0
                                 ? detail::AllocateHostMemory(exact.size, exact.alignment)
                                 : AllocateFromDriver(exact);
     if ((request.flags & MemoryFlags::Zeroed) != 0) Zero(*this, allocation, request.type);

@@ -102,6 +102,17 @@ std::shared_ptr<IBackend> CreateBackend(BackendType type, int device_index) {
     return Naming(chosen, [&] { return GetProvider(chosen).open(device_index, nullptr); });
 }
 
+std::vector<std::shared_ptr<IBackend>> CreateAllBackends(BackendType type) {
+    const BackendType chosen = Choose(type);
+    return Naming(chosen, [&] {
+        const detail::Provider provider = GetProvider(chosen);
+        if (provider.open_all != nullptr) return provider.open_all();
+        std::vector<std::shared_ptr<IBackend>> backends;
+        for (const DeviceInfo& device : provider.list()) backends.push_back(provider.open(device.index, nullptr));
+        return backends;
+    });
+}
+
 std::shared_ptr<IBackend> AdoptBackend(BackendType type, int device_index,
                                        const ExternalHandles& handles) {
     if (type == BackendType::AUTO || type == BackendType::CPU) {

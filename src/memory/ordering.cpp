@@ -68,7 +68,7 @@ void Operation::Order(End& end) {
             home->Finish();
         }
     } else {
-        if (by_host && !local) end.storage->Wait();
+        if (by_host && (!local || end.storage->GetType() != MemoryType::Host)) end.storage->Wait();
         end.storage->Use(channel_.stream);
         if (end.endpoint.region.OnHost()) end.storage->MarkHostSideBusy();
     }

@@ -141,6 +141,27 @@ TEST_P(CudaNeighbours, RealExhaustionLeavesNoErrorBehindAndTrimMakesRoom) {
     EXPECT_EQ(cudaFree(theirs), cudaSuccess);
 }
 
+TEST_P(CudaNeighbours, ARecycledUnifiedBlockCarriesNoOldAdvice) {
+    const auto get = [](const void* pointer, cudaMemRangeAttribute attribute) {
+        int value = 0;
+        EXPECT_EQ(cudaMemRangeGetAttribute(&value, sizeof value, attribute, pointer, 64), cudaSuccess);
+        return value;
+    };
+    auto buffer = Memory().AllocateBuffer(64, MemoryType::Unified);
+    const auto neighbour = Memory().AllocateBuffer(64, MemoryType::Unified);
+    const void* const address = buffer->Data();
+    ASSERT_TRUE(Prefetch(*buffer, Location::Device));
+    ASSERT_TRUE(Advise(*buffer, Advice::ReadMostly));
+    ASSERT_TRUE(Advise(*buffer, Advice::PreferredLocation, Location::Host));
+    EXPECT_EQ(get(address, cudaMemRangeAttributeLastPrefetchLocation), 0);
+    EXPECT_EQ(get(address, cudaMemRangeAttributeReadMostly), 1);
+    EXPECT_EQ(get(address, cudaMemRangeAttributePreferredLocation), cudaCpuDeviceId);
+    EXPECT_EQ(get(neighbour->Data(), cudaMemRangeAttributeReadMostly), 0);
+    buffer.reset();
+    EXPECT_EQ(get(address, cudaMemRangeAttributeReadMostly), 0);
+    EXPECT_EQ(get(address, cudaMemRangeAttributePreferredLocation), cudaInvalidDeviceId);
+}
+
 TEST_P(CudaNeighbours, ADedicatedBlockCanBeSharedByIpc) {
     void* const block = Memory().Allocate(2 * kMiB, MemoryFlags::Dedicated);
     cudaIpcMemHandle_t handle{};

@@ -122,7 +122,7 @@ TEST_P(Copies, TakePinnedMemoryOfEveryFlag) {
         const auto allocate = [&] {
             return Memory().AllocateBuffer(data.size(), {MemoryType::Shared, {}, flag});
         };
-        if (IsOpenCl() && flag == MemoryFlags::Portable) {
+        if (flag == MemoryFlags::Portable && !Backend().GetDeviceInfo().portable_pinned) {
             EXPECT_THAT(MessageOf<Unsupported>(allocate), HasSubstr("portable"));
             continue;
         }

@@ -29,6 +29,8 @@ struct DeviceInfo {
     bool is_gpu = false;
     /// Host and device share physical memory, so that staging a copy gains nothing.
     bool integrated = false;
+    /// Shared memory is pinned for, and usable by, all devices that OpenAllDevices gives with it.
+    bool portable_pinned = false;
     unsigned compute_units = 0;
     unsigned warp_size = 0;
     std::size_t local_memory = 0;

@@ -45,6 +45,8 @@ struct MemoryFlags {
     static constexpr unsigned FineGrain = 1U << 7U;
     /// SVM and Unified: fine-grain, with atomics that host and device both see.
     static constexpr unsigned Atomics = 1U << 8U;
+    /// SVM and Unified: ordinary host memory, on a device whose kernels can use any pointer.
+    static constexpr unsigned System = 1U << 9U;
 };
 
 namespace detail {
@@ -55,7 +57,7 @@ namespace detail {
 
 /// The flags that change what the driver allocates. Blocks that differ in them never mix.
 inline constexpr unsigned kDriverFlags = MemoryFlags::WriteCombined | MemoryFlags::CoarseGrain |
-                                         MemoryFlags::FineGrain | MemoryFlags::Atomics;
+                                         MemoryFlags::FineGrain | MemoryFlags::Atomics | MemoryFlags::System;
 
 }  // namespace detail
 }  // namespace drv_gpu_lib

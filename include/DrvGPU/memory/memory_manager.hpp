@@ -140,6 +140,7 @@ public:
     [[nodiscard]] IBackend& GetBackend() const noexcept { return state_->GetBackend(); }
 
 private:
+    friend class Arena;
     std::shared_ptr<detail::ManagerState> state_;
 };
 

@@ -46,6 +46,11 @@ public:
     [[nodiscard]] unsigned GetFlags() const noexcept { return flags_; }
     [[nodiscard]] bool IsMapped() const noexcept { return mapped_.load(); }
 
+    /// Whether it is a bare cl_mem, which the driver keeps for as long as queued work needs it.
+    [[nodiscard]] bool IsOpaque() const noexcept {
+        return block_.handle != nullptr && block_.handle == block_.pointer;
+    }
+
     /// How a copy reaches the memory on the side that has it now, so copies need no hand-over.
     [[nodiscard]] Region GetRegion() const noexcept {
         const bool handed_over = block_.mapping != nullptr && !IsMapped();
@@ -58,6 +63,7 @@ public:
                 return handed_over ? Region{Space::Device, block_.handle, 0}
                                    : Region{Space::Pinned, block_.pointer, 0};
             default:
+                if ((flags_ & MemoryFlags::System) != 0) return {Space::Pageable, block_.pointer, 0};
                 return {block_.mapping == nullptr || handed_over ? Space::Managed : Space::Pageable,
                         block_.pointer, 0};
         }
@@ -156,11 +162,6 @@ protected:
         add(home_);
         std::for_each(others_.begin(), others_.end(), add);
         return fences;
-    }
-
-    /// Whether the driver keeps the memory by itself for as long as queued work needs it.
-    [[nodiscard]] bool IsOpaque() const noexcept {
-        return block_.handle != nullptr && block_.handle == block_.pointer;
     }
 
 private:

@@ -29,6 +29,7 @@ public:
     /// The kind of this buffer, which may be less than the best that the device has.
     [[nodiscard]] SVMCapabilities::Type GetSVMType() const {
         const detail::Storage& storage = *GetStorage();
+        if ((storage.GetFlags() & MemoryFlags::System) != 0) return SVMType::FineGrainSystem;
         const bool fine = storage.GetBackend().GetDeviceInfo().sharing.fine_grain &&
                           (storage.GetFlags() & MemoryFlags::CoarseGrain) == 0;
         return fine ? SVMType::FineGrain : SVMType::CoarseGrain;

@@ -1,0 +1,182 @@
+#include "DrvGPU/memory/arena.hpp"
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <unordered_map>
+
+namespace drv_gpu_lib {
+
+/// All of its records are on the host, so it never touches memory that a kernel may have.
+class Arena::State {
+public:
+    using StoragePtr = std::shared_ptr<detail::Storage>;
+
+    State(std::shared_ptr<detail::ManagerState> manager, MemoryType type, unsigned flags)
+        : manager_(std::move(manager)), options_{type, {}, flags} {
+        GetBackend().CheckRequest({0, type, flags});
+        if (type == MemoryType::Device || type == MemoryType::Host || (flags & MemoryFlags::Zeroed) != 0) {
+            throw InvalidArgument("an Arena takes Shared, SVM or Unified memory, and does not zero it");
+        }
+    }
+
+    [[nodiscard]] IBackend& GetBackend() const noexcept { return manager_->GetBackend(); }
+
+    [[nodiscard]] void* Allocate(std::size_t bytes, std::size_t alignment) {
+        detail::RequireRunningProcess();
+        if (!IsSmall(bytes, alignment)) {
+            AllocationOptions options = options_;
+            options.alignment = alignment;
+            const StoragePtr storage = manager_->AllocateStorage(std::max<std::size_t>(bytes, 1), options);
+            const std::lock_guard lock(mutex_);
+            Adopt(storage);
+            return storage->GetBlock().pointer;
+        }
+        const std::size_t size = RoundUp(bytes, alignment);
+        for (StoragePtr fresh;;) {
+            std::unique_lock lock(mutex_);
+            if (fresh) {
+                Adopt(fresh);
+                next_ = reinterpret_cast<std::uintptr_t>(fresh->GetBlock().pointer);
+                end_ = next_ + fresh->GetSize();
+            }
+            if (void* const pointer = TakeSmall(size)) return pointer;
+            chunk_bytes_ = std::min(2 * chunk_bytes_, kLargestChunk);
+            const std::size_t chunk_bytes = chunk_bytes_;
+            lock.unlock();
+            fresh = manager_->AllocateStorage(chunk_bytes, options_);
+        }
+    }
+
+    void Free(void* pointer, std::size_t bytes, std::size_t alignment) noexcept {
+        if (detail::IsProcessHalted()) return;
+        std::unique_lock lock(mutex_);
+        if (IsSmall(bytes, alignment)) {
+            // With no host memory to note it in, the room stays unused until the arena goes.
+            detail::Succeeds([&] { spare_[RoundUp(bytes, alignment) / kStep].push_back(pointer); });
+            return;
+        }
+        const auto freed = storages_.extract(pointer);
+        lock.unlock();
+        if (!freed) detail::ReportError("Arena::deallocate", "the pointer is not from this arena, or was freed already");
+    }
+
+    /// Counts one more access, and lists what it covers.
+    [[nodiscard]] std::vector<StoragePtr> Lend() {
+        detail::RequireRunningProcess();
+        if (options_.type == MemoryType::Shared && !GetBackend().IsDivisible(MemoryType::Shared) &&
+            !GetBackend().GetDeviceInfo().sharing.fine_grain) {
+            throw Unsupported(GetBackend().Describe() +
+                              " has no fine-grain SVM, so kernels cannot follow pointers in Shared memory");
+        }
+        const std::lock_guard hand_over(hand_over_);
+        const std::lock_guard lock(mutex_);
+        std::vector<StoragePtr> all;
+        all.reserve(storages_.size());
+        for (const auto& entry : storages_) all.push_back(entry.second);
+        ++accesses_;
+        return all;
+    }
+
+    void TakeBack(const std::vector<StoragePtr>& lent) noexcept {
+        if (detail::IsProcessHalted()) return;
+        for (const StoragePtr& storage : lent) detail::Attempt("~ArenaAccess", [&] { storage->Wait(); });
+        const std::lock_guard hand_over(hand_over_);
+        std::unique_lock lock(mutex_);
+        const bool last = accesses_ == 1;
+        lock.unlock();
+        for (const StoragePtr& storage : lent) {
+            if (last) detail::Attempt("~ArenaAccess", [&] { storage->Map(); });
+        }
+        lock.lock();
+        --accesses_;
+    }
+
+private:
+    static constexpr std::size_t kStep = 16;
+    static constexpr std::size_t kLargestSmall = 8 * kKiB;
+    static constexpr std::size_t kLargestChunk = 2 * kMiB;
+
+    [[nodiscard]] static bool IsSmall(std::size_t bytes, std::size_t alignment) noexcept {
+        return bytes <= kLargestSmall && alignment <= kMinAlignment;
+    }
+
+    [[nodiscard]] static std::size_t RoundUp(std::size_t bytes, std::size_t alignment) noexcept {
+        return detail::AlignUp(std::max<std::size_t>(bytes, 1), std::max(alignment, kStep));
+    }
+
+    void RequireHostSide() const {
+        if (accesses_ == 0 || coherent_) return;
+        throw InvalidArgument("the arena is with the device: allocate before or after the ArenaAccess");
+    }
+
+    void Adopt(const StoragePtr& storage) {
+        coherent_ = storage->GetBlock().mapping == nullptr;
+        RequireHostSide();
+        storages_.emplace(storage->GetBlock().pointer, storage);
+    }
+
+    [[nodiscard]] void* TakeSmall(std::size_t size) {
+        RequireHostSide();
+        std::vector<void*>& spare = spare_[size / kStep];
+        if (!spare.empty()) {
+            void* const pointer = spare.back();
+            spare.pop_back();
+            return pointer;
+        }
+        // As aligned as its size is, so that it suits every later request of that size.
+        const std::uintptr_t begin = detail::AlignUp(next_, std::min(size & (~size + 1), kMinAlignment));
+        if (begin + size > end_) return nullptr;
+        next_ = begin + size;
+        return reinterpret_cast<void*>(begin);
+    }
+
+    std::shared_ptr<detail::ManagerState> manager_;
+    AllocationOptions options_;
+    std::mutex hand_over_;  // keeps a new access from starting while the last one maps
+    std::mutex mutex_;
+    std::unordered_map<void*, StoragePtr> storages_;
+    std::array<std::vector<void*>, (kLargestSmall / kStep) + 1> spare_;
+    std::uintptr_t next_ = 0;
+    std::uintptr_t end_ = 0;
+    std::size_t chunk_bytes_ = 32 * kKiB;
+    unsigned accesses_ = 0;
+    bool coherent_ = true;
+};
+
+Arena::Arena(MemoryManager& memory, MemoryType type, unsigned flags)
+    : state_(std::make_unique<State>(memory.state_, type, flags)) {}
+
+Arena::~Arena() = default;
+
+IBackend& Arena::GetBackend() const noexcept {
+    return state_->GetBackend();
+}
+
+void* Arena::do_allocate(std::size_t bytes, std::size_t alignment) {
+    return state_->Allocate(bytes, alignment);
+}
+
+void Arena::do_deallocate(void* pointer, std::size_t bytes, std::size_t alignment) {
+    state_->Free(pointer, bytes, alignment);
+}
+
+ArenaAccess::ArenaAccess(Arena& arena, StreamRef stream) : arena_(*arena.state_), storages_(arena_.Lend()) {
+    try {
+        const auto timeline = stream.Resolve(arena.GetBackend());
+        for (const auto& storage : storages_) {
+            storage->Unmap();
+            storage->Use(timeline);
+            pointers_.push_back(storage->GetBlock().pointer);
+        }
+    } catch (...) {
+        arena_.TakeBack(storages_);
+        throw;
+    }
+}
+
+ArenaAccess::~ArenaAccess() {
+    arena_.TakeBack(storages_);
+}
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,47 @@
+#include "DrvGPU/memory/migration.hpp"
+
+#include <algorithm>
+
+namespace drv_gpu_lib {
+namespace {
+
+/// Checks the call and fills in the range. Null if there is nothing that we could move.
+detail::Storage* FindMigratable(IMemoryBuffer& buffer, ByteRange& range) {
+    detail::RequireRunningProcess();
+    const MemoryType type = buffer.GetType();
+    if (type != MemoryType::SVM && type != MemoryType::Unified) {
+        throw InvalidArgument(std::string(ToString(type)) + " memory does not migrate; SVM and Unified do");
+    }
+    if (range.bytes == kUnlimited) range.bytes = buffer.GetSize() - std::min(buffer.GetSize(), range.offset);
+    detail::CheckRange(range.offset, range.bytes, buffer.GetSize());
+    return range.bytes == 0 ? nullptr : buffer.GetStorage();
+}
+
+}  // namespace
+
+bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream, ByteRange range) {
+    detail::Storage* const storage = FindMigratable(buffer, range);
+    if (storage == nullptr) return false;
+    // Where devices share one address space, the stream may be another device's.
+    IBackend* backend = stream.GetBackend();
+    if (backend == nullptr || backend->Find<IPeerCopy>() == nullptr ||
+        backend->GetType() != storage->GetBackend().GetType()) {
+        backend = &storage->GetBackend();
+    }
+    const auto timeline = stream.Resolve(*backend);
+    auto* const driver = backend->Find<IMigration>();
+    if (driver == nullptr || (storage->GetBlock().mapping != nullptr && storage->IsMapped())) return false;
+    storage->Use(timeline);
+    return driver->Prefetch(timeline->GetQueue(), buffer.Data<std::byte>() + range.offset, range.bytes, location);
+}
+
+bool Advise(IMemoryBuffer& buffer, Advice advice, Location location, ByteRange range) {
+    if (advice > Advice::Reset) throw InvalidArgument("there is no such Advice");
+    detail::Storage* const storage = FindMigratable(buffer, range);
+    auto* const driver = storage == nullptr ? nullptr : storage->GetBackend().Find<IMigration>();
+    if (driver == nullptr) return false;
+    storage->MarkAdvised();
+    return driver->Advise(buffer.Data<std::byte>() + range.offset, range.bytes, advice, location);
+}
+
+}  // namespace drv_gpu_lib
