@@ -152,7 +152,8 @@ Result TimeFirstUse(IBackend& backend, tools::Allocator& allocator, std::size_t 
 
 void RegisterAllocation(const BackendPtr& backend) {
     std::vector<Contender> contenders = ListContenders(backend);
-    const auto add = [&](const std::string& workload, const Contender& contender, auto time) {
+    const auto add = [&](const std::string& workload, const Contender& contender,
+                         const auto& time) {
         Register(backend, workload + "/" + contender.name,
                  [=] { return Result{time(*contender.make())}; });
     };

@@ -12,7 +12,8 @@
 namespace drv_gpu_lib::benchmarks {
 namespace {
 
-/// Thread t adds up the words at (i * stride) % count for i = t, t + threads, and so on below reads.
+/// Thread t adds up the words at (i * stride) % count for i = t, t + threads, and so on below
+/// reads.
 constexpr const char* kSumSource = R"(
     KERNEL void sum(GLOBAL const u64* words, GLOBAL u64* sums, u64 count, u64 reads, u64 stride) {
         u64 total = 0;
@@ -45,10 +46,12 @@ Result TimeDelivery(IBackend& backend, const UsageProfile& use, const Way& way) 
 
     const auto target = AllocateRecommended(memory, use.bytes, way.placement);
     const bool copied = way.placement.delivery == Delivery::PinnedCopies;
-    const auto source =
-        copied ? memory.AllocateBuffer(use.bytes, {way.pageable ? MemoryType::Host : MemoryType::Shared, {},
-                                                   way.placement.host_flags})
-               : target;
+    const auto source = copied
+                            ? memory.AllocateBuffer(
+                                  use.bytes, {way.pageable ? MemoryType::Host : MemoryType::Shared,
+                                              {},
+                                              way.placement.host_flags})
+                            : target;
     std::uint64_t first = 0;
     const double seconds = tools::MedianOf(use.bytes < kMiB ? 201 : 5, [&] {
         // Whoever prefetches to the device also prefetches back.
@@ -60,7 +63,8 @@ Result TimeDelivery(IBackend& backend, const UsageProfile& use, const Way& way) 
             if (copied) CopyAsync(*target, *source, use.bytes);
             if (way.prefetch) Prefetch(*target, Location::Device);
             for (unsigned pass = 0; pass < use.reuse; ++pass) {
-                kernels->Run("sum", {threads, nullptr, 256}, {*target, *sums, count, reads, stride});
+                kernels->Run("sum", {threads, nullptr, 256},
+                             {*target, *sums, count, reads, stride});
             }
             if (copied) target->Wait();
         });
@@ -124,11 +128,12 @@ void RegisterPlacement(const std::shared_ptr<IBackend>& backend) {
     if (backend->GetType() == BackendType::CPU) return;
     constexpr std::size_t kLarge = 100'000'000;
     constexpr HostAccess kWrites = HostAccess::WritesOnly;
-    const std::vector<Use> uses = {{"100MB-once", {kLarge, AccessPattern::Sequential, kWrites}},
-                                   {"100MB-ten-times", {kLarge, AccessPattern::Sequential, kWrites, 10}},
-                                   {"100MB-random", {kLarge, AccessPattern::Random, kWrites}},
-                                   {"100MB-sparse", {kLarge, AccessPattern::Sparse, kWrites}},
-                                   {"4KiB-once", {4 * kKiB, AccessPattern::Sequential, HostAccess::Reads}}};
+    const std::vector<Use> uses = {
+        {"100MB-once", {kLarge, AccessPattern::Sequential, kWrites}},
+        {"100MB-ten-times", {kLarge, AccessPattern::Sequential, kWrites, 10}},
+        {"100MB-random", {kLarge, AccessPattern::Random, kWrites}},
+        {"100MB-sparse", {kLarge, AccessPattern::Sparse, kWrites}},
+        {"4KiB-once", {4 * kKiB, AccessPattern::Sequential, HostAccess::Reads}}};
     const Recommendation copies{MemoryType::Device, 0, Delivery::PinnedCopies, 0, {}};
     const Recommendation unified{MemoryType::Unified, 0, Delivery::InPlace, 0, {}};
     const std::vector<Way> ways = {{"pageable-copy", copies, true},
@@ -143,7 +148,8 @@ void RegisterPlacement(const std::shared_ptr<IBackend>& backend) {
             return TimeDelivery(*backend, use.profile, {"", RecommendMemory(use.profile, memory)});
         });
         for (const Way& way : ways) {
-            Register(backend, name + way.name, [=] { return TimeDelivery(*backend, use.profile, way); });
+            Register(backend, name + way.name,
+                     [=] { return TimeDelivery(*backend, use.profile, way); });
         }
     }
 }

@@ -216,7 +216,7 @@ Result TimePinning(CopyRig& rig, std::size_t bytes, bool cold, bool ours) {
 void RegisterTransfer(const std::shared_ptr<IBackend>& backend) {
     const auto rig = std::make_shared<CopyRig>(backend);
     // `time(ours)` is measured for us, and right after for the vendor.
-    const auto add_both = [&](const std::string& name, auto time) {
+    const auto add_both = [&](const std::string& name, const auto& time) {
         Register(backend, name + "/DrvGPU", [=] { return time(true); });
         if (rig->GetVendor() != nullptr)
             Register(backend, name + "/driver", [=] { return time(false); });

@@ -55,9 +55,12 @@ int main() {
 
         {
             const ArenaAccess access(arena);
-            kernels->Run("weigh", {1, nullptr, 1, access.GetPointers()}, {tools::KernelArgument::Pointer(job.get())});
+            kernels->Run("weigh", {1, nullptr, 1, access.GetPointers()},
+                         {tools::KernelArgument::Pointer(job.get())});
         }
-        example::Check(job->sum == expected && nodes[7]->value == 21, "the kernel changed every node");
-        std::cout << nodes.size() << " nodes in " << FormatBytes(gpu.GetMemoryManager().GetCurrentMemoryUsage()) << ".\n";
+        example::Check(job->sum == expected && nodes[7]->value == 21,
+                       "the kernel changed every node");
+        std::cout << nodes.size() << " nodes in "
+                  << FormatBytes(gpu.GetMemoryManager().GetCurrentMemoryUsage()) << ".\n";
     });
 }

@@ -39,7 +39,8 @@ int main() {
         }
 
         const std::vector<float> result = samples.ToVector();
-        example::Check(std::count(result.begin(), result.end(), 1024.0F) == 1 << 20, "all samples doubled ten times");
+        example::Check(std::count(result.begin(), result.end(), 1024.0F) == 1 << 20,
+                       "all samples doubled ten times");
         std::cout << RecommendMemory({sizeof(Step)}, gpu.GetMemoryManager()).reason << '\n';
     });
 }

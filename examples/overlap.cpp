@@ -37,12 +37,14 @@ int main() {
         PipelineOptions options;
         options.record_bytes = sizeof(float);
         const auto square = [&](const PipelineChunk& chunk) {
-            kernels->Run("square", {chunk.records, chunk.stream.GetNative()}, {chunk.input, chunk.records});
+            kernels->Run("square", {chunk.records, chunk.stream.GetNative()},
+                         {chunk.input, chunk.records});
         };
         RunPipeline(memory, values, values, values.GetSize(), square, options);
 
         const Mapping<float> result = values.Map();
-        example::Check(std::count(result.begin(), result.end(), 81.0F) == 16 * kChunk, "every value was squared twice");
+        example::Check(std::count(result.begin(), result.end(), 81.0F) == 16 * kChunk,
+                       "every value was squared twice");
         memory.PrintStatistics();
     });
 }

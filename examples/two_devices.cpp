@@ -1,4 +1,5 @@
-// Splits an array among all devices of a backend. With only one, it is opened twice to stand for two.
+// Splits an array among all devices of a backend. With only one, it is opened twice to stand for
+// two.
 
 #include <numeric>
 #include <vector>
@@ -11,10 +12,12 @@ int main() {
     return example::Run([] {
         using namespace drv_gpu_lib;
         std::vector<DrvGPU> devices = OpenAllDevices();
-        if (devices.size() == 1) devices.emplace_back(devices[0].GetBackend().GetType(), 0).Initialize();
+        if (devices.size() == 1)
+            devices.emplace_back(devices[0].GetBackend().GetType(), 0).Initialize();
 
         constexpr std::size_t kShare = 1 << 18;
-        const Buffer<std::uint32_t> numbers(PickMostFreeMemory(devices).GetMemoryManager(), devices.size() * kShare,
+        const Buffer<std::uint32_t> numbers(PickMostFreeMemory(devices).GetMemoryManager(),
+                                            devices.size() * kShare,
                                             {MemoryType::Shared, {}, MemoryFlags::Portable});
         std::iota(numbers.Data(), numbers.Data() + numbers.GetCount(), 0U);
 
@@ -22,7 +25,8 @@ int main() {
         std::vector<Buffer<std::uint32_t>> shares;
         for (const DrvGPU& device : devices) {
             kernels.push_back(tools::Kernels::Compile(
-                device.GetBackend(), "KERNEL void triple(GLOBAL u32* numbers) { numbers[GLOBAL_ID] *= 3; }"));
+                device.GetBackend(),
+                "KERNEL void triple(GLOBAL u32* numbers) { numbers[GLOBAL_ID] *= 3; }"));
             shares.emplace_back(device.GetMemoryManager(), kShare);
         }
         // Every device has its work before any result is asked for.
@@ -36,6 +40,7 @@ int main() {
         }
 
         std::uint32_t original = 0;
-        for (const std::uint32_t number : numbers.Map()) example::Check(number == 3 * original++, "each number tripled");
+        for (const std::uint32_t number : numbers.Map())
+            example::Check(number == 3 * original++, "each number tripled");
     });
 }

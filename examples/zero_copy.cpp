@@ -27,7 +27,8 @@ int main() {
             kernels->Run("look_up", {keys.GetCount()}, {*table, *keys});
         }
         const Mapping<std::uint32_t> found = keys.Map();
-        for (std::uint32_t i = 0; i < 256; ++i) example::Check(found[i] == 1000 + (i * 9973), "each key was looked up");
+        for (std::uint32_t i = 0; i < 256; ++i)
+            example::Check(found[i] == 1000 + (i * 9973), "each key was looked up");
         std::cout << "Looked up 256 of " << table.GetCount() << " entries in place.\n";
     });
 }

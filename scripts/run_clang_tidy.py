@@ -35,7 +35,9 @@ def make_job(entry: dict[str, str], scratch: Path) -> Job:
     copy = scratch / source.parent.name / f"{source.stem}.cpp"
     copy.parent.mkdir(parents=True, exist_ok=True)
     copy.write_text(LAUNCH.sub("", source.read_text()))
-    return copy, [*flags, f"-I{source.parent}", *CUDA_AS_CPP]
+    toolkit = Path(shlex.split(entry["command"])[0]).resolve().parent.parent / "include"
+    includes = [f"-I{source.parent}", f"-isystem{toolkit}", f"-isystem{toolkit}/cccl"]
+    return copy, [*flags, *includes, *CUDA_AS_CPP]
 
 
 def run(job: Job) -> bool:

@@ -40,8 +40,13 @@ void AddWholeDeviceMapping(const std::shared_ptr<GpuDriver>& driver, Allocation&
 GpuBackend::GpuBackend(std::shared_ptr<GpuDriver> driver, void* default_stream)
     : driver_(std::move(driver)),
       events_(std::make_shared<GpuEventPool>(driver_)),
-      // The legacy stream is ordered with every thread's own, so it stands in for that handle.
-      default_stream_(IsPerThreadStream(default_stream) ? nullptr : default_stream) {}
+      default_stream_(default_stream) {
+    if (!IsPerThreadStream(default_stream)) return;
+    throw InvalidArgument(
+        "the per-thread handle names many streams, so it cannot be the default one: pass it to "
+        "each "
+        "allocation instead");
+}
 
 std::optional<std::size_t> GpuBackend::GetFreeMemory() const {
     RequireRunningProcess();
@@ -117,7 +122,10 @@ Allocation GpuBackend::AllocateFromDriver(const AllocationRequest& request) {
             throw Unsupported(Describe() + " gives this pinned memory another address in kernels");
         }
         allocation.block.pointer = static_cast<std::byte*>(base) + skipped;
-        if (!IsDivisible(request.type)) AddWholeDeviceMapping(driver_, allocation);
+        if (!IsDivisible(request.type)) {
+            AddWholeDeviceMapping(driver_, allocation);
+            allocation.block.mapping->Map();
+        }
         return allocation;
     }
 }

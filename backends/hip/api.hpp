@@ -78,7 +78,8 @@ struct HipApi {
 [[nodiscard]] const HipApi& LoadHipApi();
 
 /// Keeps our failures out of the thread's last error, where the application would take them for
-/// its own. If an error was waiting there already, one stays.
+/// its own. If an error was waiting there already, one stays; but before ROCm 7 every call, even
+/// one that succeeds, overwrites it, and nothing can put it back.
 class HipErrorShield {
 public:
     explicit HipErrorShield(const HipApi& api) noexcept

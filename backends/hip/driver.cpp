@@ -90,7 +90,8 @@ public:
     void Register(void* pointer, std::size_t bytes) override {
         // ROCm accepts a range twice, and then the first release unpins it for both owners.
         const hipError_t result =
-            Examine(pointer).space != Space::Pageable
+            Examine(pointer).space != Space::Pageable ||
+                    Examine(static_cast<std::byte*>(pointer) + bytes - 1).space != Space::Pageable
                 ? hipErrorHostMemoryAlreadyRegistered
                 : Try(api_.HostRegister, pointer, bytes,
                       unsigned{hipHostRegisterPortable | hipHostRegisterMapped});
@@ -161,7 +162,9 @@ public:
 
     void* CreateEvent(bool timed) override {
         hipEvent_t event = nullptr;
-        const unsigned flags = timed ? hipEventDefault : hipEventDisableTiming;
+        // Without the release, a wait would not show writes to pinned memory that is not coherent.
+        const unsigned flags =
+            (timed ? hipEventDefault : hipEventDisableTiming) | hipEventReleaseToSystem;
         Call("hipEventCreateWithFlags", 0, api_.EventCreateWithFlags, &event, flags);
         return event;
     }

@@ -59,10 +59,13 @@ std::optional<Value> FindProperty(const ClApi& api, cl_device_id device, cl_uint
 }
 
 SharingSupport GetSharing(const ClApi& api, cl_device_id device) {
-    cl_device_svm_capabilities bits =
-        FindProperty<cl_device_svm_capabilities>(api, device, CL_DEVICE_SVM_CAPABILITIES)
-            .value_or(0);
-    if (api.SVMAlloc == nullptr) bits = 0;
+    cl_device_svm_capabilities bits = 0;
+    // A driver from before 2.0 has no entry for the SVM calls, whatever it answers here.
+    if (api.SVMAlloc == nullptr || GetClDeviceText(api, device, CL_DEVICE_VERSION) < "OpenCL 2" ||
+        api.GetDeviceInfo(device, CL_DEVICE_SVM_CAPABILITIES, sizeof bits, &bits, nullptr) !=
+            CL_SUCCESS) {
+        bits = 0;
+    }
     const std::string limit = ToLower(GetEnvironment("DRVGPU_OPENCL_SVM").value_or("best"));
     if (limit == "none") {
         bits = 0;

@@ -139,6 +139,16 @@ protected:
     Allocation AllocateFromDriver(const AllocationRequest& request) override {
         return memory_.Allocate(request);
     }
+    /// OpenCL has no such call. The queues that serve foreign contexts are ours to wait for too.
+    bool SynchronizeContext() override {
+        std::unique_lock lock(mutex_);
+        const std::vector<std::weak_ptr<IBackend>> siblings = siblings_;
+        lock.unlock();
+        for (const std::weak_ptr<IBackend>& weak : siblings) {
+            if (const std::shared_ptr<IBackend> sibling = weak.lock()) sibling->Synchronize();
+        }
+        return false;
+    }
     std::shared_ptr<IQueue> OpenDefaultQueue() override { return default_queue_; }
     std::shared_ptr<IQueue> CreateQueue(bool timed) override {
         return std::make_shared<ClQueue>(context_, context_->CreateQueue(timed));
@@ -219,7 +229,9 @@ std::vector<std::shared_ptr<IBackend>> OpenAllClBackends(const ClApi& api) {
         ClRef<cl_context>& context = contexts[GetPlatform(api, device)];
         if (!context) context = CreateClContext(api, GetPlatformDevices(api, device));
         backends.push_back(std::make_shared<ClBackend>(
-            std::make_shared<ClContext>(api, context.get(), device, static_cast<int>(backends.size())), nullptr));
+            std::make_shared<ClContext>(api, context.get(), device,
+                                        static_cast<int>(backends.size())),
+            nullptr));
     }
     return backends;
 }

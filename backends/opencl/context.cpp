@@ -7,7 +7,8 @@
 namespace drv_gpu_lib::detail {
 
 cl_platform_id GetPlatform(const ClApi& api, cl_device_id device) {
-    return QueryCl<cl_platform_id>(api.GetDeviceInfo, device, CL_DEVICE_PLATFORM, "clGetDeviceInfo");
+    return QueryCl<cl_platform_id>(api.GetDeviceInfo, device, CL_DEVICE_PLATFORM,
+                                   "clGetDeviceInfo");
 }
 
 std::vector<cl_device_id> GetPlatformDevices(const ClApi& api, cl_device_id device) {
@@ -15,7 +16,8 @@ std::vector<cl_device_id> GetPlatformDevices(const ClApi& api, cl_device_id devi
     cl_uint count = 0;
     CheckCl(api.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count), "clGetDeviceIDs");
     std::vector<cl_device_id> devices(count);
-    CheckCl(api.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, devices.data(), nullptr), "clGetDeviceIDs");
+    CheckCl(api.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, devices.data(), nullptr),
+            "clGetDeviceIDs");
     return devices;
 }
 
@@ -32,7 +34,8 @@ std::vector<cl_device_id> GetContextDevices(const ClApi& api, cl_context context
 
 ClRef<cl_context> CreateClContext(const ClApi& api, const std::vector<cl_device_id>& devices) {
     const std::array<cl_context_properties, 3> properties = {
-        CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(GetPlatform(api, devices.at(0))), 0};
+        CL_CONTEXT_PLATFORM,
+        reinterpret_cast<cl_context_properties>(GetPlatform(api, devices.at(0))), 0};
     cl_int result = CL_SUCCESS;
     cl_context context = api.CreateContext(properties.data(), static_cast<cl_uint>(devices.size()),
                                            devices.data(), nullptr, nullptr, &result);
@@ -57,7 +60,8 @@ ClContext::ClContext(const ClApi& api, cl_context context, cl_device_id device, 
         if (member == device) continue;
         const DeviceInfo other = DescribeClDevice(api_, member, index);
         const SharingSupport& own = info_.sharing;
-        info_.sharing = {own.coarse_grain && other.sharing.coarse_grain, own.fine_grain && other.sharing.fine_grain,
+        info_.sharing = {own.coarse_grain && other.sharing.coarse_grain,
+                         own.fine_grain && other.sharing.fine_grain,
                          own.system && other.sharing.system, own.atomics && other.sharing.atomics};
         if (!other.Supports(MemoryType::SVM)) info_.memory_types = other.memory_types;
     }

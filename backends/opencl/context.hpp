@@ -11,7 +11,8 @@ namespace drv_gpu_lib::detail {
 /// All devices of the platform that `device` is on.
 [[nodiscard]] std::vector<cl_device_id> GetPlatformDevices(const ClApi& api, cl_device_id device);
 [[nodiscard]] std::vector<cl_device_id> GetContextDevices(const ClApi& api, cl_context context);
-[[nodiscard]] ClRef<cl_context> CreateClContext(const ClApi& api, const std::vector<cl_device_id>& devices);
+[[nodiscard]] ClRef<cl_context> CreateClContext(const ClApi& api,
+                                                const std::vector<cl_device_id>& devices);
 
 /// One device in one context: what the backend and everything it hands out have in common.
 class ClContext {

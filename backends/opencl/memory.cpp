@@ -215,7 +215,11 @@ Allocation ClMemory::AllocateShared(const AllocationRequest& request) {
     };
     if (context_->GetInfo().sharing.fine_grain) {
         const Allocation storage = AllocateSvm(request, /*fine_grain=*/true);
-        return open(CreateBufferOver(storage), storage.block.pointer);
+        // A buffer is promised to be the SVM itself only from the start of an allocation. On a CPU
+        // device there is no other memory for it to be.
+        if (storage.block.pointer == storage.owner.get() || !context_->GetInfo().is_gpu) {
+            return open(CreateBufferOver(storage), storage.block.pointer);
+        }
     }
     if (create_buffer_nv_ != nullptr) {
         cl_int result = CL_SUCCESS;

@@ -21,6 +21,7 @@ public:
               std::size_t pattern_bytes) override;
     std::shared_ptr<IEvent> Record(bool timed) override;
     bool Await(IEvent& event) override;
+    void Barrier() override;
     void Flush() override;
     void Finish() override;
     bool IsIdle() override;
@@ -41,7 +42,6 @@ public:
     }
 
 private:
-    void Barrier();
     [[nodiscard]] std::shared_ptr<ClEvent> Mark();
     void CopyBuffers(const Region& dst, const Region& src, std::size_t bytes);
     void CopyWithBuffer(const Region& buffer, const Region& other, std::size_t bytes, bool upload);

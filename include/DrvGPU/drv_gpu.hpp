@@ -115,7 +115,8 @@ private:
 [[nodiscard]] inline std::vector<DrvGPU> OpenAllDevices(BackendType type = BackendType::AUTO,
                                                         const MemoryOptions& options = {}) {
     std::vector<DrvGPU> devices;
-    for (std::shared_ptr<IBackend>& backend : CreateAllBackends(type)) devices.emplace_back(std::move(backend), options);
+    for (std::shared_ptr<IBackend>& backend : CreateAllBackends(type))
+        devices.emplace_back(std::move(backend), options);
     return devices;
 }
 
@@ -124,7 +125,8 @@ private:
     DrvGPU* best = nullptr;
     std::pair<bool, std::size_t> most;
     for (DrvGPU& device : devices) {
-        const std::pair rank(device.GetDeviceInfo().is_gpu, device.GetMemoryManager().GetAvailableMemory());
+        const std::pair rank(device.GetDeviceInfo().is_gpu,
+                             device.GetMemoryManager().GetAvailableMemory());
         if (best != nullptr && rank <= most) continue;
         best = &device;
         most = rank;

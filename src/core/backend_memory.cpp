@@ -26,14 +26,16 @@ unsigned GetAllowedFlags(MemoryType type) {
             return kAny | MemoryFlags::Portable | MemoryFlags::Mapped | MemoryFlags::WriteCombined;
         case MemoryType::SVM:
         case MemoryType::Unified:
-            return kAny | MemoryFlags::CoarseGrain | MemoryFlags::FineGrain | MemoryFlags::Atomics | MemoryFlags::System;
+            return kAny | MemoryFlags::CoarseGrain | MemoryFlags::FineGrain | MemoryFlags::Atomics |
+                   MemoryFlags::System;
     }
     throw InvalidArgument("there is no memory type " + std::to_string(static_cast<int>(type)));
 }
 
 void CheckSharingFlags(const IBackend& backend, unsigned flags) {
     const SharingSupport& sharing = backend.GetDeviceInfo().sharing;
-    const bool fine = (flags & (MemoryFlags::FineGrain | MemoryFlags::Atomics | MemoryFlags::System)) != 0;
+    const bool fine =
+        (flags & (MemoryFlags::FineGrain | MemoryFlags::Atomics | MemoryFlags::System)) != 0;
     if (fine && (flags & MemoryFlags::CoarseGrain) != 0) {
         throw InvalidArgument("MemoryFlags::CoarseGrain excludes FineGrain, Atomics and System");
     }
@@ -92,7 +94,8 @@ void IBackend::CheckRequest(const AllocationRequest& request) const {
     }
     CheckSharingFlags(*this, request.flags);
     if ((request.flags & MemoryFlags::Portable) != 0 && !GetDeviceInfo().portable_pinned) {
-        throw Unsupported(Describe() + " has no portable pinned memory: its context lacks the "
+        throw Unsupported(Describe() +
+                          " has no portable pinned memory: its context lacks the "
                           "other devices. OpenAllDevices puts them in one");
     }
 }
@@ -108,9 +111,10 @@ Allocation IBackend::AllocateMemory(const AllocationRequest& request) {
     AllocationRequest exact = request;
     exact.flags &= detail::kDriverFlags | MemoryFlags::Dedicated;
     exact.alignment = std::max(request.alignment, kMinAlignment);
-    Allocation allocation = request.type == MemoryType::Host || (request.flags & MemoryFlags::System) != 0
-                                ? detail::AllocateHostMemory(exact.size, exact.alignment)
-                                : AllocateFromDriver(exact);
+    Allocation allocation =
+        request.type == MemoryType::Host || (request.flags & MemoryFlags::System) != 0
+            ? detail::AllocateHostMemory(exact.size, exact.alignment)
+            : AllocateFromDriver(exact);
     if ((request.flags & MemoryFlags::Zeroed) != 0) Zero(*this, allocation, request.type);
     detail::ProtectFromRawFree(allocation);
     return allocation;
@@ -120,8 +124,8 @@ void* IBackend::Allocate(std::size_t size_bytes, unsigned int flags) {
     if ((flags & MemoryFlags::HostFallback) != 0) {
         throw InvalidArgument("MemoryFlags::HostFallback needs a MemoryManager");
     }
-    detail::ReleaseFinished();
-    Allocation allocation = AllocateMemory({size_bytes, MemoryType::Device, flags});
+    Allocation allocation =
+        detail::AllocateUnpooled(*this, {size_bytes, MemoryType::Device, flags});
     void* const pointer = allocation.block.pointer;
     if (pointer == nullptr) return nullptr;
     const std::lock_guard lock(state_->mutex);
@@ -144,11 +148,31 @@ void IBackend::Free(void* ptr) noexcept {
         } else if (detail::IsProtected(ptr)) {
             throw InvalidArgument(detail::FormatAddress(ptr) +
                                   " belongs to a MemoryManager, a buffer or another backend");
-        } else if (!FreeForeign(ptr)) {
+        } else if (fences.Wait(); !FreeForeign(ptr)) {
             throw InvalidArgument(detail::FormatAddress(ptr) +
                                   " is not the start of a live allocation on " + Describe());
         }
     });
+}
+
+void detail::AwaitUnpooledFrees(IBackend& backend) noexcept {
+    ReleaseDomain(backend.GetNativeContext());
+    // Handles are released at once, and the driver keeps their memory until its queues are done.
+    if (backend.Find<IHandleImport>() != nullptr) Succeeds([&] { backend.Synchronize(); });
+}
+
+Allocation detail::AllocateUnpooled(IBackend& backend, const AllocationRequest& request) {
+    constexpr std::size_t kMostPendingBytes = 256 * kMiB;
+    ReleaseFinished();
+    if (CountHeld() > std::max<std::size_t>(2, kMostPendingBytes / std::max(request.size, kMiB))) {
+        ReleaseDomain(backend.GetNativeContext());
+    }
+    try {
+        return backend.AllocateMemory(request);
+    } catch (const OutOfMemory&) {
+        AwaitUnpooledFrees(backend);
+        return backend.AllocateMemory(request);
+    }
 }
 
 std::shared_ptr<IBackend> detail::KeepAlive(IBackend* backend) {

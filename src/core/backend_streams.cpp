@@ -43,7 +43,7 @@ const TimelinePtr& BackendStreams::Default(IBackend& backend) {
     if (!state.default_timeline) {
         state.default_timeline =
             Track(state.timelines,
-                  std::make_shared<Timeline>(backend.OpenDefaultQueue(), Timeline::Kind::Owned,
+                  std::make_shared<Timeline>(backend.OpenDefaultQueue(), Timeline::Kind::Known,
                                              backend.GetNativeContext()));
         state.has_default_timeline.store(true, std::memory_order_release);
     }
@@ -53,7 +53,7 @@ const TimelinePtr& BackendStreams::Default(IBackend& backend) {
 TimelinePtr BackendStreams::Create(IBackend& backend, bool timed) {
     detail::RequireRunningProcess();
     static_cast<void>(Default(backend));  // so that a Stream's destructor finds it without failing
-    auto timeline = std::make_shared<Timeline>(backend.CreateQueue(timed), Timeline::Kind::Owned,
+    auto timeline = std::make_shared<Timeline>(backend.CreateQueue(timed), Timeline::Kind::Known,
                                                backend.GetNativeContext());
     const std::lock_guard lock(backend.state_->mutex);
     return Track(backend.state_->timelines, std::move(timeline));
@@ -62,8 +62,8 @@ TimelinePtr BackendStreams::Create(IBackend& backend, bool timed) {
 TimelinePtr BackendStreams::Borrow(IBackend& backend, void* native) {
     detail::RequireRunningProcess();
     if (native == backend.GetNativeQueue()) return Default(backend);
-    auto timeline = std::make_shared<Timeline>(
-        backend.BorrowQueue(native), Timeline::Kind::Borrowed, backend.GetNativeContext());
+    auto timeline = std::make_shared<Timeline>(backend.BorrowQueue(native), Timeline::Kind::Known,
+                                               backend.GetNativeContext());
     const std::lock_guard lock(backend.state_->mutex);
     return Track(backend.state_->timelines, std::move(timeline));
 }

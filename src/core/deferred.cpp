@@ -23,27 +23,29 @@ public:
         if (entries.empty()) return;
         const std::lock_guard lock(mutex_);
         entries_.splice(entries_.end(), entries);
-        any_.store(true, std::memory_order_release);
+        count_ = entries_.size();
     }
 
     /// Removes the entries that `wanted` picks, so that they can be examined with no lock held.
     template <typename Predicate>
     std::list<Held> Take(Predicate wanted) noexcept {
         std::list<Held> taken;
-        if (IsProcessHalted() || !any_.load(std::memory_order_acquire)) return taken;
+        if (IsProcessHalted() || count_ == 0) return taken;
         const std::lock_guard lock(mutex_);
         for (auto entry = entries_.begin(); entry != entries_.end();) {
             const auto current = entry++;
             if (wanted(*current)) taken.splice(taken.end(), entries_, current);
         }
-        any_.store(!entries_.empty(), std::memory_order_release);
+        count_ = entries_.size();
         return taken;
     }
+
+    [[nodiscard]] std::size_t GetCount() const noexcept { return count_; }
 
 private:
     std::mutex mutex_;
     std::list<Held> entries_;
-    std::atomic<bool> any_{false};
+    std::atomic<std::size_t> count_{0};
 };
 
 // Never destroyed: what it holds at exit must not reach a driver that is already gone.
@@ -85,6 +87,10 @@ void ReleaseFinished() noexcept {
         [](const Held& held) { return !held.flag || held.flag->load(std::memory_order_acquire); });
     entries.remove_if([](const Held& held) { return IsOver(held.fences, /*wait=*/false); });
     GetHeldList().Add(entries);
+}
+
+std::size_t CountHeld() noexcept {
+    return GetHeldList().GetCount();
 }
 
 void ReleaseDomain(const void* domain) noexcept {

@@ -108,7 +108,8 @@ std::vector<std::shared_ptr<IBackend>> CreateAllBackends(BackendType type) {
         const detail::Provider provider = GetProvider(chosen);
         if (provider.open_all != nullptr) return provider.open_all();
         std::vector<std::shared_ptr<IBackend>> backends;
-        for (const DeviceInfo& device : provider.list()) backends.push_back(provider.open(device.index, nullptr));
+        for (const DeviceInfo& device : provider.list())
+            backends.push_back(provider.open(device.index, nullptr));
         return backends;
     });
 }

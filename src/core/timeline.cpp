@@ -1,6 +1,7 @@
 #include "DrvGPU/core/timeline.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "DrvGPU/core/errors.hpp"
@@ -27,8 +28,14 @@ Timeline::Timeline(std::shared_ptr<IQueue> queue, Kind kind, const void* domain)
 
 bool Timeline::Poll(Ticket ticket) {
     if (Reached(ticket)) return true;
+    const Ticket open = Now();
     static_cast<void>(Cover(ticket));
     QueryMarks();
+    // An event that was only just recorded needs a moment, even on an idle stream.
+    if (can_capture_ && Now() != open) {
+        const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(10);
+        while (!Reached(ticket) && std::chrono::steady_clock::now() < deadline) QueryMarks();
+    }
     return Reached(ticket);
 }
 
@@ -54,7 +61,7 @@ bool Timeline::Precede(Ticket ticket, Timeline& follower) {
 }
 
 void Timeline::Finish() {
-    if (!IsUsable()) {
+    if (IsClosed()) {
         if (Wait(Now())) return;
         throw InvalidArgument("the stream was dropped during a graph capture; call Synchronize");
     }
@@ -67,7 +74,7 @@ void Timeline::Finish() {
 }
 
 bool Timeline::IsIdle() {
-    if (!IsUsable()) return Poll(Now());
+    if (IsClosed()) return Poll(Now());
     if (queue_->IsCapturing()) return false;
     const Ticket ticket = Advance();
     if (!queue_->IsIdle()) return false;
@@ -80,18 +87,13 @@ void Timeline::Seal() noexcept {
     const bool recorded = Succeeds([&] {
         const std::lock_guard lock(mutex_);
         sealed_ = Now();
-        if (IsUsable()) RecordLocked(/*try_idle=*/false);
+        if (!IsClosed()) RecordLocked(/*try_idle=*/false);
     });
     if (!recorded) Succeeds([&] { Finish(); });
 }
 
 void Timeline::Close() noexcept {
     if (IsProcessHalted()) return;
-    if (kind_ == Kind::Owned) {
-        // We keep the stream itself for as long as anything refers to it.
-        closed_.store(true, std::memory_order_release);
-        return;
-    }
     std::unique_lock lock(mutex_);
     closed_.store(true, std::memory_order_release);
     if (Succeeds([&] { RecordLocked(/*try_idle=*/true); })) return;
@@ -106,8 +108,8 @@ void Timeline::Rejoin() {
 }
 
 Ticket Timeline::Advance() noexcept {
-    // Nothing more is enqueued on a borrowed stream once it is closed, so its last ticket stays.
-    return IsUsable() ? open_.fetch_add(1, std::memory_order_acq_rel) : Now();
+    // Nothing more is enqueued on a stream once it is closed, so its last ticket stays.
+    return !IsClosed() ? open_.fetch_add(1, std::memory_order_acq_rel) : Now();
 }
 
 void Timeline::MarkReached(Ticket ticket) noexcept {
@@ -126,14 +128,15 @@ bool Timeline::IsSettled() {
 
 bool Timeline::IsKnownToCapture() {
     const std::lock_guard lock(mutex_);
-    return kind_ != Kind::Bare && IsUsable() && queue_->IsCapturing();
+    return kind_ != Kind::Bare && !IsClosed() && queue_->IsCapturing();
 }
 
 Timeline::Mark Timeline::Cover(Ticket ticket) {
     const std::lock_guard lock(mutex_);
     if (Reached(ticket)) return {};
     const bool covered = !marks_.empty() && marks_.back().ticket >= ticket;
-    if (!covered && kind_ != Kind::Bare && IsUsable()) RecordLocked(/*try_idle=*/true);
+    // Asking a stream whether it is idle would break a capture that its thread has just begun.
+    if (!covered && kind_ != Kind::Bare && !IsClosed()) RecordLocked(/*try_idle=*/!can_capture_);
     const auto mark = std::find_if(marks_.begin(), marks_.end(),
                                    [&](const Mark& known) { return known.ticket >= ticket; });
     return mark == marks_.end() ? Mark{} : *mark;

@@ -15,13 +15,15 @@ constexpr std::size_t kSmallTraffic = 64 * kKiB;
 
 double TimeUploads(IMemoryBuffer& device, unsigned flags) {
     IBackend& backend = device.GetStorage()->GetBackend();
-    GPUBuffer pinned(detail::UnpooledStorage::Allocate(&backend, {device.GetSize(), MemoryType::Shared, flags}));
+    GPUBuffer pinned(
+        detail::UnpooledStorage::Allocate(&backend, {device.GetSize(), MemoryType::Shared, flags}));
     std::chrono::duration<double> best = std::chrono::hours(1);
     for (int round = 0; round < 5; ++round) {
         Fill(pinned, pinned.GetSize(), round);
         const auto start = std::chrono::steady_clock::now();
         Copy(device, pinned, pinned.GetSize());
-        best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
+        best =
+            std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
     }
     return best.count();
 }
@@ -57,11 +59,13 @@ Recommendation InPlace(MemoryType type, unsigned flags, std::string reason) {
 }  // namespace
 
 Recommendation RecommendMemory(const UsageProfile& usage, const DeviceConditions& conditions) {
-    if (usage.reuse == 0 || usage.gpus == 0) throw InvalidArgument("a UsageProfile's reuse and gpus are 1 or more");
+    if (usage.reuse == 0 || usage.gpus == 0)
+        throw InvalidArgument("a UsageProfile's reuse and gpus are 1 or more");
     const DeviceInfo& device = conditions.device;
     const bool unified = device.Supports(MemoryType::Unified);
     const bool pages_on_demand = unified && device.sharing.fine_grain && !usage.real_time;
-    unsigned pinned = usage.gpus > 1 && device.portable_pinned ? MemoryFlags::Portable : MemoryFlags::Default;
+    unsigned pinned =
+        usage.gpus > 1 && device.portable_pinned ? MemoryFlags::Portable : MemoryFlags::Default;
     if (usage.host == HostAccess::WritesOnly && conditions.write_combined_is_faster) {
         pinned |= MemoryFlags::WriteCombined;
     }
@@ -75,32 +79,43 @@ Recommendation RecommendMemory(const UsageProfile& usage, const DeviceConditions
                            "It does not fit on the device and is revisited in no order, so let the "
                            "driver keep the busy pages there.");
         }
-        return mapped("It does not fit on the device, so kernels read it across the link where it lies.");
+        return mapped(
+            "It does not fit on the device, so kernels read it across the link where it lies.");
     }
     if (usage.host == HostAccess::Never) {
-        return InPlace(MemoryType::Device, 0, "Only kernels touch it, and the device's own memory is the fastest for them.");
+        return InPlace(
+            MemoryType::Device, 0,
+            "Only kernels touch it, and the device's own memory is the fastest for them.");
     }
     if (device.integrated) {
-        constexpr const char* kReason = "Host and device share their memory, so any copy would be wasted.";
+        constexpr const char* kReason =
+            "Host and device share their memory, so any copy would be wasted.";
         return unified ? InPlace(MemoryType::Unified, 0, kReason) : mapped(kReason);
     }
     if (detail::SaturatingMultiply(usage.bytes, usage.reuse) <= kSmallTraffic && !usage.real_time) {
-        if (!unified) return mapped("It is so small that reading it across the link costs less than a copy.");
+        if (!unified)
+            return mapped("It is so small that reading it across the link costs less than a copy.");
         return {MemoryType::Unified, 0, Delivery::KeepOnHost, 0,
-                "It is small and both sides touch it, so one address with no copies and no page faults is best."};
+                "It is small and both sides touch it, so one address with no copies and no page "
+                "faults is best."};
     }
     if (usage.pattern == AccessPattern::Sparse && usage.reuse <= 2) {
-        return mapped("Kernels read so little of it that copying the rest would cost more than the link's latency.");
+        return mapped(
+            "Kernels read so little of it that copying the rest would cost more than the link's "
+            "latency.");
     }
-    return {MemoryType::Device, 0, Delivery::PinnedCopies, pinned,
-            usage.real_time ? "Pinned copies take a steady time and overlap with kernels, which page faults do not."
-                            : "Kernels use all of it, so one pinned copy at the link's full rate pays for itself."};
+    return {
+        MemoryType::Device, 0, Delivery::PinnedCopies, pinned,
+        usage.real_time
+            ? "Pinned copies take a steady time and overlap with kernels, which page faults do not."
+            : "Kernels use all of it, so one pinned copy at the link's full rate pays for itself."};
 }
 
 Recommendation RecommendMemory(const UsageProfile& usage, MemoryManager& memory) {
     const DeviceInfo& device = memory.GetBackend().GetDeviceInfo();
     const bool matters = usage.host == HostAccess::WritesOnly && !device.integrated;
-    return RecommendMemory(usage, {device, memory.GetAvailableMemory(), matters && IsWriteCombinedFaster(memory.GetBackend())});
+    return RecommendMemory(usage, {device, memory.GetAvailableMemory(),
+                                   matters && IsWriteCombinedFaster(memory.GetBackend())});
 }
 
 std::shared_ptr<IMemoryBuffer> AllocateRecommended(MemoryManager& memory, std::size_t bytes,

@@ -15,8 +15,10 @@ public:
     State(std::shared_ptr<detail::ManagerState> manager, MemoryType type, unsigned flags)
         : manager_(std::move(manager)), options_{type, {}, flags} {
         GetBackend().CheckRequest({0, type, flags});
-        if (type == MemoryType::Device || type == MemoryType::Host || (flags & MemoryFlags::Zeroed) != 0) {
-            throw InvalidArgument("an Arena takes Shared, SVM or Unified memory, and does not zero it");
+        if (type == MemoryType::Device || type == MemoryType::Host ||
+            (flags & MemoryFlags::Zeroed) != 0) {
+            throw InvalidArgument(
+                "an Arena takes Shared, SVM or Unified memory, and does not zero it");
         }
     }
 
@@ -27,7 +29,8 @@ public:
         if (!IsSmall(bytes, alignment)) {
             AllocationOptions options = options_;
             options.alignment = alignment;
-            const StoragePtr storage = manager_->AllocateStorage(std::max<std::size_t>(bytes, 1), options);
+            const StoragePtr storage =
+                manager_->AllocateStorage(std::max<std::size_t>(bytes, 1), options);
             const std::lock_guard lock(mutex_);
             Adopt(storage);
             return storage->GetBlock().pointer;
@@ -58,7 +61,9 @@ public:
         }
         const auto freed = storages_.extract(pointer);
         lock.unlock();
-        if (!freed) detail::ReportError("Arena::deallocate", "the pointer is not from this arena, or was freed already");
+        if (!freed)
+            detail::ReportError("Arena::deallocate",
+                                "the pointer is not from this arena, or was freed already");
     }
 
     /// Counts one more access, and lists what it covers.
@@ -66,10 +71,10 @@ public:
         detail::RequireRunningProcess();
         if (options_.type == MemoryType::Shared && !GetBackend().IsDivisible(MemoryType::Shared) &&
             !GetBackend().GetDeviceInfo().sharing.fine_grain) {
-            throw Unsupported(GetBackend().Describe() +
-                              " has no fine-grain SVM, so kernels cannot follow pointers in Shared memory");
+            throw Unsupported(
+                GetBackend().Describe() +
+                " has no fine-grain SVM, so kernels cannot follow pointers in Shared memory");
         }
-        const std::lock_guard hand_over(hand_over_);
         const std::lock_guard lock(mutex_);
         std::vector<StoragePtr> all;
         all.reserve(storages_.size());
@@ -80,15 +85,9 @@ public:
 
     void TakeBack(const std::vector<StoragePtr>& lent) noexcept {
         if (detail::IsProcessHalted()) return;
-        for (const StoragePtr& storage : lent) detail::Attempt("~ArenaAccess", [&] { storage->Wait(); });
-        const std::lock_guard hand_over(hand_over_);
-        std::unique_lock lock(mutex_);
-        const bool last = accesses_ == 1;
-        lock.unlock();
-        for (const StoragePtr& storage : lent) {
-            if (last) detail::Attempt("~ArenaAccess", [&] { storage->Map(); });
-        }
-        lock.lock();
+        for (const StoragePtr& storage : lent)
+            detail::Attempt("~ArenaAccess", [&] { storage->EndAccess(); });
+        const std::lock_guard lock(mutex_);
         --accesses_;
     }
 
@@ -107,7 +106,8 @@ private:
 
     void RequireHostSide() const {
         if (accesses_ == 0 || coherent_) return;
-        throw InvalidArgument("the arena is with the device: allocate before or after the ArenaAccess");
+        throw InvalidArgument(
+            "the arena is with the device: allocate before or after the ArenaAccess");
     }
 
     void Adopt(const StoragePtr& storage) {
@@ -125,7 +125,8 @@ private:
             return pointer;
         }
         // As aligned as its size is, so that it suits every later request of that size.
-        const std::uintptr_t begin = detail::AlignUp(next_, std::min(size & (~size + 1), kMinAlignment));
+        const std::uintptr_t begin =
+            detail::AlignUp(next_, std::min(size & (~size + 1), kMinAlignment));
         if (begin + size > end_) return nullptr;
         next_ = begin + size;
         return reinterpret_cast<void*>(begin);
@@ -133,7 +134,6 @@ private:
 
     std::shared_ptr<detail::ManagerState> manager_;
     AllocationOptions options_;
-    std::mutex hand_over_;  // keeps a new access from starting while the last one maps
     std::mutex mutex_;
     std::unordered_map<void*, StoragePtr> storages_;
     std::array<std::vector<void*>, (kLargestSmall / kStep) + 1> spare_;
@@ -161,11 +161,14 @@ void Arena::do_deallocate(void* pointer, std::size_t bytes, std::size_t alignmen
     state_->Free(pointer, bytes, alignment);
 }
 
-ArenaAccess::ArenaAccess(Arena& arena, StreamRef stream) : arena_(*arena.state_), storages_(arena_.Lend()) {
+ArenaAccess::ArenaAccess(Arena& arena, StreamRef stream) : arena_(*arena.state_) {
+    const auto timeline = stream.Resolve(arena.GetBackend());
+    const std::vector<Arena::State::StoragePtr> all = arena_.Lend();
     try {
-        const auto timeline = stream.Resolve(arena.GetBackend());
-        for (const auto& storage : storages_) {
-            storage->Unmap();
+        storages_.reserve(all.size());
+        for (const auto& storage : all) {
+            storage->BeginAccess();
+            storages_.push_back(storage);
             storage->Use(timeline);
             pointers_.push_back(storage->GetBlock().pointer);
         }

@@ -71,7 +71,6 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
     fences.Add(order.own_stream ? Fence::After(entry.prepared.timeline) : entry.prepared);
     for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
     entry.freed = true;
-    entry.recycle = order.recycle;
     {
         Account& account = accounts_[IndexOf(entry.facts.type)];
         const std::lock_guard account_lock(account.lock);
@@ -86,10 +85,13 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
     // During a graph capture, or after a device fault, the block goes back unexamined.
     const bool held = finished && Succeeds([&] {
                           Examine(entry, faults);
+                          // Whoever has a plain cl_mem may go on using it.
+                          if (!order.recycle) return;
                           Paint(entry, *stream_, entry.guard, entry.facts.size, kFreed);
                           stream_->Finish();
                           quarantine_.push_back(pointer);
-                      });
+                      }) &&
+                      order.recycle;
     if (held) {
         entry.poisoned = true;
         entry.prepared = {};
@@ -123,8 +125,8 @@ bool BlockChecker::Flush(std::size_t keep) {
         lock.unlock();
         Report(faults);
         entry.view = {};
-        static_cast<void>(pools_.Free(entry.outer.pointer,
-                                      {BlockState::Buffer, false, nullptr, 0, entry.recycle}));
+        static_cast<void>(
+            pools_.Free(entry.outer.pointer, {BlockState::Buffer, false, nullptr, 0}));
     }
 }
 

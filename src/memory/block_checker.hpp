@@ -51,7 +51,6 @@ private:
         Fence prepared;  ///< After this the guards are in place.
         bool freed = false;
         bool poisoned = false;
-        bool recycle = true;
     };
     using Faults = std::vector<std::string>;
 

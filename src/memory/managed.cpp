@@ -40,7 +40,8 @@ void* Managed::Allocate(std::size_t bytes, std::align_val_t alignment, Arena& ar
     const std::size_t lead = std::max(static_cast<std::size_t>(alignment), sizeof(ObjectHeader));
     const std::size_t total = std::min(bytes, 2 * detail::kLargestRequest) + lead;
     std::byte* const object = static_cast<std::byte*>(arena.allocate(total, lead)) + lead;
-    const ObjectHeader header{&arena, total & ((std::uint64_t{1} << 58U) - 1), detail::FloorLog2(lead) & 63U};
+    const ObjectHeader header{&arena, total & ((std::uint64_t{1} << 58U) - 1),
+                              detail::FloorLog2(lead) & 63U};
     std::memcpy(object - sizeof header, &header, sizeof header);
     return object;
 }

@@ -60,6 +60,7 @@ std::shared_ptr<Storage> ManagerState::AllocateStorage(std::size_t size,
     const Placement placed = size == 0 ? Placement{{}, options.type}
                                        : Allocate(size, options, stream, BlockState::Buffer);
     storage->Assign(placed.block, size, placed.type, options.flags);
+    if (placed.block.busy) storage->MarkBornBusy();
     // In place of Device memory, it must be ready for kernels.
     if (placed.type != options.type) storage->Unmap();
     return storage;
@@ -81,11 +82,12 @@ ManagerState::Placement ManagerState::Allocate(std::size_t size, const Allocatio
             return BlockFacts{placed.block.pointer, size, placed.type, owner,
                               tag == nullptr ? std::string() : *tag};
         };
-        if (checker_) placed.block = checker_->Adopt(placed.block, request, get_facts(), stream);
+        if (checker_) placed.block = {checker_->Adopt(placed.block, request, get_facts(), stream)};
         adopted = true;
         if ((options.flags & MemoryFlags::Zeroed) != 0) {
             if (placed.type == MemoryType::Device) {
                 stream->GetQueue().Fill({Space::Device, placed.block.pointer, 0}, size, 0, 1);
+                placed.block.busy = true;
             } else {
                 std::memset(placed.block.pointer, 0, size);
             }
@@ -123,8 +125,8 @@ ManagerState::Placement ManagerState::Place(const PoolRequest& request,
     throw OutOfMemory(DescribeShortage(request.size, options.type, reason));
 }
 
-Block ManagerState::PlaceOrAsk(MemoryType type, const PoolRequest& request,
-                               const TimelinePtr& stream) {
+PoolBlock ManagerState::PlaceOrAsk(MemoryType type, const PoolRequest& request,
+                                   const TimelinePtr& stream) {
     // Giving up the cache, or the application's memory, would not help these.
     const std::size_t largest = backend_->GetDeviceInfo().max_allocation;
     const bool may_exceed = type == MemoryType::Host || (type != MemoryType::Device &&

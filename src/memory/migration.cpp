@@ -10,9 +10,11 @@ detail::Storage* FindMigratable(IMemoryBuffer& buffer, ByteRange& range) {
     detail::RequireRunningProcess();
     const MemoryType type = buffer.GetType();
     if (type != MemoryType::SVM && type != MemoryType::Unified) {
-        throw InvalidArgument(std::string(ToString(type)) + " memory does not migrate; SVM and Unified do");
+        throw InvalidArgument(std::string(ToString(type)) +
+                              " memory does not migrate; SVM and Unified do");
     }
-    if (range.bytes == kUnlimited) range.bytes = buffer.GetSize() - std::min(buffer.GetSize(), range.offset);
+    if (range.bytes == kUnlimited)
+        range.bytes = buffer.GetSize() - std::min(buffer.GetSize(), range.offset);
     detail::CheckRange(range.offset, range.bytes, buffer.GetSize());
     return range.bytes == 0 ? nullptr : buffer.GetStorage();
 }
@@ -30,9 +32,11 @@ bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream, ByteRa
     }
     const auto timeline = stream.Resolve(*backend);
     auto* const driver = backend->Find<IMigration>();
-    if (driver == nullptr || (storage->GetBlock().mapping != nullptr && storage->IsMapped())) return false;
+    if (driver == nullptr || (storage->GetBlock().mapping != nullptr && storage->IsMapped()))
+        return false;
     storage->Use(timeline);
-    return driver->Prefetch(timeline->GetQueue(), buffer.Data<std::byte>() + range.offset, range.bytes, location);
+    return driver->Prefetch(timeline->GetQueue(), buffer.Data<std::byte>() + range.offset,
+                            range.bytes, location);
 }
 
 bool Advise(IMemoryBuffer& buffer, Advice advice, Location location, ByteRange range) {

@@ -55,7 +55,7 @@ Operation::Operation(End* const* ends, std::size_t count, const StreamRef* strea
     }
 }
 
-void Operation::Order(End& end) {
+void Operation::Order(End& end) const {
     if (end.storage == nullptr) return;
     const bool local =
         end.endpoint.backend->GetNativeContext() == channel_.backend->GetNativeContext();

@@ -62,7 +62,7 @@ public:
     }
 
 private:
-    void Order(End& end);
+    void Order(End& end) const;
 
     Channel channel_;
     bool timed_ = false;

@@ -112,16 +112,16 @@ void EnqueueBatch(const Channel& channel, const std::vector<EndpointCopy>& copie
     };
     for (const EndpointCopy& copy : copies) {
         const auto& [dst, src, bytes] = copy;
-        const bool small = bytes <= kLargestPiece;
-        if (is_own(dst) && is_own(src) && dst.region.OnHost() != src.region.OnHost()) {
+        const bool small = bytes <= kLargestPiece && !AreOneMemory(dst, bytes, src, bytes);
+        const bool pinned =
+            is_own(dst) && is_own(src) && dst.region.OnHost() != src.region.OnHost();
+        if (pinned || (is_own_device(dst) && is_own_device(src) &&
+                       !Overlaps(*channel.backend, dst.region, bytes, src.region, bytes))) {
             direct.push_back({dst.region, src.region, bytes});
         } else if (small && src.region.OnHost() && is_own_device(dst)) {
             uploads.Add(src.region, dst.region, bytes);
         } else if (small && dst.region.OnHost() && is_own_device(src)) {
             downloads.Add(dst.region, src.region, bytes);
-        } else if (is_own_device(dst) && is_own_device(src) &&
-                   !Overlaps(*channel.backend, dst.region, bytes, src.region, bytes)) {
-            direct.push_back({dst.region, src.region, bytes});
         } else {
             rest.push_back(&copy);
         }

@@ -97,8 +97,7 @@ void EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t
     if (channel.backend != nullptr) {
         const bool matters = !channel.blocking || PaysToStage(channel, bytes) ||
                              (dst.region.OnHost() && src.region.OnHost());
-        Classify(channel, dst, bytes, matters);
-        Classify(channel, src, bytes, matters);
+        ClassifyBoth(channel, dst, bytes, src, bytes, matters);
     }
     if (dst.region.OnHost() && src.region.OnHost()) {
         Drain(channel);

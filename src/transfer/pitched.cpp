@@ -135,8 +135,7 @@ void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpo
     const std::size_t dst_span = GetSpan(dst_pitch, extent);
     const std::size_t src_span = GetSpan(src_pitch, extent);
     if (channel.backend != nullptr) {
-        Classify(channel, dst, dst_span, /*matters=*/true);
-        Classify(channel, src, src_span, /*matters=*/true);
+        ClassifyBoth(channel, dst, dst_span, src, src_span, /*matters=*/true);
     }
     if (IsRemote(channel, dst) || IsRemote(channel, src) ||
         MayOverlap(channel, dst, dst_span, src, src_span)) {

@@ -39,6 +39,30 @@ inline void Classify(const Channel& channel, Endpoint& end, std::size_t span, bo
     if (!end.region.OnHost()) end.backend = channel.backend;
 }
 
+/// Whether a host pointer at one end lies in the managed range at the other.
+[[nodiscard]] inline bool AreOneMemory(const Endpoint& a, std::size_t a_span, const Endpoint& b,
+                                       std::size_t b_span) noexcept {
+    if (!(a.region.OnHost() && b.region.space == Space::Managed) &&
+        !(b.region.OnHost() && a.region.space == Space::Managed)) {
+        return false;
+    }
+    const auto first = reinterpret_cast<std::uintptr_t>(a.region.Address());
+    const auto second = reinterpret_cast<std::uintptr_t>(b.region.Address());
+    return first < second + b_span && second < first + a_span;
+}
+
+/// Classifies both ends. Two that overlap come out as one kind, so that the overlap is seen.
+inline void ClassifyBoth(const Channel& channel, Endpoint& dst, std::size_t dst_span, Endpoint& src,
+                         std::size_t src_span, bool matters) {
+    if (AreOneMemory(dst, dst_span, src, src_span)) {
+        Endpoint& host = dst.region.OnHost() ? dst : src;
+        const Endpoint& managed = dst.region.OnHost() ? src : dst;
+        host = {managed.backend, {Space::Managed, host.region.Address(), 0}, managed.stream};
+    }
+    Classify(channel, dst, dst_span, matters);
+    Classify(channel, src, src_span, matters);
+}
+
 /// The host is about to touch the memory itself, which a graph cannot replay.
 inline void RefuseCapture(const Channel& channel) {
     if (channel.stream && channel.stream->GetQueue().IsCapturing()) {

@@ -102,6 +102,9 @@ TEST_P(CudaNeighbours, AnAdoptedStreamIsTheDefaultAndOutlivesTheFacade) {
         EXPECT_EQ(ReadWords(*buffer), Words(16, 3));
     }
     EXPECT_EQ(cudaStreamSynchronize(stream.get()), cudaSuccess);
+    EXPECT_THROW(static_cast<void>(
+                     AdoptBackend(Backend().GetType(), 0, {nullptr, nullptr, cudaStreamPerThread})),
+                 InvalidArgument);
 }
 
 TEST_P(CudaNeighbours, TwoThreadsOnThePerThreadHandleShareNoBusyBlock) {
@@ -139,12 +142,17 @@ TEST_P(CudaNeighbours, RealExhaustionLeavesNoErrorBehindAndTrimMakesRoom) {
     void* theirs = nullptr;
     EXPECT_EQ(cudaMalloc(&theirs, most), cudaSuccess);
     EXPECT_EQ(cudaFree(theirs), cudaSuccess);
+
+    Stall(nullptr, 10);
+    Backend().Free(Backend().Allocate(most));
+    EXPECT_NO_THROW(Memory().Free(Memory().Allocate(most)));
 }
 
 TEST_P(CudaNeighbours, ARecycledUnifiedBlockCarriesNoOldAdvice) {
     const auto get = [](const void* pointer, cudaMemRangeAttribute attribute) {
         int value = 0;
-        EXPECT_EQ(cudaMemRangeGetAttribute(&value, sizeof value, attribute, pointer, 64), cudaSuccess);
+        EXPECT_EQ(cudaMemRangeGetAttribute(&value, sizeof value, attribute, pointer, 64),
+                  cudaSuccess);
         return value;
     };
     auto buffer = Memory().AllocateBuffer(64, MemoryType::Unified);

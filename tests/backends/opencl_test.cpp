@@ -172,6 +172,24 @@ TEST_P(OpenClNeighbours, APlainHandleIsNeverRecycledAndOneForAQueueIs) {
     }
 }
 
+TEST_P(OpenClNeighbours, ARecycledBlockIsSafeOnAnUnknownOrOutOfOrderQueue) {
+    const ClRef<cl_command_queue> unknown = NewQueue(Context());
+    SetSlowly(*Memory().AllocateBuffer(64), 16, 1);
+    const auto plain = Memory().AllocateBuffer(64);
+    SetSlowly(tools::KernelArgument::Memory(plain->GetCLMem()), 16, 2, unknown.get(), 0);
+    Cl().Finish(unknown.get());
+    EXPECT_EQ(ReadWords(*plain), Words(16, 2));
+
+    const ClRef<cl_command_queue> loose =
+        NewQueue(Context(), CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    if (!loose) return;
+    const Stream stream = Stream::Borrow(Backend(), loose.get());
+    SetSlowly(*Memory().AllocateBuffer(64, stream), 16, 1, loose.get());
+    const auto recycled = Memory().AllocateBuffer(64, stream);
+    SetSlowly(*recycled, 16, 2, loose.get(), 0);
+    EXPECT_EQ(ReadWords(*recycled), Words(16, 2));
+}
+
 TEST_P(OpenClNeighbours, AnAdoptedContextAndQueueOutliveTheFacade) {
     const ClRef<cl_context> context = NewContext();
     for (const int properties : {0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE}) {

@@ -14,7 +14,8 @@ DeviceConditions DiscreteGpu() {
     return conditions;
 }
 
-std::pair<MemoryType, Delivery> Choice(const UsageProfile& usage, const DeviceConditions& conditions = DiscreteGpu()) {
+std::pair<MemoryType, Delivery> Choice(const UsageProfile& usage,
+                                       const DeviceConditions& conditions = DiscreteGpu()) {
     const Recommendation choice = RecommendMemory(usage, conditions);
     EXPECT_THAT(choice.reason, ::testing::MatchesRegex("[A-Z][^.]+\\."));
     return {choice.type, choice.delivery};
@@ -23,15 +24,21 @@ std::pair<MemoryType, Delivery> Choice(const UsageProfile& usage, const DeviceCo
 TEST(Advisor, FollowsTheUse) {
     using std::pair;
     constexpr AccessPattern kInOrder = AccessPattern::Sequential;
-    EXPECT_EQ(Choice({64, kInOrder, HostAccess::Never}), pair(MemoryType::Device, Delivery::InPlace));
+    EXPECT_EQ(Choice({64, kInOrder, HostAccess::Never}),
+              pair(MemoryType::Device, Delivery::InPlace));
     EXPECT_EQ(Choice({64}), pair(MemoryType::Unified, Delivery::KeepOnHost));
-    EXPECT_EQ(Choice({64, kInOrder, HostAccess::Reads, 1, true}), pair(MemoryType::Device, Delivery::PinnedCopies));
+    EXPECT_EQ(Choice({64, kInOrder, HostAccess::Reads, 1, true}),
+              pair(MemoryType::Device, Delivery::PinnedCopies));
     EXPECT_EQ(Choice({kGiB}), pair(MemoryType::Device, Delivery::PinnedCopies));
     EXPECT_EQ(Choice({kGiB, AccessPattern::Sparse}), pair(MemoryType::Shared, Delivery::InPlace));
-    EXPECT_EQ(Choice({kGiB, AccessPattern::Sparse, HostAccess::Reads, 100}).first, MemoryType::Device);
+    EXPECT_EQ(Choice({kGiB, AccessPattern::Sparse, HostAccess::Reads, 100}).first,
+              MemoryType::Device);
     EXPECT_EQ(RecommendMemory({9 * kGiB}, DiscreteGpu()).flags, MemoryFlags::Mapped);
-    EXPECT_EQ(Choice({9 * kGiB, AccessPattern::Random, HostAccess::Never, 5}).first, MemoryType::Unified);
-    EXPECT_EQ(RecommendMemory({kGiB, kInOrder, HostAccess::Reads, 1, false, 2}, DiscreteGpu()).host_flags, MemoryFlags::Portable);
+    EXPECT_EQ(Choice({9 * kGiB, AccessPattern::Random, HostAccess::Never, 5}).first,
+              MemoryType::Unified);
+    EXPECT_EQ(
+        RecommendMemory({kGiB, kInOrder, HostAccess::Reads, 1, false, 2}, DiscreteGpu()).host_flags,
+        MemoryFlags::Portable);
     EXPECT_THROW(Choice({64, kInOrder, HostAccess::Reads, 0}), InvalidArgument);
 }
 
@@ -54,7 +61,8 @@ DRVGPU_RUN_ON_ALL(Recommendations);
 TEST_P(Recommendations, CanAlwaysBeFollowed) {
     SetBudget(4 * kMiB);
     for (const std::size_t bytes : {std::size_t{64}, kMiB, 8 * kMiB}) {
-        const UsageProfile usage{bytes, AccessPattern::Sequential, HostAccess::WritesOnly, 1, false, 2};
+        const UsageProfile usage{bytes, AccessPattern::Sequential, HostAccess::WritesOnly, 1, false,
+                                 2};
         const Recommendation choice = RecommendMemory(usage, Memory());
         const auto buffer = AllocateRecommended(Memory(), bytes, choice);
         const auto host = Memory().AllocateBuffer(64, {MemoryType::Shared, {}, choice.host_flags});
@@ -74,12 +82,15 @@ TEST(SeveralDevices, ShareTheirPinnedMemoryAndAreRankedByFreeMemory) {
     if (count != 0) devices = OpenAllDevices(BackendType::OPENCL);
     ASSERT_EQ(devices.size(), count);
     // GPUs come first, so the last two are PoCL's.
-    if (count < 2 || devices[count - 1].GetBackend().GetNativeContext() != devices[count - 2].GetBackend().GetNativeContext()) {
-        ASSERT_FALSE(count != 0 && detail::GetEnvironment("POCL_DEVICES") && detail::GetEnvironment("CI"));
+    if (count < 2 || devices[count - 1].GetBackend().GetNativeContext() !=
+                         devices[count - 2].GetBackend().GetNativeContext()) {
+        ASSERT_FALSE(count != 0 && detail::GetEnvironment("POCL_DEVICES") &&
+                     detail::GetEnvironment("CI"));
         GTEST_SKIP() << "it needs two devices of one platform: POCL_DEVICES=\"pthread pthread\"";
     }
     devices.erase(devices.begin(), devices.end() - 2);
-    const AllocationOptions portable{MemoryType::Shared, {}, MemoryFlags::Portable | MemoryFlags::Zeroed};
+    const AllocationOptions portable{
+        MemoryType::Shared, {}, MemoryFlags::Portable | MemoryFlags::Zeroed};
     const Buffer<std::uint32_t> words(devices[0].GetMemoryManager(), 64, portable);
     for (const DrvGPU& device : devices) {
         const Stream stream(device.GetBackend());
@@ -95,7 +106,9 @@ TEST(SeveralDevices, ShareTheirPinnedMemoryAndAreRankedByFreeMemory) {
         EXPECT_EQ(&PickMostFreeMemory(devices), &devices[1 - fuller]);
     }
     const auto alone = CreateBackend(BackendType::OPENCL, devices[1].GetDeviceInfo().index);
-    EXPECT_THAT(MessageOf<Unsupported>([&] { return MemoryManager(alone.get()).AllocateBuffer(8, portable); }), HasSubstr("OpenAllDevices"));
+    EXPECT_THAT(MessageOf<Unsupported>(
+                    [&] { return MemoryManager(alone.get()).AllocateBuffer(8, portable); }),
+                HasSubstr("OpenAllDevices"));
 }
 
 }  // namespace

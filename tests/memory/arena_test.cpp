@@ -10,7 +10,9 @@ namespace {
 
 class Arenas : public DeviceTest {
 protected:
-    [[nodiscard]] MemoryType BestType() const { return Has(MemoryType::Unified) ? MemoryType::Unified : MemoryType::Shared; }
+    [[nodiscard]] MemoryType BestType() const {
+        return Has(MemoryType::Unified) ? MemoryType::Unified : MemoryType::Shared;
+    }
 };
 DRVGPU_RUN_ON_ALL(Arenas);
 
@@ -27,16 +29,20 @@ TEST_P(Arenas, HoldStandardContainersOfEveryType) {
         if (type == MemoryType::Device || type == MemoryType::Host) {
             EXPECT_THROW(Arena(Memory(), type), InvalidArgument);
         } else if (!Has(type)) {
-            EXPECT_THAT(MessageOf<Unsupported>([&] { const Arena arena(Memory(), type); }), HasSubstr(ToString(type)));
+            EXPECT_THAT(MessageOf<Unsupported>([&] { const Arena arena(Memory(), type); }),
+                        HasSubstr(ToString(type)));
         } else {
             Arena arena(Memory(), type);
             std::vector<int, ArenaAllocator<int>> numbers(arena);
             std::pmr::map<int, std::pmr::string> names(&arena);
-            for (int i = 0; i < 5000; ++i) numbers.push_back(i);  // NOLINT(performance-inefficient-vector-operation)
+            for (int i = 0; i < 5000; ++i)
+                numbers.push_back(i);  // NOLINT(performance-inefficient-vector-operation)
             names[1] = "a name that is too long to fit in the string itself";
             EXPECT_TRUE(Memory().Owns(numbers.data()));
             EXPECT_EQ(std::accumulate(numbers.begin(), numbers.end(), 0), 12'497'500);
-            EXPECT_THROW(static_cast<void>(ArenaAllocator<double>(arena).allocate((SIZE_MAX / 8) + 2)), OutOfMemory);
+            EXPECT_THROW(
+                static_cast<void>(ArenaAllocator<double>(arena).allocate((SIZE_MAX / 8) + 2)),
+                OutOfMemory);
         }
         EXPECT_EQ(Memory().GetAllocationCount(), 0U);
     }
@@ -63,7 +69,8 @@ TEST_P(Arenas, GoToKernelsAsAWhole) {
     std::pmr::vector<std::uint32_t> small(16, 1, &arena);
     std::pmr::vector<std::uint32_t> large(50'000, 1, &arena);
     if (!Has(MemoryType::Unified)) {
-        EXPECT_THAT(MessageOf<Unsupported>([&] { const ArenaAccess access(arena); }), HasSubstr("fine-grain SVM"));
+        EXPECT_THAT(MessageOf<Unsupported>([&] { const ArenaAccess access(arena); }),
+                    HasSubstr("fine-grain SVM"));
         return;
     }
     const Stream stream(Backend());
@@ -86,7 +93,8 @@ TEST_P(Arenas, GoToKernelsAsAWhole) {
 TEST_P(Arenas, TakeObjectsFromNewAndMakeUnique) {
     Arena arena(Memory(), BestType());
     Arena* const before = SetDefaultArena(&arena);
-    const std::unique_ptr<Plain> bare(new Plain);  // NOLINT(modernize-make-unique): `new` is the point
+    const std::unique_ptr<Plain> bare(
+        new Plain);  // NOLINT(modernize-make-unique): `new` is the point
     const auto many = std::make_unique<Plain[]>(5000);
     const auto wide = std::make_unique<Wide>();
     EXPECT_EQ(SetDefaultArena(before), &arena);

@@ -31,6 +31,13 @@ TEST_P(Budgets, IdleMemoryMakesRoomForALargerBlock) {
     }
 }
 
+TEST_P(Budgets, AreNotWastedOnAnIdleBlockThatIsTooLarge) {
+    SetBudget(128 * kMiB);
+    Touch(112 * kMiB);
+    const auto first = Memory().AllocateBuffer(58 * kMiB);
+    EXPECT_NO_THROW(Touch(58 * kMiB));
+}
+
 TEST_P(Budgets, CanBeUsedToTheLastByte) {
     for (const MemoryType type : Types()) {
         SetBudget(kMiB, type);

@@ -136,6 +136,30 @@ TEST_P(Buffers, CopyOverlappingRangesAsMemmoveDoes) {
     });
 }
 
+TEST_P(Buffers, CopyFromTheirOwnHostAddressAsMemmoveDoes) {
+    const ScopedTransferOptions staged(kForcedStaging);
+    ForEachBuffer(300'001, [&](IMemoryBuffer& buffer, MemoryType type) {
+        if (type == MemoryType::Device) return;
+        Bytes model = MakeBytes(300'001);
+        ASSERT_TRUE(buffer.CopyFromHost(model.data(), model.size()));
+        ASSERT_TRUE(buffer.CopyFromHost(buffer.Data(), 300'000, 1));
+        std::memmove(&model[1], model.data(), 300'000);
+        ASSERT_TRUE(buffer.CopyToHost(buffer.Data<char>() + 7, 900));
+        std::memmove(&model[7], model.data(), 900);
+        EXPECT_TRUE(SameBytes(ReadBytes(buffer), model));
+    });
+}
+
+TEST_P(Buffers, StayWithTheDeviceUntilTheLastAccessEnds) {
+    const auto buffer = Memory().AllocateBuffer(64, MemoryType::Shared);
+    auto first = std::make_unique<DeviceAccess>(*buffer);
+    auto second = std::make_unique<DeviceAccess>(*buffer);
+    first.reset();
+    EXPECT_EQ(buffer->GetMappedPointer(), nullptr);
+    second.reset();
+    EXPECT_NE(buffer->GetMappedPointer(), nullptr);
+}
+
 TEST_P(Buffers, OfATypeThatTheDeviceLacksAreRefused) {
     for (const MemoryType type : {MemoryType::SVM, MemoryType::Unified}) {
         if (Has(type)) continue;

@@ -55,6 +55,13 @@ TEST_P(Manager, RefusesBadRequestsAndCountsNothing) {
     EXPECT_EQ(Memory().GetReservedMemory(), 0U);
 }
 
+TEST_P(Manager, NeverServesAHugeRequestFromASmallFreeBlock) {
+    const auto neighbour = Memory().AllocateBuffer(kMiB, MemoryType::Host);
+    EXPECT_THROW(static_cast<void>(
+                     Memory().AllocateBuffer((std::size_t{1} << 44U) + kMiB, MemoryType::Host)),
+                 OutOfMemory);
+}
+
 TEST_P(Manager, ReportsADoubleFreeOnceAndHandsOutDistinctBlocks) {
     void* const block = Memory().Allocate(512);
     Memory().Free(block);

@@ -56,6 +56,14 @@ TEST_P(Order, AFreeOnAnotherStreamWaitsForThatStream) {
     }
 }
 
+TEST_P(Order, ABlockThatWasNeverUsedStillFollowsItsLastOwner) {
+    const Stream first(Backend());
+    const Stream second(Backend());
+    SetSlowly(*Memory().AllocateBuffer(40 * kMiB, first), kWords, 1, first.GetNative());
+    Memory().Free(Memory().Allocate(40 * kMiB, first), second);
+    ExpectNewContentsSurvive(*Memory().AllocateBuffer(40 * kMiB, second));
+}
+
 TEST_P(Order, ARecycledBlockTakenForAnotherStreamDoesNotRaceItsLastKernel) {
     const Stream other(Backend());
     SetSlowly(*Memory().AllocateBuffer(kWordBytes), kWords, 1);

@@ -9,7 +9,8 @@ namespace {
 class Typed : public DeviceTest {};
 DRVGPU_RUN_ON_ALL(Typed);
 
-static_assert(!std::is_copy_constructible_v<Buffer<int>> && std::is_nothrow_move_assignable_v<Buffer<int>>);
+static_assert(!std::is_copy_constructible_v<Buffer<int>> &&
+              std::is_nothrow_move_assignable_v<Buffer<int>>);
 
 TEST_P(Typed, BuffersCopyFromAndToAnyContiguousRange) {
     for (const MemoryType type : Types()) {
@@ -66,8 +67,10 @@ TEST_P(Typed, MigrationSaysWhetherItDidAnythingAndKeepsTheData) {
     EXPECT_THROW(Prefetch(*Memory().AllocateBuffer(8), Location::Host), InvalidArgument);
     if (!Has(MemoryType::Unified)) return;
     const Buffer<std::uint32_t> buffer(Memory(), Words(100'000, 4), MemoryType::Unified);
-    const bool migrates = Backend().Find<IPeerCopy>() != nullptr && Backend().GetDeviceInfo().sharing.fine_grain;
-    for (const Advice advice : {Advice::ReadMostly, Advice::PreferredLocation, Advice::AccessedBy, Advice::Reset}) {
+    const bool migrates =
+        Backend().Find<IPeerCopy>() != nullptr && Backend().GetDeviceInfo().sharing.fine_grain;
+    for (const Advice advice :
+         {Advice::ReadMostly, Advice::PreferredLocation, Advice::AccessedBy, Advice::Reset}) {
         EXPECT_EQ(Advise(*buffer, advice), migrates);
     }
     const Stream stream(Backend());
@@ -79,12 +82,15 @@ TEST_P(Typed, MigrationSaysWhetherItDidAnythingAndKeepsTheData) {
         EXPECT_EQ(Prefetch(*buffer, Location::Host, stream), moved);
     }
     EXPECT_EQ(buffer.Data()[99'999], 5U);
-    EXPECT_THROW(Advise(*buffer, Advice::ReadMostly, Location::Host, {400'000, 1}), InvalidArgument);
+    EXPECT_THROW(Advise(*buffer, Advice::ReadMostly, Location::Host, {400'000, 1}),
+                 InvalidArgument);
 }
 
 TEST_P(Typed, SystemSvmIsOrdinaryMemoryWhereTheDeviceOffersIt) {
     if (!Backend().GetDeviceInfo().sharing.system) {
-        EXPECT_THAT(MessageOf<Unsupported>([&] { return Memory().AllocateSVM(64, MemoryFlags::System); }), HasSubstr("SVM"));
+        EXPECT_THAT(
+            MessageOf<Unsupported>([&] { return Memory().AllocateSVM(64, MemoryFlags::System); }),
+            HasSubstr("SVM"));
         return;
     }
     const auto buffer = Memory().AllocateSVM(64, MemoryFlags::System | MemoryFlags::Zeroed);

@@ -25,8 +25,8 @@ struct BackendStatus {
 /// Unsupported with the reason. An index that it does not have throws InvalidArgument.
 [[nodiscard]] std::shared_ptr<IBackend> CreateBackend(BackendType type, int device_index = 0);
 
-/// Opens every device of a backend, in the order of their indices. The OpenCL devices of one platform
-/// share a context, and with it their Shared and SVM memory.
+/// Opens every device of a backend, in the order of their indices. The OpenCL devices of one
+/// platform share a context, and with it their Shared and SVM memory.
 [[nodiscard]] std::vector<std::shared_ptr<IBackend>> CreateAllBackends(BackendType type);
 
 /// An application's own handles. OpenCL needs all three; CUDA and HIP only the stream.

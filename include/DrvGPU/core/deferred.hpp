@@ -18,6 +18,9 @@ void ReleaseWhenSet(std::shared_ptr<const std::atomic<bool>> flag, std::shared_p
 /// Lets go of whatever is ready. It runs destructors, so the caller must hold no lock.
 void ReleaseFinished() noexcept;
 
+/// How many objects are being kept.
+[[nodiscard]] std::size_t CountHeld() noexcept;
+
 /// Waits for what is held for the streams of a native context, and lets go of it.
 void ReleaseDomain(const void* domain) noexcept;
 

@@ -13,12 +13,13 @@ namespace drv_gpu_lib {
 /// The device, the host or a budget has no room for a request.
 class OutOfMemory : public std::bad_alloc {
 public:
+    // NOLINTNEXTLINE(bugprone-throw-keyword-missing): the member only holds the text.
     explicit OutOfMemory(const std::string& message) : message_(message) {}
     [[nodiscard]] const char* what() const noexcept override { return message_.what(); }
 
 private:
     // Copies without throwing, which an exception must.
-    std::runtime_error message_;  // NOLINT(bugprone-throw-keyword-missing)
+    std::runtime_error message_;
 };
 
 /// The build, the driver or the device lacks what was asked for.

@@ -118,6 +118,12 @@ namespace detail {
 /// Throws InvalidArgument for null.
 [[nodiscard]] std::shared_ptr<IBackend> KeepAlive(IBackend* backend);
 
+/// Waits until what was freed outside the pools is back with the driver. The caller holds no lock.
+void AwaitUnpooledFrees(IBackend& backend) noexcept;
+
+/// AllocateMemory for a caller that holds no lock, and so can wait for earlier frees if it must.
+[[nodiscard]] Allocation AllocateUnpooled(IBackend& backend, const AllocationRequest& request);
+
 /// Makes IBackend::Free refuse the addresses of `allocation` for as long as it lives.
 void ProtectFromRawFree(Allocation& allocation);
 

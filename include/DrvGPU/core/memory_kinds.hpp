@@ -26,6 +26,7 @@ inline constexpr std::array<MemoryType, 5> kMemoryTypes = {
 /// Bits for every `flags` argument. Unknown bits, and bits that do not apply to the memory type,
 /// are refused.
 struct MemoryFlags {
+    // NOLINTBEGIN(readability-identifier-naming): they are used like enumerators.
     static constexpr unsigned Default = 0;
     /// A driver allocation of its own, of the exact size and never recycled: for IPC, GPU-aware
     /// MPI and libraries that need a base pointer.
@@ -47,6 +48,7 @@ struct MemoryFlags {
     static constexpr unsigned Atomics = 1U << 8U;
     /// SVM and Unified: ordinary host memory, on a device whose kernels can use any pointer.
     static constexpr unsigned System = 1U << 9U;
+    // NOLINTEND(readability-identifier-naming)
 };
 
 namespace detail {
@@ -57,7 +59,8 @@ namespace detail {
 
 /// The flags that change what the driver allocates. Blocks that differ in them never mix.
 inline constexpr unsigned kDriverFlags = MemoryFlags::WriteCombined | MemoryFlags::CoarseGrain |
-                                         MemoryFlags::FineGrain | MemoryFlags::Atomics | MemoryFlags::System;
+                                         MemoryFlags::FineGrain | MemoryFlags::Atomics |
+                                         MemoryFlags::System;
 
 }  // namespace detail
 }  // namespace drv_gpu_lib

@@ -68,6 +68,8 @@ public:
     /// Holds later work back until `event`, without blocking the host. Gives false, and does
     /// nothing, if the event belongs to a driver or context that this queue cannot wait for.
     [[nodiscard]] virtual bool Await(IEvent& event) = 0;
+    /// Holds later work back until earlier work is done, where the queue does not by itself.
+    virtual void Barrier() {}
     /// Makes sure that the work enqueued so far starts.
     virtual void Flush() {}
     /// Blocks until all work enqueued so far, by anyone, is done.

@@ -27,7 +27,8 @@ using Ticket = std::uint64_t;
 /// stream went away during a capture. It then stays pending until the next device-wide wait.
 class Timeline {
 public:
-    enum class Kind : std::uint8_t { Owned, Borrowed, Bare };
+    /// A Known stream tells us before it goes, by Close.
+    enum class Kind : std::uint8_t { Known, Bare };
 
     /// `domain` is the native context: streams of one domain can use the same memory.
     Timeline(std::shared_ptr<IQueue> queue, Kind kind, const void* domain);
@@ -50,7 +51,7 @@ public:
 
     /// Covers the open ticket with an event now, if that is possible.
     void Seal() noexcept;
-    /// Seals for the last time. A borrowed handle is never touched again.
+    /// Seals for the last time. The handle is never used again.
     void Close() noexcept;
     /// For a bare handle that may by now name another stream: orders that after the earlier one.
     void Rejoin();
@@ -62,7 +63,6 @@ public:
 
     /// Only for a caller that knows the stream to be alive.
     [[nodiscard]] IQueue& GetQueue() const noexcept { return *queue_; }
-    [[nodiscard]] bool IsUsable() const noexcept { return kind_ == Kind::Owned || !IsClosed(); }
     [[nodiscard]] bool IsClosed() const noexcept { return closed_.load(std::memory_order_acquire); }
     [[nodiscard]] bool IsBare() const noexcept { return kind_ == Kind::Bare; }
     [[nodiscard]] bool IsCapturing() const { return can_capture_ && queue_->IsCapturing(); }

@@ -56,14 +56,15 @@ struct DeviceConditions {
     bool write_combined_is_faster = false;
 };
 
-[[nodiscard]] Recommendation RecommendMemory(const UsageProfile& usage, const DeviceConditions& conditions);
+[[nodiscard]] Recommendation RecommendMemory(const UsageProfile& usage,
+                                             const DeviceConditions& conditions);
 
 /// For the manager's device as it is now. The first question about upload-only data measures
 /// write-combined memory there, which takes some tens of milliseconds.
 [[nodiscard]] Recommendation RecommendMemory(const UsageProfile& usage, MemoryManager& memory);
 
 /// The buffer for kernels that a recommendation describes, with its advice applied.
-[[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateRecommended(MemoryManager& memory, std::size_t bytes,
-                                                                 const Recommendation& recommendation);
+[[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateRecommended(
+    MemoryManager& memory, std::size_t bytes, const Recommendation& recommendation);
 
 }  // namespace drv_gpu_lib

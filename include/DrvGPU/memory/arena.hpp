@@ -15,10 +15,10 @@ namespace drv_gpu_lib {
 
 /// Shared, SVM or Unified memory for ordinary C++ objects, as a std::pmr::memory_resource.
 ///
-/// Objects of up to 8 KiB are packed into larger buffers, in steps of 16 bytes; their room is reused
-/// when they are freed, and goes back to the manager with the arena. Larger ones get a buffer each.
-/// As with any C++ memory, do not free an object that a kernel is using. Thread-safe. It must
-/// outlive what was allocated from it, but may outlive its manager.
+/// Objects of up to 8 KiB are packed into larger buffers, in steps of 16 bytes; their room is
+/// reused when they are freed, and goes back to the manager with the arena. Larger ones get a
+/// buffer each. As with any C++ memory, do not free an object that a kernel is using. Thread-safe.
+/// It must outlive what was allocated from it, but may outlive its manager.
 class Arena final : public std::pmr::memory_resource {
 public:
     /// Throws Unsupported if the device lacks the type, and InvalidArgument for Device or Host.
@@ -43,8 +43,8 @@ private:
     std::unique_ptr<State> state_;
 };
 
-/// DeviceAccess for a whole arena: hands all of it to kernels on `stream` for a scope, and at its end
-/// waits for them and gives it back to the host. Where memory is not coherent, nothing may be
+/// DeviceAccess for a whole arena: hands all of it to kernels on `stream` for a scope, and at its
+/// end waits for them and gives it back to the host. Where memory is not coherent, nothing may be
 /// allocated from the arena in between. Scopes may overlap; the last to end gives the memory back.
 class ArenaAccess {
 public:

@@ -23,7 +23,8 @@ public:
     Buffer(MemoryManager& memory, std::size_t count, MemoryType type = MemoryType::Device)
         : Buffer(memory, count, AllocationOptions{type}) {}
     Buffer(MemoryManager& memory, std::size_t count, const AllocationOptions& options)
-        : Buffer(memory.AllocateBuffer(detail::SaturatingMultiply(count, sizeof(T)), Align(options))) {}
+        : Buffer(memory.AllocateBuffer(detail::SaturatingMultiply(count, sizeof(T)),
+                                       Align(options))) {}
 
     /// A copy of any contiguous range of T.
     template <typename Range, typename = decltype(std::data(std::declval<const Range&>()))>

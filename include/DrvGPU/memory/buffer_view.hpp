@@ -100,7 +100,8 @@ public:
         if (buffer_ == nullptr) return nullptr;
         const detail::Storage* const storage = buffer_->GetStorage();
         if (storage != nullptr && storage->IsOpaque()) {
-            throw Unsupported("an OpenCL Device buffer has no address; use GetBuffer().GetCLMemFor");
+            throw Unsupported(
+                "an OpenCL Device buffer has no address; use GetBuffer().GetCLMemFor");
         }
         return buffer_->Data<T>() + first_;
     }
@@ -111,7 +112,8 @@ public:
 
     [[nodiscard]] Mapping<T> Map() const { return {GetBuffer(), first_, count_}; }
 
-    /// These two take a view, or any contiguous range of T, of exactly GetCount elements. They block.
+    /// These two take a view, or any contiguous range of T, of exactly GetCount elements. They
+    /// block.
     template <typename Range>
     void CopyFrom(const Range& range) const {
         if constexpr (std::is_base_of_v<BufferView, Range>) {

@@ -6,18 +6,19 @@ namespace drv_gpu_lib {
 
 /// Hands a buffer to kernels for a scope. At its end it waits for them, and the host has the
 /// memory back at the same address. Where memory is coherent nothing moves, so portable code puts
-/// one around every launch on Shared, SVM or Unified memory. Scopes may nest, and one on a Device
-/// buffer only takes it for the stream.
+/// one around every launch on Shared, SVM or Unified memory. Scopes may overlap, and one on a
+/// Device buffer only takes it for the stream.
 class DeviceAccess {
 public:
     /// For kernels on the buffer's own stream.
-    explicit DeviceAccess(IMemoryBuffer& buffer) : buffer_(buffer), was_mapped_(IsMapped(buffer)) {
+    explicit DeviceAccess(IMemoryBuffer& buffer) : buffer_(buffer) {
         if (buffer.GetType() == MemoryType::Host) {
             throw InvalidArgument("kernels cannot reach Host memory: use Shared, or copy it");
         }
         if (detail::Storage* const storage = buffer.GetStorage()) {
-            storage->Unmap();
-        } else if (was_mapped_) {
+            storage->BeginAccess();
+        } else if (buffer.GetMappedPointer() != nullptr) {
+            remap_ = true;
             buffer.Unmap();
         }
     }
@@ -32,7 +33,10 @@ public:
 
     /// A failure, such as a kernel's fault, goes to the error handler.
     ~DeviceAccess() {
-        if (was_mapped_) detail::Attempt("DeviceAccess", [&] { buffer_.Map(); });
+        detail::Attempt("~DeviceAccess", [&] {
+            if (detail::Storage* const storage = buffer_.GetStorage()) storage->EndAccess();
+            if (remap_) buffer_.Map();
+        });
     }
 
     /// The address for kernels.
@@ -48,13 +52,8 @@ public:
     }
 
 private:
-    static bool IsMapped(IMemoryBuffer& buffer) {
-        const detail::Storage* const storage = buffer.GetStorage();
-        return storage != nullptr ? storage->IsMapped() : buffer.GetMappedPointer() != nullptr;
-    }
-
     IMemoryBuffer& buffer_;
-    bool was_mapped_;
+    bool remap_ = false;  // for a buffer of another class
 };
 
 }  // namespace drv_gpu_lib

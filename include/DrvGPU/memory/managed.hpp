@@ -17,11 +17,13 @@ namespace drv_gpu_lib {
 Arena* SetDefaultArena(Arena* arena) noexcept;
 
 /// A base class whose objects `new` puts where kernels can reach them: `new Node` in the default
-/// arena, `new (arena) Node` in another. `delete` serves both. Objects on the stack, in containers or
-/// from std::make_shared are not affected.
+/// arena, `new (arena) Node` in another. `delete` serves both. Objects on the stack, in containers
+/// or from std::make_shared are not affected.
 class Managed {
 public:
-    static void* operator new(std::size_t bytes) { return Allocate(bytes, kPlain, GetDefaultArena()); }
+    static void* operator new(std::size_t bytes) {
+        return Allocate(bytes, kPlain, GetDefaultArena());
+    }
     static void* operator new[](std::size_t bytes) { return operator new(bytes); }
     static void* operator new(std::size_t bytes, std::align_val_t alignment) {
         return Allocate(bytes, alignment, GetDefaultArena());
@@ -29,8 +31,12 @@ public:
     static void* operator new[](std::size_t bytes, std::align_val_t alignment) {
         return operator new(bytes, alignment);
     }
-    static void* operator new(std::size_t bytes, Arena& arena) { return Allocate(bytes, kPlain, arena); }
-    static void* operator new[](std::size_t bytes, Arena& arena) { return Allocate(bytes, kPlain, arena); }
+    static void* operator new(std::size_t bytes, Arena& arena) {
+        return Allocate(bytes, kPlain, arena);
+    }
+    static void* operator new[](std::size_t bytes, Arena& arena) {
+        return Allocate(bytes, kPlain, arena);
+    }
     static void* operator new(std::size_t bytes, std::align_val_t alignment, Arena& arena) {
         return Allocate(bytes, alignment, arena);
     }
@@ -42,15 +48,21 @@ public:
 
     static void operator delete(void* object) noexcept { Free(object); }
     static void operator delete[](void* object) noexcept { Free(object); }
-    static void operator delete(void* object, std::align_val_t /*alignment*/) noexcept { Free(object); }
-    static void operator delete[](void* object, std::align_val_t /*alignment*/) noexcept { Free(object); }
+    static void operator delete(void* object, std::align_val_t /*alignment*/) noexcept {
+        Free(object);
+    }
+    static void operator delete[](void* object, std::align_val_t /*alignment*/) noexcept {
+        Free(object);
+    }
     /// These are called when a constructor throws.
     static void operator delete(void* object, Arena& /*arena*/) noexcept { Free(object); }
     static void operator delete[](void* object, Arena& /*arena*/) noexcept { Free(object); }
-    static void operator delete(void* object, std::align_val_t /*alignment*/, Arena& /*arena*/) noexcept {
+    static void operator delete(void* object, std::align_val_t /*alignment*/,
+                                Arena& /*arena*/) noexcept {
         Free(object);
     }
-    static void operator delete[](void* object, std::align_val_t /*alignment*/, Arena& /*arena*/) noexcept {
+    static void operator delete[](void* object, std::align_val_t /*alignment*/,
+                                  Arena& /*arena*/) noexcept {
         Free(object);
     }
     static void operator delete(void* /*object*/, void* /*room*/) noexcept {}

@@ -69,7 +69,7 @@ public:
 
 private:
     struct Placement {
-        Block block;
+        PoolBlock block;
         MemoryType type;
     };
 
@@ -83,8 +83,8 @@ private:
                                      const TimelinePtr& stream, BlockState owner);
     [[nodiscard]] Placement Place(const PoolRequest& request, const AllocationOptions& options,
                                   const TimelinePtr& stream);
-    [[nodiscard]] Block PlaceOrAsk(MemoryType type, const PoolRequest& request,
-                                   const TimelinePtr& stream);
+    [[nodiscard]] PoolBlock PlaceOrAsk(MemoryType type, const PoolRequest& request,
+                                       const TimelinePtr& stream);
     [[nodiscard]] std::string DescribeShortage(std::size_t size, MemoryType type,
                                                const std::string& reason);
     void FreeRawSlowly(void* pointer, const StreamRef* stream) noexcept;

@@ -19,7 +19,8 @@ struct ByteRange {
 
 /// Starts moving pages, in order on `stream`. Location::Device is the device of that stream.
 /// Coarse-grain SVM can be moved only while it is unmapped.
-bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream = {}, ByteRange range = {});
+bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream = {},
+              ByteRange range = {});
 
 /// Advice covers whole pages, and lasts until it is reset or the buffer goes.
 bool Advise(IMemoryBuffer& buffer, Advice advice, Location location = Location::Device,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -63,18 +64,19 @@ public:
                 return handed_over ? Region{Space::Device, block_.handle, 0}
                                    : Region{Space::Pinned, block_.pointer, 0};
             default:
-                if ((flags_ & MemoryFlags::System) != 0) return {Space::Pageable, block_.pointer, 0};
+                if ((flags_ & MemoryFlags::System) != 0)
+                    return {Space::Pageable, block_.pointer, 0};
                 return {block_.mapping == nullptr || handed_over ? Space::Managed : Space::Pageable,
                         block_.pointer, 0};
         }
     }
 
-    /// The buffer's own stream; the default one, once a borrowed stream has gone.
+    /// The buffer's own stream; the default one, once that has gone.
     [[nodiscard]] TimelinePtr GetHome() {
         RequireRunningProcess();
         std::unique_lock lock(mutex_);
         TimelinePtr home = home_;
-        if (home->IsUsable()) return home;
+        if (!home->IsClosed()) return home;
         lock.unlock();
         const TimelinePtr& heir = BackendStreams::Default(*backend_);
         Order(home, *heir);
@@ -120,24 +122,51 @@ public:
         }
         Wait();
         const std::lock_guard lock(mapping_mutex_);
-        if (block_.mapping != nullptr) block_.mapping->Map();
-        mapped_ = true;
+        SetMapped(true);
     }
 
     void Unmap() {
-        if (!IsMapped()) return;
-        RequireRunningProcess();
-        if (block_.mapping != nullptr && host_side_busy_) Wait();
+        PrepareUnmap();
         const std::lock_guard lock(mapping_mutex_);
-        if (block_.mapping != nullptr) block_.mapping->Unmap();
-        host_side_busy_ = false;
-        mapped_ = false;
+        SetMapped(false);
+    }
+
+    /// These two bracket a scope in which kernels have the memory. Scopes may overlap in any way:
+    /// when the last ends, the memory goes back to the side that had it before the first.
+    void BeginAccess() {
+        PrepareUnmap();
+        const std::lock_guard lock(mapping_mutex_);
+        const bool was_mapped = IsMapped();
+        SetMapped(false);
+        if (accesses_++ == 0) map_after_access_ = was_mapped;
+    }
+
+    void EndAccess() {
+        RequireRunningProcess();
+        std::exception_ptr failure;
+        try {
+            if (map_after_access_) Wait();
+        } catch (...) {
+            failure = std::current_exception();
+        }
+        const std::lock_guard lock(mapping_mutex_);
+        const bool last = --accesses_ == 0;
+        if (failure) std::rethrow_exception(failure);
+        if (last && map_after_access_) SetMapped(true);
     }
 
     /// An asynchronous copy is using the host address, which dies with the mapping.
     void MarkHostSideBusy() noexcept { host_side_busy_ = true; }
     /// Someone may retain the cl_mem, or have work on it in a queue that we do not know.
-    void MarkEscaped() noexcept { escaped_ = true; }
+    /// Such a queue cannot be made to wait for the block's past, so the host does.
+    void MarkEscaped() noexcept {
+        escaped_ = true;
+        if (!IsProcessHalted()) Attempt("GetCLMem", [&] { static_cast<void>(birth_.Wait()); });
+    }
+    /// Called before the storage is shared: work enqueued on its own stream may still be using it.
+    void MarkBornBusy() noexcept {
+        if (block_.handle != nullptr) birth_ = Fence::After(home_);
+    }
     void MarkAdvised() noexcept { advised_ = true; }
 
 protected:
@@ -165,6 +194,17 @@ protected:
     }
 
 private:
+    void PrepareUnmap() {
+        RequireRunningProcess();
+        if (block_.mapping != nullptr && host_side_busy_) Wait();
+        host_side_busy_ = false;
+    }
+
+    void SetMapped(bool mapped) {
+        if (block_.mapping != nullptr) mapped ? block_.mapping->Map() : block_.mapping->Unmap();
+        mapped_ = mapped;
+    }
+
     static void Order(const TimelinePtr& earlier, Timeline& later) {
         // Between two capturing streams, the order is the graph's business.
         if (Fence::After(earlier).Precede(later) || later.GetQueue().IsCapturing()) return;
@@ -190,9 +230,11 @@ private:
 
     void KeepForGraph(Timeline& stream) {
         auto* const graphs = backend_->Find<IGraphCapture>();
-        if (graphs == nullptr) return;
         ReleaseFinished();
-        ReleaseWhenSet(graphs->WatchGraph(stream.GetQueue()), shared_from_this());
+        // A driver that cannot say when a graph has gone leaves only one safe answer: never.
+        ReleaseWhenSet(graphs != nullptr ? graphs->WatchGraph(stream.GetQueue())
+                                         : std::make_shared<const std::atomic<bool>>(false),
+                       shared_from_this());
     }
 
     std::shared_ptr<IBackend> backend_;
@@ -204,8 +246,11 @@ private:
     std::atomic<bool> host_side_busy_{false};
     std::atomic<bool> escaped_{false};
     std::atomic<bool> advised_{false};
+    std::atomic<bool> map_after_access_{false};
     std::mutex mapping_mutex_;
+    unsigned accesses_ = 0;
     std::mutex mutex_;
+    Fence birth_;
     TimelinePtr home_;
     std::vector<TimelinePtr> others_;
 };
@@ -222,8 +267,7 @@ public:
             throw InvalidArgument("MemoryFlags::HostFallback needs a MemoryManager");
         }
         auto storage = std::make_shared<UnpooledStorage>(alive, BackendStreams::Default(*alive));
-        ReleaseFinished();
-        Allocation allocation = alive->AllocateMemory(request);
+        Allocation allocation = AllocateUnpooled(*alive, request);
         storage->Assign(allocation.block, request.size, request.type, request.flags);
         storage->Hold(std::move(allocation.owner));
         return storage;

@@ -26,8 +26,8 @@ public:
     [[nodiscard]] std::size_t GetMisses() const noexcept { return misses_.load(); }
 
     /// With `recycle` false the block has the exact size, and goes back when it is freed.
-    [[nodiscard]] Block Allocate(const TimelinePtr& stream, const PoolRequest& request,
-                                 bool recycle) {
+    [[nodiscard]] PoolBlock Allocate(const TimelinePtr& stream, const PoolRequest& request,
+                                     bool recycle) {
         std::call_once(registered_, [&] { context_.ledger.Register(account_); });
         Entries taken = recycle ? Reuse(stream, request) : Entries();
         const bool miss = taken.empty();
@@ -36,10 +36,11 @@ public:
         if (entry.chunk.allocation.block.mapping != nullptr) {
             entry.chunk.allocation.block.mapping->Map();
         }
+        if (!entry.fences.Reached()) stream->GetQueue().Barrier();
         entry.stream = stream;
         entry.state = request.owner;
         entry.counted = request.size;
-        const Block block = entry.chunk.allocation.block;
+        const PoolBlock block{entry.chunk.allocation.block, !entry.fences.Reached()};
 
         std::unique_lock lock(mutex_);
         by_pointer_.emplace(block.pointer, taken.begin());
@@ -64,7 +65,9 @@ public:
         const FreeResult result = CheckOwner(entry->state, order.owner);
         if (result != FreeResult::Freed) return result;
 
+        // What the block's last owner left running is unknown to this one.
         FenceSet fences;
+        for (const Fence& inherited : entry->fences.GetFences()) fences.Add(inherited);
         if (order.own_stream) fences.Add(Fence::After(entry->stream));
         for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
         const bool recycle = entry->recycle && order.recycle;
@@ -205,7 +208,10 @@ private:
     /// The best idle block for `request`, or nothing.
     [[nodiscard]] Entries Reuse(const TimelinePtr& stream, const PoolRequest& request) {
         const unsigned flags = request.flags & kDriverFlags;
-        const std::size_t largest = GetClassSize(request.size) * 2;
+        // What a block has beyond the request is lost while it lives, which a budget feels.
+        const std::size_t size = GetClassSize(request.size);
+        const std::size_t largest =
+            size + std::clamp(context_.budget.GetLimit() / 256, size / 8, size);
         Entries taken;
         std::unique_lock lock(mutex_);
         const auto first = by_size_.lower_bound({flags, request.alignment, request.size});

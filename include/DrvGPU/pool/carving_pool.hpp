@@ -36,7 +36,6 @@ public:
         const std::size_t granule = GetGranule(context_.type);
         const std::size_t bytes =
             AlignUp(request.size, granule) + (std::max(request.alignment, granule) - granule);
-        if (bytes > ChunkSource::kLargestRun) return nullptr;
         const Want want{stream, request, bytes, GetZone(bytes)};
 
         std::unique_lock lock(mutex_);

@@ -88,6 +88,7 @@ public:
         const NodeId left = nodes_[removed].left;
         const NodeId right = nodes_[removed].right;
         nodes_.Destroy(removed);
+        // NOLINTBEGIN(bugprone-branch-clone): it takes these different calls for the same.
         if (nodes_[left].state == BlockState::Edge) {
             RemoveEdge(starts_, starts_.find(address));
         } else {
@@ -98,6 +99,7 @@ public:
         } else {
             Link(AddEdge(starts_, std::move(start)), right);
         }
+        // NOLINTEND(bugprone-branch-clone)
     }
 
     /// The size of the free block that ends a run at `address`, or starts one there; else 0.

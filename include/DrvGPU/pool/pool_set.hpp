@@ -18,7 +18,7 @@ public:
     using Options = std::array<TypePoolOptions, kMemoryTypes.size()>;
 
     PoolSet(IBackend& backend, const Options& options)
-        : device_(backend, MemoryType::Device, options[0], ledger_, reserved_) {
+        : backend_(backend), device_(backend, MemoryType::Device, options[0], ledger_, reserved_) {
         pools_[0] = &device_;
         for (std::size_t i = 1; i < pools_.size(); ++i) {
             others_[i - 1] = std::make_unique<TypePool>(backend, kMemoryTypes[i], options[i],
@@ -52,7 +52,8 @@ public:
 
     /// Allocates, and if the pool is out of room tries each remedy in turn, the cheapest first.
     /// Throws OutOfMemory when none helps.
-    [[nodiscard]] Block Allocate(MemoryType type, const TimelinePtr& stream, PoolRequest request) {
+    [[nodiscard]] PoolBlock Allocate(MemoryType type, const TimelinePtr& stream,
+                                     PoolRequest request) {
         TypePool& pool = (*this)[type];
         Attempts attempts{pool, stream, request};
         if (attempts.Try()) return attempts.block;
@@ -100,7 +101,7 @@ private:
         TypePool& pool;
         const TimelinePtr& stream;
         const PoolRequest& request;
-        Block block{};
+        PoolBlock block{};
         std::string reason{};
         bool driver_refused = false;
 
@@ -153,6 +154,7 @@ private:
                 other->Reclaim(/*wait=*/true);
                 other->Release(kUnlimited);
             }
+            AwaitUnpooledFrees(backend_);
             if (attempts.Try()) return true;
         }
         return pool.Carves(attempts.request.flags) && attempts.Try(/*whole=*/true);
@@ -165,6 +167,7 @@ private:
         return hints_[window & hint_mask_.load(std::memory_order_relaxed)];
     }
 
+    IBackend& backend_;
     UsageLedger ledger_;
     Gauge reserved_;
     TypePool device_;  // by value, to spare the common calls a load

@@ -40,6 +40,11 @@ struct PoolRequest {
     bool pressed = false;
 };
 
+struct PoolBlock : Block {
+    /// Work on the allocation's stream may still be using it. Only the cache tells.
+    bool busy = false;
+};
+
 /// What a free is ordered after.
 struct FreeOrder {
     BlockState owner = BlockState::Raw;

@@ -35,18 +35,18 @@ public:
     }
 
     /// One attempt. Throws OutOfMemory.
-    [[nodiscard]] Block Allocate(const TimelinePtr& stream, const PoolRequest& request) {
-        if (Carves(request.flags)) {
+    [[nodiscard]] PoolBlock Allocate(const TimelinePtr& stream, const PoolRequest& request) {
+        if (Carves(request.flags) && request.size + request.alignment <= ChunkSource::kLargestRun) {
             Lane* const lane = GetLanes().Guess(*stream);
             void* pointer = lane == nullptr ? nullptr : lane->Allocate(*stream, request);
             if (pointer == nullptr) pointer = carved_.Allocate(stream, request);
-            if (pointer != nullptr) return {pointer};
+            if (pointer != nullptr) return {{pointer}};
         }
         return AllocateWhole(stream, request);
     }
 
     /// An attempt that does not round up to a page, for the last bytes of a budget.
-    [[nodiscard]] Block AllocateWhole(const TimelinePtr& stream, const PoolRequest& request) {
+    [[nodiscard]] PoolBlock AllocateWhole(const TimelinePtr& stream, const PoolRequest& request) {
         return cache_.Allocate(stream, request,
                                pooling_ && (request.flags & MemoryFlags::Dedicated) == 0);
     }
