@@ -40,3 +40,5 @@ if(DRVGPU_HAS_NVCC)
   drvgpu_example(quickstart.cu BACKENDS cuda)
   drvgpu_skip_if_absent(example.quickstart.cuda)
 endif()
+
+add_subdirectory(interop)

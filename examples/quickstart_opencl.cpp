@@ -1,17 +1,16 @@
 // The README's example, for OpenCL.
 // g++ -std=c++17 -DCL_TARGET_OPENCL_VERSION=120 quickstart_opencl.cpp -ldrvgpu -lOpenCL
 
-#include <CL/cl.h>
-
 #include <DrvGPU/drv_gpu.hpp>
+#include <DrvGPU/interop/opencl.hpp>
 #include <cstdio>
 #include <vector>
 
 int main() try {
     drv_gpu_lib::DrvGPU gpu(drv_gpu_lib::BackendType::OPENCL, 0);
     gpu.Initialize();
-    auto* const context = static_cast<cl_context>(gpu.GetBackend().GetNativeContext());
-    auto* const queue = static_cast<cl_command_queue>(gpu.GetBackend().GetNativeQueue());
+    cl_context context = GetCLContext(gpu.GetBackend());
+    cl_command_queue queue = GetCLQueue(gpu.GetBackend());
 
     const char* source =
         "kernel void scale(global float* v, float f) { v[get_global_id(0)] *= f; }";
@@ -25,9 +24,8 @@ int main() try {
     auto buffer = gpu.GetMemoryManager().AllocateBuffer(bytes);  // pooled
 
     buffer->CopyFromHost(values.data(), bytes);  // at the speed of the link
-    cl_mem handle = buffer->GetCLMemFor(queue);
     const float factor = 2.0F;
-    clSetKernelArg(scale, 0, sizeof(cl_mem), static_cast<const void*>(&handle));
+    SetKernelArgument(scale, 0, *buffer);
     clSetKernelArg(scale, 1, sizeof factor, &factor);
     clEnqueueNDRangeKernel(queue, scale, 1, nullptr, &count, nullptr, 0, nullptr, nullptr);
     buffer->CopyToHost(values.data(), bytes);  // after the kernel

@@ -6,7 +6,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS
   support/*.cpp core/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp diagnostics/*.cpp tools/*.cpp
-  backends/*.cpp)
+  backends/*.cpp interop/*.cpp)
 drvgpu_program(drvgpu_tests SOURCES ${sources} LIBRARIES drvgpu_tools GTest::gmock GTest::gtest_main)
 # Optimising the tests costs minutes and finds nothing: the library has its own flags.
 target_compile_options(drvgpu_tests PRIVATE -O0)
@@ -31,3 +31,25 @@ endforeach()
 
 drvgpu_program(drvgpu_static_teardown SOURCES programs/static_teardown.cpp)
 drvgpu_test_on(teardown "cpu;opencl;cuda;hip" drvgpu_static_teardown)
+
+# PyTorch's copy of the DLPack header is newer than Debian's, and covers the versioned tensor.
+find_path(DRVGPU_NEW_DLPACK_INCLUDE_DIR ATen/dlpack.h)
+find_path(DRVGPU_DLPACK_INCLUDE_DIR dlpack/dlpack.h)
+foreach(folder ${DRVGPU_NEW_DLPACK_INCLUDE_DIR} ${DRVGPU_DLPACK_INCLUDE_DIR})
+  if(folder)
+    target_include_directories(drvgpu_tests SYSTEM PRIVATE ${folder})
+  endif()
+endforeach()
+
+find_package(Python3 QUIET COMPONENTS Interpreter)
+if(NOT DRVGPU_DLPACK_INCLUDE_DIR OR NOT Python3_FOUND)
+  drvgpu_missing("the tests with PyTorch" "they need dlpack/dlpack.h and Python")
+elseif(TARGET drvgpu_torch)
+  add_library(drvgpu_dlpack_bridge MODULE torch/dlpack_bridge.cpp)
+  drvgpu_configure(drvgpu_dlpack_bridge)
+  target_compile_options(drvgpu_dlpack_bridge PRIVATE -O0)
+  target_include_directories(drvgpu_dlpack_bridge SYSTEM PRIVATE ${DRVGPU_DLPACK_INCLUDE_DIR})
+  target_link_libraries(drvgpu_dlpack_bridge PRIVATE DrvGPU::DrvGPU)
+  drvgpu_test_on(torch cuda ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/torch/test_torch.py)
+  set_property(TEST torch.cuda APPEND PROPERTY ENVIRONMENT PYTHONPATH=$<TARGET_FILE_DIR:drvgpu_torch>)
+endif()

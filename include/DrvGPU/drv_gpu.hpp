@@ -16,6 +16,7 @@
 #include "DrvGPU/memory/external_cl_buffer_adapter.hpp"
 #include "DrvGPU/memory/external_pointer_adapter.hpp"
 #include "DrvGPU/memory/host_registration.hpp"
+#include "DrvGPU/memory/images.hpp"
 #include "DrvGPU/memory/managed.hpp"
 #include "DrvGPU/memory/memory_manager.hpp"
 #include "DrvGPU/memory/migration.hpp"

@@ -162,6 +162,17 @@ void ManagerState::FreeRawSlowly(void* pointer, const StreamRef* stream) noexcep
     });
 }
 
+void ManagerState::FreeRaw(void* pointer, const std::vector<StreamRef>& streams) noexcept {
+    if (pointer == nullptr || IsProcessHalted()) return;
+    Attempt("MemoryManager::Free", [&] {
+        std::vector<Fence> fences;
+        fences.reserve(streams.size());
+        for (const StreamRef& stream : streams)
+            fences.push_back(Fence::After(stream.Resolve(*backend_)));
+        Free(pointer, {BlockState::Raw, fences.empty(), fences.data(), fences.size()});
+    });
+}
+
 void ManagerState::FreeStorage(void* pointer, const FenceSet& fences, bool recycle) noexcept {
     const std::vector<Fence>& list = fences.GetFences();
     if (Succeeds([&] {

@@ -216,6 +216,26 @@ TEST_P(OpenClNeighbours, AnAdoptedContextAndQueueOutliveTheFacade) {
                  InvalidArgument);
 }
 
+TEST_P(OpenClNeighbours, BuffersOfEveryTypeCopyToAndFromImages) {
+    const ClRef<cl_mem> image = NewImage(16, 8);
+    if (!image) GTEST_SKIP() << "the device has no images";
+    for (const MemoryType type : Types()) {
+        const auto pixels = Memory().AllocateBuffer(512, type);
+        Bytes model = MakeBytes(512, static_cast<unsigned>(type));
+        Copy(*pixels, model.data(), model.size());
+        if (type == MemoryType::Unified) pixels->Unmap();
+        EXPECT_EQ(CopyToImage(image.get(), *pixels), 512U);
+        // Two pixels from the last row, to an odd place in the buffer.
+        EXPECT_EQ(CopyFromImage(*pixels, image.get(), {{{3, 7, 0}, {2, 0, 0}}, 1}), 8U);
+        std::memcpy(&model[1], &model[(7 * 64) + 12], 8);
+        EXPECT_THROW(CopyFromImage(*pixels, image.get(), {{{3, 7, 0}, {2, 2, 0}}}),
+                     InvalidArgument);
+        EXPECT_THROW(CopyFromImage(*pixels, image.get(), {{}, 1}), InvalidArgument);
+        EXPECT_THROW(CopyFromImage(*pixels, NewBuffer(Context(), 512).get()), InvalidArgument);
+        EXPECT_TRUE(SameBytes(ReadBytes(*pixels), model)) << ToString(type);
+    }
+}
+
 TEST_P(OpenClNeighbours, AFailureAtFirstUseIsOutOfMemoryAtAllocation) {
     FaultPlan::Get().Arm(0, CL_MEM_OBJECT_ALLOCATION_FAILURE, "clEnqueueFillBuffer", SIZE_MAX);
     const std::size_t buffers = strict_cl::CountBuffers();

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "DrvGPU/diagnostics/tags.hpp"
 #include "DrvGPU/memory/memory_options.hpp"
@@ -41,6 +42,8 @@ public:
                            pools_->FreeQuickly(pointer, known == nullptr ? nullptr : known->get());
         if (!quick) FreeRawSlowly(pointer, stream);
     }
+
+    void FreeRaw(void* pointer, const std::vector<StreamRef>& streams) noexcept;
 
     [[nodiscard]] std::shared_ptr<Storage> AllocateStorage(std::size_t size,
                                                            const AllocationOptions& options);

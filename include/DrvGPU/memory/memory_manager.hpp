@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "DrvGPU/diagnostics/statistics.hpp"
 #include "DrvGPU/memory/gpu_buffer.hpp"
@@ -50,6 +51,11 @@ public:
     void Free(void* ptr) noexcept { state_->FreeRaw(ptr, nullptr); }
     /// Frees after the work on `stream`, which must come after every other use of the memory.
     void Free(void* ptr, StreamRef stream) noexcept { state_->FreeRaw(ptr, &stream); }
+
+    /// Frees after the work on all of `streams`, which must between them cover every use.
+    void Free(void* ptr, const std::vector<StreamRef>& streams) noexcept {
+        state_->FreeRaw(ptr, streams);
+    }
 
     /// The result is an SVMBuffer for SVM, and a GPUBuffer for the other types.
     [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(

@@ -101,6 +101,12 @@ public:
         others_.push_back(stream);
     }
 
+    /// As Use, and `stream` also waits for the buffer's other streams.
+    void UseAfterAll(const TimelinePtr& stream) {
+        for (const TimelinePtr& other : CopyOthers()) Order(other, *stream);
+        Use(stream);
+    }
+
     /// Waits for the buffer's other streams, and returns its own for a blocking operation.
     [[nodiscard]] TimelinePtr Join() {
         TimelinePtr home = GetHome();

@@ -1,0 +1,253 @@
+#pragma once
+
+// The official header, 0.6 or later; or include a copy of it first, such as ATen/dlpack.h. The
+// versioned tensor needs 1.0.
+#ifndef DLPACK_DLPACK_H_
+#include <dlpack/dlpack.h>
+#endif
+
+#include <complex>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "DrvGPU/memory/external_cl_buffer_adapter.hpp"
+#include "DrvGPU/memory/external_pointer_adapter.hpp"
+#include "DrvGPU/memory/gpu_buffer.hpp"
+
+namespace drv_gpu_lib {
+
+/// Where the elements of a tensor lie in a buffer.
+struct TensorLayout {
+    DLDataType dtype{};
+    std::vector<std::int64_t> shape{};
+    /// In elements; they may be negative. Empty means row-major with no gaps.
+    std::vector<std::int64_t> strides{};
+    /// Of the first element.
+    std::size_t byte_offset = 0;
+};
+
+template <typename T>
+[[nodiscard]] constexpr DLDataType GetDLDataType() noexcept {
+    constexpr bool kComplex =
+        std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>;
+    static_assert(kComplex || std::is_arithmetic_v<T>, "fill in a DLDataType for this type");
+    std::uint8_t code = std::is_signed_v<T> ? kDLInt : kDLUInt;
+    if (std::is_floating_point_v<T>) code = kDLFloat;
+    if (kComplex) code = kDLComplex;
+    if (std::is_same_v<T, bool>) code = 6;  // kDLBool, from DLPack 0.8
+    return {code, 8 * sizeof(T), 1};
+}
+
+struct DLPackExport {
+    /// The consumer's stream. It is made to wait for all work on the buffer's streams, and the
+    /// memory is not reused before it is done; a bare handle must outlive the tensor. Without one,
+    /// the host waits, and the consumer must finish before it deletes the tensor.
+    std::optional<StreamRef> consumer{};
+    /// Offer pinned memory as the CPU's and managed memory as the GPU's. PyTorch takes only those.
+    bool plain_device_types = false;
+};
+
+struct ImportedTensor {
+    /// Its end, once its streams are done, calls the tensor's deleter.
+    std::shared_ptr<IMemoryBuffer> buffer;
+    TensorLayout layout;
+    bool read_only = false;
+};
+
+namespace detail {
+
+/// The bytes that a tensor has before its first element, and from that element on.
+struct TensorReach {
+    std::size_t before = 0;
+    std::size_t after = 0;
+};
+
+/// Also fills in the strides.
+[[nodiscard]] inline TensorReach MeasureTensor(TensorLayout& layout) {
+    const std::size_t bits = std::size_t{layout.dtype.bits} * layout.dtype.lanes;
+    const bool compact = layout.strides.empty();
+    if (bits == 0 || bits % 8 != 0 || (!compact && layout.strides.size() != layout.shape.size())) {
+        throw InvalidArgument(
+            "a tensor needs elements of whole bytes, and a stride for each dimension");
+    }
+    layout.strides.resize(layout.shape.size());
+    TensorReach reach{0, bits / 8};
+    std::size_t elements = 1;
+    for (std::size_t axis = layout.shape.size(); axis-- > 0;) {
+        if (layout.shape[axis] < 0) throw InvalidArgument("a tensor has a negative extent");
+        const auto extent = static_cast<std::size_t>(layout.shape[axis]);
+        if (compact)
+            layout.strides[axis] = static_cast<std::int64_t>(std::min(elements, kLargestRequest));
+        elements = SaturatingMultiply(elements, extent);
+        const auto stride = static_cast<std::size_t>(layout.strides[axis]);
+        const bool backwards = layout.strides[axis] < 0;
+        std::size_t& side = backwards ? reach.before : reach.after;
+        const std::size_t step = SaturatingMultiply(backwards ? 0 - stride : stride, bits / 8);
+        if (extent != 0) side = SaturatingAdd(side, SaturatingMultiply(step, extent - 1));
+    }
+    if (elements == 0) return {};
+    if (SaturatingAdd(reach.before, reach.after) > kLargestRequest) {
+        throw InvalidArgument("a tensor's shape and strides reach past any address space");
+    }
+    return reach;
+}
+
+[[nodiscard]] inline DLDevice GetDLDevice(const IBackend& backend, MemoryType type, bool plain) {
+    const DeviceInfo& device = backend.GetDeviceInfo();
+    if (backend.GetType() == BackendType::OPENCL && type == MemoryType::Device)
+        return {kDLOpenCL, device.index};
+    const bool gpu =
+        backend.GetType() == BackendType::CUDA || backend.GetType() == BackendType::ROCm;
+    if (!gpu || type == MemoryType::Host) return {kDLCPU, 0};
+    const bool cuda = device.vendor == "NVIDIA";
+    const bool pinned =
+        type == MemoryType::Shared || (type == MemoryType::SVM && !device.sharing.fine_grain);
+    if (pinned && plain) return {kDLCPU, 0};
+    if (pinned) return {cuda ? kDLCUDAHost : kDLROCMHost, 0};
+    if (type == MemoryType::Device || plain) return {cuda ? kDLCUDA : kDLROCM, device.index};
+    return {cuda ? kDLCUDAManaged : kDLCPU, 0};
+}
+
+template <typename Managed>
+[[nodiscard]] Managed* ExportTensor(std::shared_ptr<IMemoryBuffer> buffer, TensorLayout layout,
+                                    const DLPackExport& options) {
+    struct Holder {
+        Managed managed{};
+        std::shared_ptr<IMemoryBuffer> buffer;
+        TensorLayout layout;
+    };
+    Storage* const storage = buffer ? buffer->GetStorage() : nullptr;
+    if (storage == nullptr) throw InvalidArgument("only the library's own buffers can be exported");
+    const TensorReach reach = MeasureTensor(layout);
+    CheckRange(layout.byte_offset, reach.after, buffer->GetSize());
+    if (reach.before > layout.byte_offset)
+        throw InvalidArgument("the tensor starts before its buffer");
+    const DLDevice device =
+        GetDLDevice(storage->GetBackend(), buffer->GetType(), options.plain_device_types);
+    if (options.consumer) storage->UseAfterAll(options.consumer->Resolve(storage->GetBackend()));
+    if (device.device_type == kDLCPU && buffer->GetType() != MemoryType::Device) {
+        storage->Map();
+    } else if (!options.consumer || device.device_type == kDLCPU) {
+        storage->Wait();
+    }
+
+    auto holder = std::make_unique<Holder>(Holder{{}, std::move(buffer), std::move(layout)});
+    DLTensor& tensor = holder->managed.dl_tensor;
+    if (device.device_type == kDLOpenCL) {
+        tensor.data = holder->buffer->GetCLMem();
+        tensor.byte_offset = holder->layout.byte_offset;
+    } else if (reach.after != 0) {
+        // Importers disagree about byte_offset, so an address takes it in.
+        tensor.data =
+            static_cast<std::byte*>(storage->GetBlock().pointer) + holder->layout.byte_offset;
+    }
+    tensor.device = device;
+    tensor.ndim = static_cast<int>(holder->layout.shape.size());
+    tensor.dtype = holder->layout.dtype;
+    tensor.shape = holder->layout.shape.data();
+    tensor.strides = holder->layout.strides.data();
+    holder->managed.manager_ctx = holder.get();
+    holder->managed.deleter = [](Managed* self) { delete static_cast<Holder*>(self->manager_ctx); };
+    return &holder.release()->managed;
+}
+
+/// Throws unless `backend` can use memory of that device.
+inline void CheckDLDevice(const IBackend& backend, DLDevice device) {
+    const DLDevice own = GetDLDevice(backend, MemoryType::Device, false);
+    const bool on_host = device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
+                         device.device_type == kDLROCMHost;
+    const bool managed = device.device_type == kDLCUDAManaged && own.device_type == kDLCUDA;
+    // OpenCL devices are numbered by the producer, so there the handle decides.
+    const bool same = device.device_type == own.device_type &&
+                      (device.device_id == own.device_id || own.device_type == kDLOpenCL);
+    if (on_host || managed || same) return;
+    throw InvalidArgument("the tensor is on device " + std::to_string(device.device_id) +
+                          " of DLPack type " + std::to_string(device.device_type) + ", not on " +
+                          backend.Describe());
+}
+
+template <typename Managed>
+[[nodiscard]] ImportedTensor ImportTensor(IBackend& backend, Managed* managed, StreamRef stream) {
+    const DLTensor& tensor = managed->dl_tensor;
+    if (tensor.ndim < 0 || (tensor.ndim != 0 && tensor.shape == nullptr))
+        throw InvalidArgument("the tensor has no shape");
+    CheckDLDevice(backend, tensor.device);
+    ImportedTensor imported;
+    TensorLayout& layout = imported.layout;
+    layout.dtype = tensor.dtype;
+    layout.shape.assign(tensor.shape, tensor.shape + tensor.ndim);
+    if (tensor.strides != nullptr)
+        layout.strides.assign(tensor.strides, tensor.strides + tensor.ndim);
+    const TensorReach reach = MeasureTensor(layout);
+    const auto release = [managed](void* /*data*/) {
+        if (managed->deleter != nullptr) managed->deleter(managed);
+    };
+    if (reach.after == 0) {
+        imported.buffer = std::make_shared<GPUBuffer>(&backend, 0);
+        release(nullptr);
+    } else if (tensor.data == nullptr) {
+        throw InvalidArgument("the tensor has elements, and no data");
+    } else if (tensor.device.device_type == kDLOpenCL) {
+        if (reach.before > tensor.byte_offset)
+            throw InvalidArgument("the tensor starts before its buffer");
+        layout.byte_offset = tensor.byte_offset;
+        auto adapter = std::make_unique<ExternalCLBufferAdapter>(
+            &backend, static_cast<cl_mem>(tensor.data),
+            SaturatingAdd(layout.byte_offset, reach.after), false, stream);
+        imported.buffer.reset(adapter.release(), [release](IMemoryBuffer* dying) {
+            Attempt("releasing a tensor", [&] { std::unique_ptr<IMemoryBuffer>(dying)->Wait(); });
+            release(nullptr);
+        });
+    } else {
+        layout.byte_offset = reach.before;
+        imported.buffer = std::make_shared<ExternalPointerAdapter>(
+            &backend, static_cast<std::byte*>(tensor.data) + tensor.byte_offset - reach.before,
+            reach.before + reach.after, ExternalOptions{stream, std::nullopt, false, release});
+    }
+    return imported;
+}
+
+}  // namespace detail
+
+/// Lends a buffer as a tensor, with no copy. The result keeps the buffer alive until its deleter is
+/// called, once, from any thread. Throws InvalidArgument if the layout does not fit the buffer.
+[[nodiscard]] inline DLManagedTensor* ToDLPack(std::shared_ptr<IMemoryBuffer> buffer,
+                                               TensorLayout layout,
+                                               const DLPackExport& options = {}) {
+    return detail::ExportTensor<DLManagedTensor>(std::move(buffer), std::move(layout), options);
+}
+
+/// Takes over a tensor, with no copy. `stream` is the one that its producer was told of. If this
+/// throws, the caller still owns the tensor.
+[[nodiscard]] inline ImportedTensor FromDLPack(IBackend& backend, DLManagedTensor* tensor,
+                                               StreamRef stream = {}) {
+    if (tensor == nullptr) throw InvalidArgument("the tensor is null");
+    return detail::ImportTensor(backend, tensor, stream);
+}
+
+#if defined(DLPACK_MAJOR_VERSION) && DLPACK_MAJOR_VERSION >= 1
+[[nodiscard]] inline DLManagedTensorVersioned* ToDLPackVersioned(
+    std::shared_ptr<IMemoryBuffer> buffer, TensorLayout layout, const DLPackExport& options = {}) {
+    auto* const tensor = detail::ExportTensor<DLManagedTensorVersioned>(std::move(buffer),
+                                                                        std::move(layout), options);
+    tensor->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    return tensor;
+}
+
+[[nodiscard]] inline ImportedTensor FromDLPack(IBackend& backend, DLManagedTensorVersioned* tensor,
+                                               StreamRef stream = {}) {
+    if (tensor == nullptr || tensor->version.major != DLPACK_MAJOR_VERSION) {
+        throw InvalidArgument("the tensor is null, or of another major version of DLPack");
+    }
+    const bool read_only = (tensor->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+    ImportedTensor imported = detail::ImportTensor(backend, tensor, stream);
+    imported.read_only = read_only;
+    return imported;
+}
+#endif
+
+}  // namespace drv_gpu_lib

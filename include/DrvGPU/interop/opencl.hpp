@@ -1,0 +1,70 @@
+#pragma once
+
+#include <CL/cl.h>
+
+#include "DrvGPU/core/stream.hpp"
+#include "DrvGPU/interop/device_guard.hpp"
+#include "DrvGPU/memory/arena.hpp"
+#include "DrvGPU/memory/images.hpp"
+
+// An OpenCL backend's handles with their own types; none is retained for the caller. Each throws
+// InvalidArgument for another backend. The last two functions need the ICD loader linked.
+
+namespace drv_gpu_lib {
+
+[[nodiscard]] inline cl_context GetCLContext(const IBackend& backend) {
+    return static_cast<cl_context>(
+        detail::RequireVendor(backend, BackendType::OPENCL).GetNativeContext());
+}
+
+[[nodiscard]] inline cl_device_id GetCLDevice(const IBackend& backend) {
+    return static_cast<cl_device_id>(
+        detail::RequireVendor(backend, BackendType::OPENCL).GetNativeDevice());
+}
+
+/// The default queue.
+[[nodiscard]] inline cl_command_queue GetCLQueue(const IBackend& backend) {
+    return static_cast<cl_command_queue>(
+        detail::RequireVendor(backend, BackendType::OPENCL).GetNativeQueue());
+}
+
+[[nodiscard]] inline cl_command_queue GetCLQueue(const Stream& stream) {
+    detail::RequireVendor(stream.GetBackend(), BackendType::OPENCL);
+    return stream.GetNative<cl_command_queue>();
+}
+
+/// Sets a kernel's argument to a buffer of any type but Host, and takes the buffer for `queue`.
+inline void SetKernelArgument(cl_kernel kernel, cl_uint index, IMemoryBuffer& buffer,
+                              StreamRef queue = {}) {
+    if (buffer.GetType() == MemoryType::Host)
+        throw InvalidArgument("kernels cannot reach Host memory");
+    cl_mem handle = buffer.GetCLMemFor(queue);
+    cl_int result = CL_INVALID_MEM_OBJECT;
+    if (handle != nullptr || buffer.GetSize() == 0) {
+        result = clSetKernelArg(kernel, index, sizeof(cl_mem), static_cast<const void*>(&handle));
+    } else if (buffer.GetType() == MemoryType::SVM || buffer.GetType() == MemoryType::Unified) {
+#ifdef CL_VERSION_2_0
+        result = clSetKernelArgSVMPointer(kernel, index, buffer.Data());
+#endif
+    }
+    if (result == CL_SUCCESS) return;
+    throw DeviceError("setting kernel argument " + std::to_string(index) +
+                          " failed with OpenCL error " + std::to_string(result),
+                      result);
+}
+
+#ifdef CL_VERSION_2_0
+/// Tells a kernel of all the memory that it may reach through pointers stored in an arena.
+inline void DeclareToKernel(cl_kernel kernel, const ArenaAccess& access) {
+    const std::vector<void*>& pointers = access.GetPointers();
+    if (pointers.empty()) return;
+    const cl_int result =
+        clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, pointers.size() * sizeof(void*),
+                            static_cast<const void*>(pointers.data()));
+    if (result == CL_SUCCESS) return;
+    throw DeviceError("clSetKernelExecInfo failed with OpenCL error " + std::to_string(result),
+                      result);
+}
+#endif
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,93 @@
+#include "tests/support/device_test.hpp"
+
+namespace drv_gpu_lib::test {
+namespace {
+
+using ::testing::AllOf;
+
+class Checking : public DeviceTest {
+protected:
+    void SetUp() override {
+        const ScopedVariable on("DRVGPU_CHECK", "1");
+        DeviceTest::SetUp();
+    }
+};
+DRVGPU_RUN_ON_ALL(Checking);
+
+TEST_P(Checking, NamesAKernelsOverrunByOneByteOnEachSide) {
+    const ScopedTag tag("histogram");
+    for (const MemoryType type : KernelTypes()) {
+        for (const auto& [offset, fault] :
+             {std::pair{1001, "past the end"}, {-1, "before the start"}}) {
+            auto buffer = Memory().AllocateBuffer(1001, type);
+            const std::string block = detail::FormatAddress(buffer->Data());
+            buffer->Unmap();
+            Poke(*buffer, offset);
+            buffer.reset();
+            EXPECT_THAT(
+                Errors().TakeOne(),
+                AllOf(HasSubstr(fault), HasSubstr("1001 bytes of " + std::string(ToString(type))),
+                      HasSubstr(block), HasSubstr("'histogram'"),
+                      HasSubstr("1 byte changed, the first at offset " + std::to_string(offset))));
+        }
+    }
+}
+
+TEST_P(Checking, FindsAnOverrunInALiveBlockOnce) {
+    const auto buffer = Memory().AllocateBuffer(8, MemoryType::Host);
+    buffer->Data<char>()[9] = 0;
+    EXPECT_EQ(Memory().Check(), 1U);
+    EXPECT_THAT(Errors().TakeOne(), HasSubstr("offset 9"));
+    EXPECT_EQ(Memory().Check(), 0U);
+}
+
+TEST_P(Checking, NamesAWriteAfterFree) {
+    const ScopedTag tag("scratch");
+    void* const block = Memory().Allocate(500);
+    Memory().Free(block);
+    const auto later = Memory().AllocateBuffer(500);
+    Poke(tools::KernelArgument::Memory(block), 123);
+    EXPECT_EQ(Memory().Check(), 1U);
+    EXPECT_THAT(Errors().TakeOne(), AllOf(HasSubstr("write after free"), HasSubstr("'scratch'"),
+                                          HasSubstr("offset 123")));
+    Poke(tools::KernelArgument::Memory(block), 7);
+    Memory().Synchronize();
+    Memory().Trim();
+    EXPECT_THAT(Errors().TakeOne(), HasSubstr("offset 7"));
+}
+
+TEST_P(Checking, NamesADoubleFreeAndALeak) {
+    const ScopedTag tag("index");
+    void* const block = Memory().Allocate(500);
+    Memory().Free(block);
+    static_cast<void>(Memory().Allocate(700));
+    Memory().Free(block);
+    EXPECT_THAT(Errors().TakeOne(),
+                AllOf(HasSubstr("double free of 500 bytes"), HasSubstr("'index'")));
+    Configure({});
+    EXPECT_THAT(Errors().TakeOne(), AllOf(HasSubstr("leak: 1 allocation"), HasSubstr("700 bytes"),
+                                          HasSubstr("'index'")));
+}
+
+TEST_P(Checking, PoisonsNewBlocksAndIsSilentOnACorrectProgram) {
+    Memory().SetBudget(16 * kMiB);
+    const Stream stream(Backend());
+    for (const MemoryType type : KernelTypes()) {
+        for (const std::size_t count : {1U, 1001U, 1'500'000U, 1'400'000U, 1'600'000U}) {
+            const auto buffer = Memory().AllocateBuffer(count * 4, {type, stream, 0, 8192});
+            EXPECT_EQ(Memory().GetCurrentMemoryUsage(), count * 4);
+            EXPECT_EQ(Memory().GetAllocationCount(), 1U);
+            EXPECT_TRUE(Memory().Owns(buffer->Data()));
+            {
+                const DeviceAccess access(*buffer);
+                Add(*buffer, count, 1, stream.GetNative());
+            }
+            EXPECT_EQ(ReadWords(*buffer).back(), 0xCDCDCDCE);
+        }
+    }
+    EXPECT_EQ(Memory().Check(), 0U);
+    EXPECT_EQ(Memory().GetPeakMemoryUsage(), 6'400'000U);
+}
+
+}  // namespace
+}  // namespace drv_gpu_lib::test

@@ -1,0 +1,98 @@
+#if __has_include(<ATen/dlpack.h>) || __has_include(<dlpack/dlpack.h>)
+
+// PyTorch's copy of the official header is new enough for the versioned tensor.
+#if __has_include(<ATen/dlpack.h>)
+#include <ATen/dlpack.h>
+#endif
+
+#include <numeric>
+#include <thread>
+
+#include "DrvGPU/interop/dlpack.hpp"
+#include "tests/support/device_test.hpp"
+
+namespace drv_gpu_lib::test {
+namespace {
+
+constexpr DLDataType kWordType = GetDLDataType<std::uint32_t>();
+
+class DlPack : public DeviceTest {};
+DRVGPU_RUN_ON_ALL(DlPack);
+
+TEST_P(DlPack, ATensorGoesOutAndComesBackInPlaceAndKeepsItsOwnerAlive) {
+    Words words(100);
+    std::iota(words.begin(), words.end(), 0U);
+    for (const MemoryType type : Types()) {
+        SCOPED_TRACE(ToString(type));
+        // Rows 10 apart, each read backwards from its fifth word on.
+        DLManagedTensor* const tensor =
+            ToDLPack(Buffer<std::uint32_t>(Memory(), words, type).Share(),
+                     {kWordType, {3, 4}, {10, -1}, 20});
+        EXPECT_EQ(Memory().GetAllocationCount(), 1U);
+        EXPECT_EQ(tensor->dl_tensor.device.device_type == kDLOpenCL,
+                  IsOpenCl() && type == MemoryType::Device);
+
+        ImportedTensor back = FromDLPack(Backend(), tensor);
+        EXPECT_THAT(back.layout.strides, ::testing::ElementsAre(10, -1));
+        const Words seen = ReadWords(*back.buffer);
+        EXPECT_EQ(seen.at(back.layout.byte_offset / 4), 5U);
+        EXPECT_EQ(seen.at((back.layout.byte_offset / 4) - 3), 2U);
+        EXPECT_EQ(seen.back(), 25U);
+        std::thread([&] { back.buffer.reset(); }).join();
+        Backend().Synchronize();
+        EXPECT_EQ(Memory().GetAllocationCount(), 0U);
+    }
+}
+
+TEST_P(DlPack, TheConsumersStreamWaitsForTheProducerAndIsWaitedFor) {
+    const Stream producer(Backend());
+    const Stream consumer(Backend());
+    const auto buffer = Memory().AllocateBuffer(64);
+    static_cast<void>(buffer->Data(producer));
+    SetSlowly(*buffer, 16, 1, producer.GetNative());
+    DLManagedTensor* const tensor = ToDLPack(buffer, {kWordType, {4, 4}}, {consumer});
+    EXPECT_EQ(tensor->dl_tensor.strides[0], 4);
+    Add(tools::KernelArgument::Memory(tensor->dl_tensor.data), 16, 1, consumer.GetNative());
+    tensor->deleter(tensor);
+    EXPECT_EQ(ReadWords(*buffer), Words(16, 2));
+}
+
+TEST_P(DlPack, BadTensorsAreRefusedAndStayTheCallers) {
+    const auto buffer = Memory().AllocateBuffer(64);
+    for (const TensorLayout& layout : std::vector<TensorLayout>{{kWordType, {17}},
+                                                                {kWordType, {16}, {}, 4},
+                                                                {kWordType, {2}, {-1}},
+                                                                {kWordType, {-1}},
+                                                                {kWordType, {2, 2}, {1}},
+                                                                {kWordType, {INT64_MAX, INT64_MAX}},
+                                                                {kWordType, {2}, {INT64_MIN}},
+                                                                {{}, {2}}}) {
+        EXPECT_THROW(static_cast<void>(ToDLPack(buffer, layout)), InvalidArgument);
+    }
+    DLManagedTensor* const tensor = ToDLPack(buffer, {kWordType, {16}});
+    const DLDevice device = std::exchange(tensor->dl_tensor.device, {kDLVulkan, 0});
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return FromDLPack(Backend(), tensor); }),
+                HasSubstr("not on"));
+    EXPECT_EQ(buffer.use_count(), 2);
+    tensor->dl_tensor.device = device;
+    tensor->dl_tensor.shape[0] = 0;
+    EXPECT_EQ(FromDLPack(Backend(), tensor).buffer->GetSize(), 0U);
+    EXPECT_EQ(buffer.use_count(), 1);
+}
+
+#if defined(DLPACK_MAJOR_VERSION) && DLPACK_MAJOR_VERSION >= 1
+TEST_P(DlPack, AVersionedTensorCarriesItsFlagsAndIsCheckedForItsVersion) {
+    DLManagedTensorVersioned* const tensor =
+        ToDLPackVersioned(Memory().AllocateBuffer(4), {kWordType});
+    tensor->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+    ++tensor->version.major;
+    EXPECT_THROW(static_cast<void>(FromDLPack(Backend(), tensor)), InvalidArgument);
+    --tensor->version.major;
+    EXPECT_TRUE(FromDLPack(Backend(), tensor).read_only);
+}
+#endif
+
+}  // namespace
+}  // namespace drv_gpu_lib::test
+
+#endif
