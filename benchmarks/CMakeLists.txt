@@ -5,7 +5,7 @@ if(NOT benchmark_FOUND)
 endif()
 
 drvgpu_program(drvgpu_benchmarks
-  SOURCES main.cpp allocation.cpp transfer.cpp opencl_peers.cpp
+  SOURCES main.cpp allocation.cpp transfer.cpp profile.cpp opencl_peers.cpp
   LIBRARIES drvgpu_tools benchmark::benchmark)
 target_compile_definitions(drvgpu_benchmarks PRIVATE DRVGPU_TRACE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/traces")
 if(TARGET drvgpu_opencl_sdk)

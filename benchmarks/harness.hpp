@@ -25,6 +25,7 @@ void Register(const std::shared_ptr<IBackend>& backend, const std::string& name,
 
 void RegisterAllocation(const std::shared_ptr<IBackend>& backend);
 void RegisterTransfer(const std::shared_ptr<IBackend>& backend);
+void RegisterProfile(const std::shared_ptr<IBackend>& backend);
 
 /// "256MiB".
 [[nodiscard]] std::string NameSize(std::size_t bytes);

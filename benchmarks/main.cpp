@@ -18,6 +18,7 @@ void RegisterAll() {
         benchmark::AddCustomContext(ToString(type), backend->GetDeviceInfo().name);
         RegisterAllocation(backend);
         RegisterTransfer(backend);
+        RegisterProfile(backend);
     }
     benchmark::AddCustomContext("copy_threads", std::to_string(GetTransferOptions().threads));
 }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that a goal needs and the machine lacks.
-# Usage: install-packages.sh demo|test|lint...
+# Usage: install-packages.sh demo|test|lint|ci...
 # With DRVGPU_NO_INSTALL=1, or where there is no apt, it only lists them. It never fails for that:
 # the build goes on with what is there.
 set -euo pipefail
@@ -12,6 +12,7 @@ demo=(g++:c++ cmake:cmake ninja-build:ninja libcli11-dev:CLI/CLI.hpp
 test=("${demo[@]}" libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h
       libbenchmark-dev:benchmark/benchmark.h git:git pkg-config:pkg-config python3:python3)
 lint=(clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 python3-venv:)
+ci=(chromium:chromium)
 
 is_present() {
     local package=${1%%:*} sign=${1#*:} prefix prefixes

@@ -30,3 +30,7 @@ endforeach()
 
 drvgpu_program(drvgpu_static_teardown SOURCES programs/static_teardown.cpp)
 drvgpu_test_on(teardown "cpu;opencl;cuda;hip" drvgpu_static_teardown)
+
+if(TARGET drvgpu_cli)
+  add_subdirectory(cli)
+endif()

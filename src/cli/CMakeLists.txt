@@ -5,8 +5,21 @@ if(NOT DRVGPU_CLI11_INCLUDE_DIR OR NOT DRVGPU_JSON_INCLUDE_DIR)
   return()
 endif()
 
+# The files of the pages become string constants, so the command needs nothing beside it.
+set(constants "")
+foreach(entry PageHtml=page.html PageCss=page.css ChartsJs=charts.js ReportJs=report.js BenchJs=bench.js)
+  string(REPLACE "=" ";" entry ${entry})
+  list(GET entry 0 name)
+  list(GET entry 1 file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pages/${file})
+  file(READ pages/${file} text)
+  string(APPEND constants "constexpr const char* k${name} = R\"page(${text})page\";\n")
+endforeach()
+configure_file(page_files.inc.in page_files.inc @ONLY)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 drvgpu_program(drvgpu_cli SOURCES ${sources} LIBRARIES drvgpu_tools)
+target_include_directories(drvgpu_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(drvgpu_cli SYSTEM PRIVATE
   ${DRVGPU_CLI11_INCLUDE_DIR} ${DRVGPU_JSON_INCLUDE_DIR})
 # All that it times is compiled elsewhere, and these two libraries are slow to optimise.

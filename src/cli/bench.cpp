@@ -1,8 +1,9 @@
 #include <cstring>
 
 #include "DrvGPU/core/system.hpp"
+#include "src/cli/bench_profile.hpp"
 #include "src/cli/commands.hpp"
-#include "src/cli/output.hpp"
+#include "src/cli/page.hpp"
 #include "src/diagnostics/table.hpp"
 #include "src/tools/allocation_workloads.hpp"
 #include "src/tools/copy_workloads.hpp"
@@ -13,10 +14,6 @@ namespace {
 using tools::CopyDirection;
 
 constexpr double kSecondsEach = 0.03;
-
-void Announce(const std::string& step) {
-    std::cerr << "measuring " << step << "...\n";
-}
 
 Json MeasureAllocation(IBackend& backend, std::size_t room) {
     Announce("allocation");
@@ -154,6 +151,10 @@ void PrintTables(const Json& results) {
 }  // namespace
 
 void RunBench(const BenchArguments& arguments) {
+    std::vector<UserKernel> kernels;
+    kernels.reserve(arguments.kernels.size());
+    for (const std::string& text : arguments.kernels) kernels.push_back(ParseUserKernel(text));
+    if (arguments.output) CheckPagePath(*arguments.output);
     const std::shared_ptr<IBackend> backend = arguments.OpenBackend();
     const DeviceInfo& device = backend->GetDeviceInfo();
     // A half of what is free on either side, so that other programs can go on.
@@ -175,12 +176,18 @@ void RunBench(const BenchArguments& arguments) {
                     {"device", device.name}};
     results["allocation"] = MeasureAllocation(*backend, room);
     results["copies"] = CopyBench(*backend, sizes).Run(/*all_types=*/!arguments.quick);
+    results["profile"] = arguments.quick ? Json{{"skipped", "--quick leaves it out"}}
+                                         : MeasureProfile(*backend, room, kernels);
     if (arguments.json) {
         Print(results);
-        return;
+    } else {
+        std::cout << backend->Describe() << "; all data verified\n\n";
+        PrintTables(results);
+        PrintProfile(results.at("profile"));
     }
-    std::cout << backend->Describe() << "; all data verified\n\n";
-    PrintTables(results);
+    if (!arguments.output) return;
+    WritePage(*arguments.output, Page::Bench, results);
+    if (!arguments.json) std::cout << "\nWrote " << *arguments.output << '\n';
 }
 
 }  // namespace drv_gpu_lib::cli

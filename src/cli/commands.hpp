@@ -29,8 +29,17 @@ struct ReplayArguments : CommonArguments {
 };
 void RunReplay(const ReplayArguments& arguments);
 
+struct ReportArguments {
+    std::string file;
+    std::optional<std::string> output;
+    bool json = false;
+};
+void RunReport(const ReportArguments& arguments);
+
 struct BenchArguments : CommonArguments {
     bool quick = false;
+    std::optional<std::string> output;
+    std::vector<std::string> kernels;
 };
 void RunBench(const BenchArguments& arguments);
 

@@ -40,10 +40,27 @@ int Run(int argc, char** argv) {
                       "Leave out the slow run on the raw driver");
     command->callback([&] { RunReplay(replay); });
 
+    ReportArguments report;
+    command =
+        app.add_subcommand("report", "Show where the memory of a trace goes, as an HTML page");
+    command->add_option("FILE", report.file, "A trace, or an RMM log")->required();
+    command->add_option("-o,--output", report.output, "By default FILE's name with .html, here")
+        ->type_name("FILE.html");
+    command->add_flag("--json", report.json, "Print a summary as JSON");
+    command->callback([&] { RunReport(report); });
+
     BenchArguments bench;
-    command = app.add_subcommand("bench", "Measure allocation and copies beside the raw driver");
+    command = app.add_subcommand("bench", "Measure allocation, copies and the device's memory");
     AddCommonOptions(*command, bench);
-    command->add_flag("--quick", bench.quick, "Only a few sizes, in a few seconds");
+    CLI::Option* const quick =
+        command->add_flag("--quick", bench.quick, "A few sizes and no kernels, in a few seconds");
+    command->add_option("-o,--output", bench.output, "Also write a page of plots")
+        ->type_name("FILE.html");
+    command
+        ->add_option("--kernel", bench.kernels, "Place a kernel on the roofline; may be repeated")
+        ->type_name("NAME:FLOPS:BYTES:SECONDS")
+        ->allow_extra_args(false)
+        ->excludes(quick);
     command->callback([&] { RunBench(bench); });
 
     try {

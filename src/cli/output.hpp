@@ -31,6 +31,11 @@ inline void Print(const Json& json) {
     return text.str();
 }
 
+/// Progress goes to standard error, which leaves the output to the result.
+inline void Announce(const std::string& step) {
+    std::cerr << "measuring " << step << "...\n";
+}
+
 /// Reads a trace, and passes its warnings on to standard error.
 [[nodiscard]] inline tools::Trace LoadTrace(const std::string& path) {
     tools::Trace trace = tools::ReadTrace(path);

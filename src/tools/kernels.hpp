@@ -16,7 +16,8 @@
 //
 // The source is C with these macros: KERNEL and FUNCTION before a function; GLOBAL before a pointer
 // to device memory; LOCAL before an array shared by a group; GLOBAL_ID, GLOBAL_SIZE, LOCAL_ID,
-// GROUP_ID, GROUP_SIZE and BARRIER. The types u8, u32 and u64 are defined.
+// GROUP_ID, GROUP_SIZE and BARRIER. The types u8, u32 and u64 are defined, and uint4 with its
+// members x, y, z and w.
 
 namespace drv_gpu_lib::tools {
 

@@ -1,0 +1,34 @@
+"""`bench` without kernels. pages_test.py runs the profile, once, for its figures and its page."""
+
+import json
+
+from support import CommandTest
+
+
+class Bench(CommandTest):
+    def test_a_quick_run_gives_json_with_progress_beside_it(self):
+        run = self.run_command("bench", "--backend", "cpu", "--quick", "--json")
+        self.assertIn("measuring allocation", run.stderr)
+        result = json.loads(run.stdout)
+        self.assertIn("--quick", result["profile"]["skipped"])
+        self.assertGreater(min(min(row["ns"], row["driver_ns"]) for row in result["allocation"]), 0)
+        directions = {row["direction"] for row in result["copies"]}
+        self.assertEqual(directions, {"upload", "download", "on device"})
+        for row in result["copies"]:
+            self.assertGreater(min(row["gb_per_s"], row["driver_gb_per_s"]), 0)
+
+    def test_says_why_a_backend_has_no_profile(self):
+        # The budget keeps the copies small.
+        options = ["--backend", "cpu", "--kernel", "k:1:1:1"]
+        run = self.run_command("bench", *options, DRVGPU_BUDGET="64M")
+        self.assertIn("driver GB/s", run.stdout)
+        self.assertRegex(run.stdout, "profile was skipped: .* has no kernel compiler")
+        self.assertIn("no roofline", run.stderr)
+
+    def test_refuses_bad_options_before_it_measures(self):
+        for text in ("k", "k:1:2", ":1:2:3", "k:1:2:0", "k:-1:2:3", "k:1:2:3ms", "k:nan:2:3"):
+            errors = self.run_command("bench", "--kernel", text, status=1).stderr
+            self.assertIn("NAME:FLOPS:BYTES:SECONDS", errors)
+            self.assertNotIn("measuring", errors)
+        self.expect_error("--quick", "bench", "--quick", "--kernel", "k:1:1:1", status=2)
+        self.expect_error("no directory", "bench", "-o", "absent/b.html")
