@@ -77,7 +77,8 @@ std::optional<Header> MatchHeader(const Cells& cells, char separator, bool rmm) 
     header.positions.fill(kAbsent);
     std::string_view repeated;
     for (std::size_t at = 0; at < cells.size(); ++at) {
-        const std::string name = detail::ToLower(detail::TrimSpace(cells[at]));
+        std::string name = detail::ToLower(detail::TrimSpace(cells[at]));
+        std::replace(name.begin(), name.end(), ' ', '_');
         const auto* const known = std::find(names.begin(), names.end(), name);
         if (name.empty() || known == names.end()) continue;
         std::size_t& position =

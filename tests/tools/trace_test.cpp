@@ -86,6 +86,11 @@ TEST(TraceReader, TakesOtherCaseAndColumnOrder) {
         "Stream,,BYTES,Id,Op\n0,x,100,1,ALLOC\n7,,50.0,2,Alloc\n0,,,1,Free\n0,,20,1,alloc\n");
 }
 
+TEST(TraceReader, TakesAColumnNameWrittenAsWords) {
+    const Trace trace = ParseTrace("Op,Id,Bytes,Stream,Time Ns\nalloc,1,8,0,5\nfree,1,8,0,12\n");
+    EXPECT_EQ(trace.times_ns, (std::vector<std::uint64_t>{0, 7}));
+}
+
 TEST(TraceReader, TakesBlankRowsAndATitle) {
     ExpectPlain("Allocations, run 3\nsep=,\n\n" + Replaced("\n", "\n,,,\n \n"));
 }

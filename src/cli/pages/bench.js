@@ -33,7 +33,7 @@ function allocationCard() {
   const y = { ticks: rows.map((_, i) => i), format: () => "",
               place: (i) => 1 - (i + 0.5) / rows.length };
   const draw = (toX, toY) => rows.map((row, i) => [
-    svg("text", { x: toX(x.ends[0]), y: toY(i) - 9 }, row.workload),
+    svg("text", { x: toX(x.ends[0]), y: toY(i) - 10 }, row.workload),
     dot(toX(row.driver_ns), toY(i), 5, "orange", formatTime(row.driver_ns)),
     dot(toX(row.ns), toY(i), 5, "blue", formatTime(row.ns))]);
   return grid(
@@ -64,13 +64,13 @@ function drawRoofline(roofline, kernels) {
   const frame = { title: "Roofline", x, y, xLabel: "FLOP a byte", yLabel: "GFLOP/s",
                   width: 1090, height: 320 };
   const picture = plot(frame, (toX, toY) => {
-    const mark = (intensity, rate, colour, text) => [
+    const mark = (intensity, rate, colour, text, offset) => [
       dot(toX(intensity), toY(rate), 5, colour, text),
-      svg("text", { class: "mark", x: toX(intensity), y: toY(rate) - 10, "text-anchor": "middle" },
-        text)];
+      svg("text", { class: "mark", x: toX(intensity), y: toY(rate) + offset,
+                    "text-anchor": "middle" }, text)];
     return [line([x.ends[0], ridge, x.ends[1]].map((at) => [toX(at), toY(roof(at))]), "blue"),
-      mark(ridge, roof(ridge), "blue", `ridge: ${formatNumber(ridge)} FLOP a byte`),
-      kernels.map((one) => mark(one.flop_per_byte, one.gflop_per_s, "green", one.name))];
+      mark(ridge, roof(ridge), "blue", `ridge: ${formatNumber(ridge)} FLOP a byte`, -10),
+      kernels.map((one) => mark(one.flop_per_byte, one.gflop_per_s, "green", one.name, 18))];
   });
   if (kernels.length === 0) return [picture];
   return [picture, table(["kernel", "FLOP a byte", "GFLOP/s", "of the roof", "bound by"],
