@@ -82,18 +82,19 @@ function holderCards(holders) {
   const tagged = holders.tags.some(({ tag }) => tag !== "");
   const bySize = [...holders.sizes].sort((a, b) => b.bytes - a.bytes);
   const nameClass = ({ from }) => `${formatBytes(from)} to ${formatBytes(2 * from)}`;
-  return grid(
-    tagged ? card("By tag", shares("tag", holders.tags, ({ tag }) => nameTag(tag)),
-                  cut(holders.tags.length, holders.tag_count))
-           : card("By size", shares("size of block", bySize, nameClass),
-                  note("These blocks have no tags. A ScopedTag names those that it covers.")),
+  const byOwner = tagged
+    ? card("By tag", shares("tag", holders.tags, ({ tag }) => nameTag(tag)),
+           cut(holders.tags.length, holders.tag_count))
+    : card("By size", shares("size of block", bySize, nameClass),
+           note("These blocks have no tags. A ScopedTag names those that it covers."));
+  const byType = holders.types.length > 1
+    ? card("By memory type", shares("type", holders.types, ({ type }) => type)) : null;
+  return grid(html("div", { class: "stack" }, byOwner, byType),
     card("Largest blocks",
       table(["tag", "size", "type", "from event", "to event"], holders.largest.map((block) =>
         [nameTag(block.tag), formatBytes(block.bytes), block.type, formatCount(block.allocated_at),
          block.freed_at === null ? "never freed" : formatCount(block.freed_at)])),
-      cut(holders.largest.length, holders.count)),
-    holders.types.length > 1
-      ? card("By memory type", shares("type", holders.types, ({ type }) => type)) : null);
+      cut(holders.largest.length, holders.count)));
 }
 
 function poolMapCard() {
