@@ -19,6 +19,7 @@ void RegisterAll() {
         RegisterAllocation(backend);
         RegisterPlacement(backend);
         RegisterTransfer(backend);
+        RegisterProfile(backend);
     }
     benchmark::AddCustomContext("copy_threads", std::to_string(GetTransferOptions().threads));
 }

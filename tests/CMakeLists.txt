@@ -53,3 +53,7 @@ elseif(TARGET drvgpu_torch)
   drvgpu_test_on(torch cuda ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/torch/test_torch.py)
   set_property(TEST torch.cuda APPEND PROPERTY ENVIRONMENT PYTHONPATH=$<TARGET_FILE_DIR:drvgpu_torch>)
 endif()
+
+if(TARGET drvgpu_cli)
+  add_subdirectory(cli)
+endif()
