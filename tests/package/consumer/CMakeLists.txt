@@ -1,0 +1,14 @@
+# A project of a user's. It takes DrvGPU from an installed prefix, or from the git URL in DRVGPU_URL.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES CXX)
+
+if(DRVGPU_URL)
+  include(FetchContent)
+  FetchContent_Declare(DrvGPU GIT_REPOSITORY ${DRVGPU_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(DrvGPU)
+else()
+  find_package(DrvGPU 0.1 REQUIRED)
+endif()
+
+add_executable(app basic_allocation.cpp)
+target_link_libraries(app PRIVATE DrvGPU::DrvGPU)
