@@ -21,7 +21,7 @@ if(TARGET drvgpu_cuda_sdk)
 endif()
 
 # One process for each target, since opening a device takes longer than most tests.
-set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP)
+set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP FakeCUDA FakeHIP)
 add_test(NAME unit COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=-*/*)
 foreach(target ${targets})
   add_test(NAME conformance.${target} COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=*/${target})

@@ -6,6 +6,7 @@
 #include "DrvGPU/core/system.hpp"
 #include "src/core/text.hpp"
 #include "src/tools/timing.hpp"
+#include "tests/support/fake_drivers.hpp"
 #include "tests/support/faults.hpp"
 #include "tests/support/test_kernels.hpp"
 
@@ -48,6 +49,11 @@ Rig& GetRigWithKernels(const std::string& name) {
             EmulateTestKernels([](void* /*stream*/, const std::function<void()>& work) { work(); });
         return rig;
     }
+    if (const fake::Driver* const driver = fake::FindDriver(name)) {
+        rig.kernels = fake::MakeKernels(driver->gpu, 0);
+        rig.slow_spins = kSlowSeconds * 1e6;
+        return rig;
+    }
     rig.kernels = CompileTestKernels(*rig.backend);
     GPUBuffer word(rig.backend.get(), sizeof(std::uint32_t));
     // The first launch of a kernel may finish compiling it, and would then hide a race.
@@ -84,13 +90,18 @@ void NoteUse([[maybe_unused]] const tools::KernelArgument& argument) {
 
 std::vector<std::string> ListTargets(const std::string& prefix) {
     std::vector<std::string> names;
-    for (const char* const name : {"CPU", "OpenCL", "OpenCLCoarse", "OpenCLNoSvm", "CUDA", "HIP"}) {
+    for (const char* const name :
+         {"CPU", "OpenCL", "OpenCLCoarse", "OpenCLNoSvm", "CUDA", "HIP", "FakeCUDA", "FakeHIP"}) {
         if (std::string(name).rfind(prefix, 0) == 0) names.emplace_back(name);
     }
     return names;
 }
 
 std::shared_ptr<IBackend> OpenTarget(const std::string& name) {
+    if (const fake::Driver* const driver = fake::FindDriver(name)) return driver->open(0, nullptr);
+    if (name.rfind("Fake", 0) == 0) {
+        throw Unsupported(name + " needs its vendor's headers, which this build does not use");
+    }
     if (name.rfind("OpenCL", 0) != 0) return CreateBackend(ParseBackendType(name));
 #ifdef DRVGPU_HAS_OPENCL
     auto level = strict_cl::SvmLevel::Native;
@@ -124,6 +135,9 @@ void DeviceTest::TearDown() {
     ReleaseStaging(*backend_);
     backend_->Synchronize();
     scratch_.reset();
+    if (const fake::Driver* const driver = fake::FindDriver(GetParam())) {
+        EXPECT_THAT(driver->gpu.TakeViolations(), ::testing::IsEmpty());
+    }
 #ifdef DRVGPU_HAS_OPENCL
     EXPECT_THAT(strict_cl::TakeViolations(), ::testing::IsEmpty());
 #endif

@@ -1,0 +1,211 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace drv_gpu_lib::test::fake {
+
+/// The results that CUDA and HIP give the same number.
+enum Status : std::uint16_t {
+    Success = 0,
+    InvalidValue = 1,
+    NoMemory = 2,
+    InvalidDevice = 101,
+    InvalidContext = 201,
+    InvalidHandle = 400,
+    NotReady = 600,
+    IllegalAddress = 700,
+    PeerAlreadyEnabled = 704,
+    AlreadyRegistered = 712,
+    NotRegistered = 713,
+};
+
+enum class Kind : std::uint8_t { Device, Pinned, Managed, Registered, Mapped };
+
+/// An allocation, a registered range, or one mapping of virtual memory.
+struct Area {
+    std::uintptr_t begin = 0;
+    std::size_t size = 0;
+    Kind kind = Kind::Device;
+    int device = 0;
+    /// For a mapping, a bit for each device that may use it.
+    unsigned access = 0;
+};
+
+struct Settings {
+    bool concurrent_managed = true;
+    bool peers = true;
+    int rocm_major = 6;
+    /// How many polls find a piece of work unfinished although its time has come.
+    unsigned unlucky_polls = 0;
+};
+
+struct CopyShape {
+    std::size_t width = 0;
+    std::size_t height = 1;
+    std::size_t dst_pitch = 0;
+    std::size_t src_pitch = 0;
+};
+
+/// The violation of giving a handle back with another device current, or none.
+inline constexpr const char* kReleaseElsewhere = "release without its device current";
+/// The violation of giving memory back too early.
+inline constexpr const char* kReleaseInUse = "release of memory that queued work uses";
+
+/// Two GPUs in host memory, which hold their caller to the documented rules and no further.
+///
+/// Work runs as late as the rules allow: only when a wait or a poll covers it, on the thread that
+/// asks. A missing wait therefore gives wrong bytes every time. `current` is the calling thread's
+/// device, or -1 for none. All calls are thread-safe.
+class Gpu {
+public:
+    static constexpr int kDevices = 2;
+    static constexpr std::size_t kMemory = std::size_t{2} << 30U;
+    static constexpr std::size_t kPage = std::size_t{2} << 20U;
+
+    /// `rerecords` says whether an event may be recorded again while it is pending.
+    explicit Gpu(bool rerecords) : rerecords_(rerecords) {}
+
+    /// Also brings back a device that was lost.
+    void Configure(const Settings& settings);
+    [[nodiscard]] Settings GetSettings();
+    void Violate(const char* rule);
+    [[nodiscard]] std::vector<std::string> TakeViolations();
+    /// Allocations, mappings, reservations, streams, events and references to contexts.
+    [[nodiscard]] std::size_t CountHandles();
+
+    Status Retain(int device);
+    Status Release(int device);
+    Status EnablePeer(int current, int peer);
+    Status GetFreeMemory(int current, std::size_t* free, std::size_t* total);
+
+    Status Allocate(int current, Kind kind, std::size_t bytes, void** pointer);
+    Status Register(int current, void* pointer, std::size_t bytes);
+    /// Undoes either of those two. Kind::Device covers managed memory too.
+    Status Free(int current, Kind kind, const void* pointer);
+    /// For mapped virtual memory, the extent is the reservation's.
+    [[nodiscard]] std::optional<Area> Examine(const void* pointer);
+    /// Checks a prefetch or an advice.
+    Status Hint(int current, const void* pointer, std::size_t bytes);
+
+    Status Reserve(std::size_t bytes, std::uintptr_t* address);
+    Status Unreserve(std::uintptr_t address, std::size_t bytes);
+    Status CreatePages(int device, std::size_t bytes, std::uintptr_t* handle);
+    Status ReleasePages(std::uintptr_t handle);
+    Status Map(std::uintptr_t address, std::size_t bytes, std::uintptr_t handle);
+    Status Unmap(std::uintptr_t address, std::size_t bytes);
+    Status Grant(std::uintptr_t address, std::size_t bytes, int device);
+
+    Status CreateStream(int current, bool blocking, void** stream);
+    Status DestroyStream(int current, void* stream);
+    Status GetStreamDevice(int current, void* stream, int* device);
+    Status FinishStream(int current, void* stream, bool wait);
+    Status FinishDevice(int current);
+
+    Status CreateEvent(int current, bool timed, void** event);
+    Status DestroyEvent(int current, void* event);
+    Status Record(int current, void* event, void* stream);
+    Status Await(int current, void* stream, void* event);
+    Status FinishEvent(int current, void* event, bool wait);
+    Status GetMilliseconds(void* start, void* end, float* milliseconds);
+
+    /// A pageable source is read at once, and a pageable destination makes the call block.
+    Status Copy(int current, void* stream, void* dst, const void* src, const CopyShape& shape);
+    Status Fill(int current, void* stream, void* dst, std::size_t count, std::uint32_t pattern,
+                std::size_t pattern_bytes);
+    /// A kernel that uses `bytes` at `memory`. If it cannot reach them, the device is lost when it
+    /// runs.
+    Status Launch(int current, void* stream, const void* memory, std::size_t bytes,
+                  std::chrono::microseconds duration, std::function<void()> work);
+
+private:
+    using Clock = std::chrono::steady_clock;
+    using Lock = std::unique_lock<std::mutex>;
+    /// Names a piece of work. One that is not in `pending_` is done.
+    using Serial = std::uint64_t;
+
+    struct Span {
+        std::uintptr_t begin = 0;
+        std::size_t size = 0;
+    };
+    struct Work {
+        std::function<void()> run{};
+        std::array<Span, 2> uses{};
+        std::vector<Serial> after{};
+        int device = 0;
+        Clock::time_point due{};
+        unsigned polls = 0;
+    };
+    struct Queue {
+        int device = 0;
+        bool blocking = true;
+        Serial last = 0;
+    };
+    struct Marker {
+        int device = 0;
+        bool timed = false;
+        Serial work = 0;
+        Clock::time_point due{};
+    };
+    struct Device {
+        int references = 0;
+        std::size_t used = 0;
+        bool reaches_peer = false;
+        Status fault = Success;
+    };
+    enum class Reach : std::uint8_t { Pageable, Known, Invalid };
+
+    // These need the lock.
+    Status Refuse(const char* rule, Status status);
+    Status Enter(int current);
+    Status Leave(int current, int owner);
+    [[nodiscard]] Device& GetDevice(int device) {
+        return devices_.at(static_cast<std::size_t>(device));
+    }
+    [[nodiscard]] Area* FindArea(std::uintptr_t address);
+    [[nodiscard]] std::optional<Span> FindReservation(std::uintptr_t address) const;
+    [[nodiscard]] Reach Classify(int device, Span span, bool by_kernel);
+    void RequireUnused(Span span);
+    [[nodiscard]] Queue* FindQueue(int current, void* stream);
+    Status EnterQueue(int current, void* stream, Queue** queue);
+    [[nodiscard]] Marker* FindMarker(void* event);
+    [[nodiscard]] std::vector<Serial> ListEarlier(const Queue& queue) const;
+    Serial Enqueue(Queue& queue, Work work, Clock::duration duration = {});
+    void Run(std::vector<Serial> goals);
+    /// May let go of the lock while it waits.
+    Status Finish(Lock& lock, int device, std::vector<Serial> goals, bool wait);
+
+    const bool rerecords_;
+    std::mutex mutex_;
+    Settings settings_;
+    std::vector<std::string> violations_;
+    std::array<Device, kDevices> devices_{};
+    std::map<std::uintptr_t, Area> areas_;
+    std::map<std::uintptr_t, std::size_t> reservations_;
+    std::map<std::uintptr_t, Area> pages_;
+    std::map<std::uintptr_t, Queue> streams_;
+    /// The legacy and per-thread streams, by device and thread; thread 0 is the legacy one.
+    std::map<std::pair<int, std::uint64_t>, Queue> implicit_streams_;
+    std::map<std::uintptr_t, Marker> events_;
+    std::map<Serial, Work> pending_;
+    /// Handles and serials never recur, so a dead one is always noticed.
+    std::uintptr_t next_ = 0x1000;
+};
+
+[[nodiscard]] inline std::uintptr_t ToNumber(const void* pointer) noexcept {
+    return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+[[nodiscard]] inline void* ToPointer(std::uintptr_t number) noexcept {
+    return reinterpret_cast<void*>(number);
+}
+
+}  // namespace drv_gpu_lib::test::fake
