@@ -9,6 +9,7 @@ namespace drv_gpu_lib::detail {
 namespace {
 
 constexpr auto kEnqueue = CudaDriver::Scope::Mode::Enqueue;
+constexpr auto kRelease = CudaDriver::Scope::Mode::Release;
 
 CUstream AsStream(void* stream) noexcept {
     return static_cast<CUstream>(stream);
@@ -27,13 +28,13 @@ bool NeedsContext(void* stream) noexcept {
 
 CudaDriver::Scope::Scope(const CudaDriver& driver, Mode mode) : api_(driver.api_) {
     CUcontext current = nullptr;
-    driver.Check(api_.CtxGetCurrent(&current), "cuCtxGetCurrent");
-    if (current != driver.context_) {
-        driver.Check(api_.CtxPushCurrent(driver.context_), "cuCtxPushCurrent");
-        pushed_ = true;
+    if (api_.CtxGetCurrent(&current) != CUDA_SUCCESS || current != driver.context_) {
+        const CUresult result = api_.CtxPushCurrent(driver.context_);
+        if (mode != Mode::Release) driver.Check(result, "cuCtxPushCurrent");
+        pushed_ = result == CUDA_SUCCESS;
     }
     relaxed_ =
-        mode == Mode::Relaxed && api_.ThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
+        mode != Mode::Enqueue && api_.ThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
 }
 
 CudaDriver::Scope::~Scope() {
@@ -113,7 +114,7 @@ void* CudaDriver::Allocate(Space space, std::size_t bytes, bool write_combined) 
 }
 
 void CudaDriver::Free(Space space, void* pointer) {
-    const Scope scope(*this);
+    const Scope scope(*this, kRelease);
     if (space == Space::Pinned) {
         Check(api_.MemFreeHost(pointer), "cuMemFreeHost");
     } else {
@@ -135,7 +136,7 @@ void CudaDriver::Register(void* pointer, std::size_t bytes) {
 }
 
 void CudaDriver::Unregister(void* pointer) {
-    const Scope scope(*this);
+    const Scope scope(*this, kRelease);
     Check(api_.MemHostUnregister(pointer), "cuMemHostUnregister");
 }
 
@@ -177,7 +178,7 @@ void* CudaDriver::CreateStream() {
 }
 
 void CudaDriver::DestroyStream(void* stream) {
-    const Scope scope(*this);
+    const Scope scope(*this, kRelease);
     Check(api_.StreamDestroy(AsStream(stream)), "cuStreamDestroy");
 }
 
@@ -246,7 +247,7 @@ void* CudaDriver::CreateEvent(bool timed) {
 }
 
 void CudaDriver::DestroyEvent(void* event) {
-    const Scope scope(*this);
+    const Scope scope(*this, kRelease);
     Check(api_.EventDestroy(AsEvent(event)), "cuEventDestroy");
 }
 

@@ -16,8 +16,9 @@ public:
     class Scope {
     public:
         /// A capture in global mode, on any thread, is broken by calls that allocate or wait,
-        /// unless the calling thread is in relaxed mode.
-        enum class Mode : std::uint8_t { Enqueue, Relaxed };
+        /// unless the calling thread is in relaxed mode. Release is Relaxed that never throws: what
+        /// is not given back now is lost, so the call is made even without the context.
+        enum class Mode : std::uint8_t { Enqueue, Relaxed, Release };
 
         explicit Scope(const CudaDriver& driver, Mode mode = Mode::Relaxed);
         Scope(const Scope&) = delete;

@@ -51,9 +51,7 @@ public:
                 const auto known = table.contexts.find(driver_->GetContext());
                 if (known != table.contexts.end()) known->second.sizes.erase(address_);
             }
-            // These two calls name their device through their arguments, and need no context.
-            std::optional<CudaDriver::Scope> scope;
-            Succeeds([&] { scope.emplace(*driver_); });
+            const CudaDriver::Scope scope(*driver_, CudaDriver::Scope::Mode::Release);
             if (mapped_) driver_->GetApi().MemUnmap(address_, bytes_);
             if (created_) driver_->GetApi().MemRelease(handle_);
         });
@@ -111,8 +109,7 @@ Allocation CudaVirtualMemory::ReserveAddresses(std::size_t bytes) {
                    "cuMemAddressReserve", bytes);
     void* const pointer = reinterpret_cast<void*>(address);
     return {{pointer}, bytes, Own(pointer, [driver = driver_, bytes](void* dying) {
-                std::optional<CudaDriver::Scope> current;
-                Succeeds([&] { current.emplace(*driver); });
+                const CudaDriver::Scope current(*driver, CudaDriver::Scope::Mode::Release);
                 driver->GetApi().MemAddressFree(ToCudaAddress(dying), bytes);
             })};
 }

@@ -85,7 +85,7 @@ public:
         return pointer;
     }
     void Free(Space space, void* pointer) override {
-        Call("hipFree", 0, space == Space::Pinned ? api_.HostFree : api_.Free, pointer);
+        Release("hipFree", space == Space::Pinned ? api_.HostFree : api_.Free, pointer);
     }
     void Register(void* pointer, std::size_t bytes) override {
         // ROCm accepts a range twice, and then the first release unpins it for both owners.
@@ -100,7 +100,7 @@ public:
         Check(result, "hipHostRegister", bytes);
     }
     void Unregister(void* pointer) override {
-        Call("hipHostUnregister", 0, api_.HostUnregister, pointer);
+        Release("hipHostUnregister", api_.HostUnregister, pointer);
     }
     void* GetMappedAddress(void* host) override {
         void* address = nullptr;
@@ -135,7 +135,7 @@ public:
         return stream;
     }
     void DestroyStream(void* stream) override {
-        Call("hipStreamDestroy", 0, api_.StreamDestroy, Stream(stream));
+        Release("hipStreamDestroy", api_.StreamDestroy, Stream(stream));
     }
     /// ROCm 5 cannot tell a stream's device, and probing a dead handle crashes ROCm 7.
     void CheckStream(void* /*stream*/) override {}
@@ -166,7 +166,7 @@ public:
         return event;
     }
     void DestroyEvent(void* event) override {
-        Call("hipEventDestroy", 0, api_.EventDestroy, Event(event));
+        Release("hipEventDestroy", api_.EventDestroy, Event(event));
     }
     void RecordEvent(void* event, void* stream) override {
         Call("hipEventRecord", 0, api_.EventRecord, Event(event), Stream(stream));
@@ -265,6 +265,15 @@ private:
     void Call(const char* name, std::size_t bytes, Function function,
               Arguments... arguments) const {
         Check(Try(function, arguments...), name, bytes);
+    }
+
+    /// What is not given back now is lost, so this makes the call even without the device.
+    template <typename Function, typename Handle>
+    void Release(const char* name, Function function, Handle handle) const {
+        const HipErrorShield shield(api_);
+        hipError_t result = hipSuccess;
+        if (!Succeeds([&] { result = Try(function, handle); })) result = function(handle);
+        Check(result, name);
     }
 
     void Check(hipError_t result, const char* call, std::size_t bytes = 0) const {
