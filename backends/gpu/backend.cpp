@@ -35,6 +35,13 @@ void AddWholeDeviceMapping(const std::shared_ptr<GpuDriver>& driver, Allocation&
     allocation.owner = std::move(mapping);
 }
 
+void RefuseOtherDevice(const IBackend& backend, const void* pointer, const PointerFacts& facts) {
+    if (facts.space == Space::Device && facts.device != backend.GetDeviceInfo().index) {
+        throw InvalidArgument(FormatAddress(pointer) + " is memory of device " +
+                              std::to_string(facts.device) + ", not of " + backend.Describe());
+    }
+}
+
 }  // namespace
 
 GpuBackend::GpuBackend(std::shared_ptr<GpuDriver> driver, void* default_stream)
@@ -144,6 +151,7 @@ bool GpuBackend::SynchronizeContext() {
 
 bool GpuBackend::FreeForeign(void* pointer) {
     const PointerFacts facts = driver_->Examine(pointer);
+    RefuseOtherDevice(*this, pointer, facts);
     const bool on_device = facts.space == Space::Device || facts.space == Space::Managed;
     if (!on_device || (facts.size != 0 && facts.base != pointer)) return false;
     driver_->Free(facts.space, pointer);
@@ -153,10 +161,7 @@ bool GpuBackend::FreeForeign(void* pointer) {
 ForeignMemory GpuBackend::ImportPointer(void* pointer, std::size_t /*bytes*/,
                                         std::optional<MemoryType> stated) {
     const PointerFacts facts = driver_->Examine(pointer);
-    if (facts.space == Space::Device && facts.device != GetDeviceInfo().index) {
-        throw InvalidArgument(FormatAddress(pointer) + " is memory of device " +
-                              std::to_string(facts.device) + ", not of " + Describe());
-    }
+    RefuseOtherDevice(*this, pointer, facts);
     ForeignMemory memory{{{pointer}, kUnlimited, nullptr}, MemoryType::Host, nullptr};
     if (facts.size != 0) {
         memory.allocation.size =
