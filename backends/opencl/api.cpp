@@ -131,15 +131,27 @@ void CheckCl(cl_int result, const char* call, std::size_t bytes, const std::stri
 
 std::vector<cl_device_id> ListClDevices(const ClApi& api) {
     cl_uint count = 0;
-    if (api.GetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) {
-        throw Unsupported("the ICD loader finds no platform; install a vendor's driver, or PoCL");
+    std::string failures;
+    const auto works = [&](cl_int result, cl_int none, const char* call) {
+        if (result != CL_SUCCESS && result != none) {
+            failures += std::string("; ") + call + " gave " + GetClErrorName(result) + " (" +
+                        std::to_string(result) + ")";
+        }
+        return result == CL_SUCCESS;
+    };
+    constexpr cl_int kPlatformNotFound = -1001;
+    if (!works(api.GetPlatformIDs(0, nullptr, &count), kPlatformNotFound, "clGetPlatformIDs") ||
+        count == 0) {
+        throw Unsupported("the ICD loader finds no platform; install a vendor's driver, or PoCL" +
+                          failures);
     }
     std::vector<cl_platform_id> platforms(count);
     CheckCl(api.GetPlatformIDs(count, platforms.data(), nullptr), "clGetPlatformIDs");
     std::vector<cl_device_id> devices;
     for (cl_platform_id platform : platforms) {
         // One broken platform must not hide the others.
-        if (api.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS) {
+        if (!works(api.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count),
+                   CL_DEVICE_NOT_FOUND, "clGetDeviceIDs")) {
             continue;
         }
         if (count == 0) continue;
@@ -148,7 +160,7 @@ std::vector<cl_device_id> ListClDevices(const ClApi& api) {
         CheckCl(api.GetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, &devices[first], nullptr),
                 "clGetDeviceIDs");
     }
-    if (devices.empty()) throw Unsupported("no OpenCL platform has a device");
+    if (devices.empty()) throw Unsupported("no OpenCL platform has a device" + failures);
     std::stable_partition(devices.begin(), devices.end(),
                           [&](cl_device_id device) { return IsGpu(api, device); });
     return devices;
