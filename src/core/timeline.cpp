@@ -33,7 +33,12 @@ bool Timeline::Poll(Ticket ticket) {
 }
 
 bool Timeline::Wait(Ticket ticket) {
-    const Mark mark = Cover(ticket);
+    Mark mark;
+    try {
+        mark = Cover(ticket);
+    } catch (const std::bad_alloc&) {
+        Finish();  // which needs no event
+    }
     if (mark.event) {
         mark.event->Wait();
         MarkReached(mark.ticket);
@@ -82,7 +87,7 @@ void Timeline::Seal() noexcept {
         sealed_ = Now();
         if (IsUsable()) RecordLocked(/*try_idle=*/false);
     });
-    if (!recorded) Succeeds([&] { Finish(); });
+    if (!recorded) FinishOrGiveUp();
 }
 
 void Timeline::Close() noexcept {
@@ -96,7 +101,18 @@ void Timeline::Close() noexcept {
     closed_.store(true, std::memory_order_release);
     if (Succeeds([&] { RecordLocked(/*try_idle=*/true); })) return;
     lock.unlock();
-    if (Succeeds([&] { queue_->Finish(); })) MarkReached(Now());
+    FinishOrGiveUp();
+}
+
+/// For a handle that nobody will touch again, when no event could be recorded on it. If it cannot
+/// be waited for either, the device runs nothing more, and what its tickets hold back must go.
+void Timeline::FinishOrGiveUp() noexcept {
+    bool capturing = false;
+    Succeeds([&] { capturing = queue_->IsCapturing(); });
+    if (capturing) return;
+    const Ticket ticket = Advance();
+    Succeeds([&] { queue_->Finish(); });
+    MarkReached(ticket);
 }
 
 void Timeline::Rejoin() {

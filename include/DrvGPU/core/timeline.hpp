@@ -81,6 +81,7 @@ private:
     [[nodiscard]] Mark Cover(Ticket ticket);
     void RecordLocked(bool try_idle);
     void QueryMarks();
+    void FinishOrGiveUp() noexcept;
 
     std::atomic<Ticket> open_{1};
     std::atomic<Ticket> reached_{0};
