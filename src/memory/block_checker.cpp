@@ -68,8 +68,16 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
     if (entry.freed) throw InvalidArgument("double free of " + entry.facts.Describe());
     if (entry.facts.owner != order.owner) return FreeResult::OwnedByBuffer;
     FenceSet fences;
-    fences.Add(order.own_stream ? Fence::After(entry.prepared.timeline) : entry.prepared);
-    for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
+    const bool noted = Succeeds([&] {
+        fences.Add(order.own_stream ? Fence::After(entry.prepared.timeline) : entry.prepared);
+        for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
+    });
+    if (!noted) {
+        const Fence prepared = entry.prepared;
+        lock.unlock();
+        if (!prepared.Wait()) throw std::bad_alloc();
+        return Free(pointer, WaitOut(order, prepared.timeline));
+    }
     entry.freed = true;
     entry.recycle = order.recycle;
     {

@@ -162,16 +162,8 @@ void ManagerState::FreeRawSlowly(void* pointer, const StreamRef* stream) noexcep
 
 void ManagerState::FreeStorage(void* pointer, const FenceSet& fences, bool recycle) noexcept {
     const std::vector<Fence>& list = fences.GetFences();
-    if (Succeeds([&] {
-            Free(pointer, {BlockState::Buffer, false, list.data(), list.size(), recycle});
-        })) {
-        return;
-    }
-    // There was no host memory to note the fences in. A finished block needs none.
-    Attempt("releasing a buffer", [&] {
-        if (fences.Wait())
-            Free(pointer, {BlockState::Buffer, false, nullptr, 0, /*recycle=*/false});
-    });
+    Attempt("releasing a buffer",
+            [&] { Free(pointer, {BlockState::Buffer, false, list.data(), list.size(), recycle}); });
 }
 
 void ManagerState::Free(void* pointer, const FreeOrder& order) {

@@ -65,10 +65,17 @@ public:
         if (result != FreeResult::Freed) return result;
 
         FenceSet fences;
-        if (order.own_stream) fences.Add(Fence::After(entry->stream));
-        for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
         const bool recycle = entry->recycle && order.recycle;
-        if (recycle) entry->slot = by_size_.emplace(entry->GetKey(), entry);
+        const bool noted = Succeeds([&] {
+            if (order.own_stream) fences.Add(Fence::After(entry->stream));
+            for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
+            if (recycle) entry->slot = by_size_.emplace(entry->GetKey(), entry);
+        });
+        if (!noted) {
+            const TimelinePtr own = entry->stream;
+            lock.unlock();
+            return Free(pointer, WaitOut(order, own));
+        }
         entry->recycle = recycle;
         entry->fences = std::move(fences);
         const TimelinePtr stream = std::move(entry->stream);

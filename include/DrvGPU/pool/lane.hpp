@@ -73,6 +73,11 @@ public:
         if (id == 0) return FreeResult::Unknown;
         const FreeResult result = CheckOwner(heap[id].state, order.owner);
         if (result != FreeResult::Freed) return result;
+        if (!Succeeds([&] { ReservePending(order.own_stream ? 1 : order.count); })) {
+            const TimelinePtr stream = stream_;
+            lock.unlock();
+            return Free(pointer, WaitOut(order, stream));
+        }
         if (!order.own_stream) {
             Retire(id, order.fences, order.count);
             return result;
@@ -180,10 +185,14 @@ private:
         heap[id].state = BlockState::Held;
     }
 
-    void Retire(NodeId id, const Fence* fences, std::size_t count) {
+    void ReservePending(std::size_t count) {
         if (pending_.capacity() < pending_.size() + count) {
             pending_.reserve((2 * pending_.size()) + count);
         }
+    }
+
+    /// `pending_` has room for `count` more.
+    void Retire(NodeId id, const Fence* fences, std::size_t count) {
         Uncount(id);
         heap[id].note = 0;
         for (const Fence* fence = fences; fence != fences + count; ++fence) {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <new>
 
 #include "DrvGPU/core/allocation.hpp"
 #include "DrvGPU/core/i_backend.hpp"
@@ -50,6 +51,15 @@ struct FreeOrder {
     /// False for a cl_mem that others may still hold.
     bool recycle = true;
 };
+
+/// For a free that finds no host memory to note its fences in: waits for them, and gives an order
+/// that needs none. `own` is the block's stream. The caller holds no lock.
+[[nodiscard]] inline FreeOrder WaitOut(const FreeOrder& order, const TimelinePtr& own) {
+    bool over = !order.own_stream || !own || Fence::After(own).Wait();
+    for (std::size_t i = 0; i < order.count; ++i) over = over && order.fences[i].Wait();
+    if (!over) throw std::bad_alloc();
+    return {order.owner, false, nullptr, 0, /*recycle=*/false};
+}
 
 enum class FreeResult : std::uint8_t { Freed, Unknown, AlreadyFree, OwnedByBuffer };
 
