@@ -28,5 +28,12 @@ foreach(target ${targets})
   set_tests_properties(conformance.${target} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[^F]*$")
 endforeach()
 
+# ThreadSanitizer's runtime brings an operator new that a program cannot always replace.
+if(NOT DRVGPU_SANITIZE MATCHES "thread")
+  drvgpu_program(drvgpu_host_exhaustion SOURCES programs/host_exhaustion.cpp)
+  target_compile_options(drvgpu_host_exhaustion PRIVATE -O0)
+  add_test(NAME host_exhaustion COMMAND drvgpu_host_exhaustion)
+endif()
+
 drvgpu_program(drvgpu_static_teardown SOURCES programs/static_teardown.cpp)
 drvgpu_test_on(teardown "cpu;opencl;cuda;hip" drvgpu_static_teardown)

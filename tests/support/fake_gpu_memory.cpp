@@ -127,7 +127,7 @@ Status Gpu::Free(int current, Kind kind, const void* pointer) {
     areas_.erase(found);
     if (area.kind == Kind::Device) GetDevice(area.device).used -= area.size;
     if (kind != Kind::Registered) munmap(ToPointer(area.begin - kSkew), area.size + kSkew);
-    return Leave(current, area.device);
+    return Leave(current, area.kind == Kind::Device || current < 0 ? area.device : current);
 }
 
 std::optional<Area> Gpu::Examine(const void* pointer) {
