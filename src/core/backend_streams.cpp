@@ -110,11 +110,15 @@ void IBackend::Synchronize() {
     detail::RequireRunningProcess();
     static_cast<void>(BackendStreams::Default(*this));
     std::vector<detail::Fence> fences;
-    {
+    try {
         const std::lock_guard lock(state_->mutex);
         for (const auto& weak : state_->timelines) {
             if (TimelinePtr timeline = weak.lock()) fences.push_back({std::move(timeline), 0});
         }
+    } catch (const std::bad_alloc&) {
+        // Destructors depend on this wait. With no list of streams, their tickets stay open.
+        if (SynchronizeContext()) return;
+        throw;
     }
     for (detail::Fence& fence : fences) {
         if (fence.timeline->IsKnownToCapture()) {
