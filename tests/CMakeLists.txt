@@ -30,7 +30,9 @@ endforeach()
 
 # ThreadSanitizer's runtime brings an operator new that a program cannot always replace.
 if(NOT DRVGPU_SANITIZE MATCHES "thread")
-  drvgpu_program(drvgpu_host_exhaustion SOURCES programs/host_exhaustion.cpp)
+  drvgpu_program(drvgpu_host_exhaustion SOURCES programs/host_exhaustion.cpp
+    support/fake_cuda.cpp support/fake_gpu.cpp support/fake_gpu_memory.cpp
+    LIBRARIES $<TARGET_NAME_IF_EXISTS:drvgpu_cuda_sdk>)
   target_compile_options(drvgpu_host_exhaustion PRIVATE -O0)
   add_test(NAME host_exhaustion COMMAND drvgpu_host_exhaustion)
 endif()

@@ -5,11 +5,13 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <new>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "DrvGPU/drv_gpu.hpp"
+#include "tests/support/fake_drivers.hpp"
 
 namespace {
 
@@ -25,9 +27,10 @@ thread_local Plan plan;
 std::atomic<std::ptrdiff_t> live_blocks{0};
 
 void* Obtain(std::size_t bytes, std::size_t alignment) noexcept {
-    if (plan.skip != 0) {
+    const bool counts = !test::fake::Gpu::IsInCall();
+    if (counts && plan.skip != 0) {
         --plan.skip;
-    } else if (plan.count != 0) {
+    } else if (counts && plan.count != 0) {
         --plan.count;
         plan.struck = true;
         return nullptr;
@@ -37,7 +40,7 @@ void* Obtain(std::size_t bytes, std::size_t alignment) noexcept {
                        std::max<std::size_t>(bytes, 1)) != 0) {
         return nullptr;
     }
-    ++live_blocks;
+    if (counts) ++live_blocks;
     return pointer;
 }
 
@@ -48,7 +51,7 @@ void* ObtainOrThrow(std::size_t bytes, std::size_t alignment) {
 }
 
 void GiveBack(void* pointer) noexcept {
-    if (pointer != nullptr) --live_blocks;
+    if (pointer != nullptr && !test::fake::Gpu::IsInCall()) --live_blocks;
     std::free(pointer);
 }
 
@@ -57,10 +60,12 @@ struct Setup {
     bool virtual_memory;
     bool pooling;
     bool checking;
+    /// Null for the CPU backend.
+    const test::fake::Driver* driver;
 };
 
 constexpr std::size_t kWitnessBytes = 1000;
-constexpr int kWitnessByte = 0x5A;
+constexpr std::uint8_t kWitnessByte = 0x5A;
 
 /// Holds nothing afterwards, whether it returns or throws.
 void UsePool(MemoryManager& memory) {
@@ -72,7 +77,7 @@ void UsePool(MemoryManager& memory) {
     {
         const ScopedTag tag("a tag too long to be stored in place");
         const auto large = memory.AllocateBuffer(3 * kMiB);
-        std::memset(large->Data(stream), 1, kKiB);
+        FillAsync(*large, kKiB, 1, stream);
         const auto shared = memory.AllocateBuffer(kKiB, MemoryType::Shared);
         CopyAsync(*shared, *large, kKiB, stream);
     }
@@ -81,6 +86,8 @@ void UsePool(MemoryManager& memory) {
     static_cast<void>(memory.GetStatistics());
     memory.Trim();
     memory.Synchronize();
+    FillAsync(*moved, kKiB, 1, stream);
+    FillAsync(DevicePointer{memory.GetBackend(), dedicated.get()}, kKiB, 1);
 }
 
 /// Gives what went wrong, or null.
@@ -89,10 +96,13 @@ const char* RunTrial(const Setup& setup, const Plan& faults, bool& struck) {
     options.virtual_memory = setup.virtual_memory;
     options.pooling = setup.pooling;
     options.checking = setup.checking;
-    std::optional<DrvGPU> gpu(std::in_place, CreateBackend(BackendType::CPU), options);
+    std::optional<DrvGPU> gpu(
+        std::in_place,
+        setup.driver != nullptr ? setup.driver->open(0, nullptr) : CreateBackend(BackendType::CPU),
+        options);
     MemoryManager& memory = gpu->GetMemoryManager();
     auto witness = memory.AllocateBuffer(kWitnessBytes);
-    std::memset(witness->Data(), kWitnessByte, kWitnessBytes);
+    Fill(*witness, kWitnessBytes, kWitnessByte);
 
     plan = faults;
     try {
@@ -113,8 +123,9 @@ const char* RunTrial(const Setup& setup, const Plan& faults, bool& struck) {
         return nullptr;
     }
     UsePool(memory);
-    const auto* const bytes = witness->Data<unsigned char>();
-    if (std::count(bytes, bytes + kWitnessBytes, kWitnessByte) != kWitnessBytes) {
+    std::vector<std::uint8_t> bytes(kWitnessBytes);
+    Copy(bytes.data(), *witness, kWitnessBytes);
+    if (bytes != std::vector(kWitnessBytes, kWitnessByte)) {
         return "another buffer was overwritten";
     }
     witness.reset();
@@ -131,6 +142,12 @@ int Sweep(const Setup& setup, std::size_t count) {
     for (std::size_t skip = 0;; ++skip) {
         const std::ptrdiff_t blocks = live_blocks;
         const char* problem = RunTrial(setup, {skip, count}, struck);
+        if (setup.driver != nullptr) {
+            const std::ptrdiff_t now = live_blocks;
+            if (!setup.driver->gpu.TakeViolations().empty()) problem = "a driver's rule was broken";
+            live_blocks = now;  // The violations were the driver's memory.
+            if (setup.driver->gpu.CountHandles() != 0) problem = "a handle leaked";
+        }
         if (problem == nullptr && live_blocks != blocks) problem = "host memory leaked";
         if (problem == nullptr && !struck && skip == 0) problem = "operator new is not ours";
         if (problem != nullptr) {
@@ -178,10 +195,21 @@ void operator delete(void* pointer, std::size_t /*bytes*/,
 int main() {
     SetErrorHandler([](std::string_view /*message*/) {});
     int wrong = 0;
-    for (const Setup& setup :
-         {Setup{"virtual memory", true, true, false}, Setup{"slabs", false, true, false},
-          Setup{"no pooling", true, false, false}, Setup{"checking", true, true, true}}) {
-        wrong += Sweep(setup, 1) + Sweep(setup, kUnlimited);
+    const test::fake::Driver* const cuda = test::fake::FindCuda();
+    if (cuda == nullptr) std::puts("no CUDA headers: only the CPU backend is tried");
+    std::vector<const test::fake::Driver*> drivers{nullptr};
+    if (cuda != nullptr) {
+        cuda->gpu.Configure({true, true, 6, /*unlucky_polls=*/1});
+        drivers.push_back(cuda);
+    }
+    for (const test::fake::Driver* const driver : drivers) {
+        std::puts(driver == nullptr ? "CPU" : "FakeCUDA");
+        for (const Setup& setup : {Setup{"virtual memory", true, true, false, driver},
+                                   Setup{"slabs", false, true, false, driver},
+                                   Setup{"no pooling", true, false, false, driver},
+                                   Setup{"checking", true, true, true, driver}}) {
+            wrong += Sweep(setup, 1) + Sweep(setup, kUnlimited);
+        }
     }
     return wrong == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

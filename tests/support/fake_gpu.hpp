@@ -74,6 +74,9 @@ public:
     /// `rerecords` says whether an event may be recorded again while it is pending.
     explicit Gpu(bool rerecords) : rerecords_(rerecords) {}
 
+    /// Whether this thread is in a call of any Gpu, whose host memory is not the library's.
+    [[nodiscard]] static bool IsInCall() noexcept { return Mutex::held; }
+
     /// Also brings back a device that was lost.
     void Configure(const Settings& settings);
     [[nodiscard]] Settings GetSettings();
@@ -128,7 +131,21 @@ public:
 
 private:
     using Clock = std::chrono::steady_clock;
-    using Lock = std::unique_lock<std::mutex>;
+    struct Mutex {
+        // NOLINTBEGIN(readability-identifier-naming): the names that std::unique_lock calls.
+        void lock() {
+            inner.lock();
+            held = true;
+        }
+        void unlock() {
+            held = false;
+            inner.unlock();
+        }
+        // NOLINTEND(readability-identifier-naming)
+        static inline thread_local bool held = false;
+        std::mutex inner;
+    };
+    using Lock = std::unique_lock<Mutex>;
     /// Names a piece of work. One that is not in `pending_` is done.
     using Serial = std::uint64_t;
 
@@ -184,7 +201,7 @@ private:
     Status Finish(Lock& lock, int device, std::vector<Serial> goals, bool wait);
 
     const bool rerecords_;
-    std::mutex mutex_;
+    Mutex mutex_;
     Settings settings_;
     std::vector<std::string> violations_;
     std::array<Device, kDevices> devices_{};
