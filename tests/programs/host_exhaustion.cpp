@@ -68,7 +68,9 @@ constexpr std::size_t kWitnessBytes = 1000;
 constexpr std::uint8_t kWitnessByte = 0x5A;
 
 /// Holds nothing afterwards, whether it returns or throws.
-void UsePool(MemoryManager& memory) {
+void UsePool(MemoryManager& memory, const Setup& setup) {
+    // The checker paints every byte, which would take most of the time.
+    const std::size_t unit = setup.checking ? kKiB : kMiB;
     const Stream stream(memory.GetBackend());
     const auto free = [&](void* pointer) { memory.Free(pointer); };
     using Raw = std::unique_ptr<void, decltype(free)>;
@@ -76,13 +78,13 @@ void UsePool(MemoryManager& memory) {
     const Raw aligned(memory.Allocate(5000, {MemoryType::Device, stream, 0, 4 * kKiB}), free);
     {
         const ScopedTag tag("a tag too long to be stored in place");
-        const auto large = memory.AllocateBuffer(3 * kMiB);
+        const auto large = memory.AllocateBuffer(3 * unit);
         FillAsync(*large, kKiB, 1, stream);
         const auto shared = memory.AllocateBuffer(kKiB, MemoryType::Shared);
         CopyAsync(*shared, *large, kKiB, stream);
     }
     const Raw dedicated(memory.Allocate(kKiB, MemoryFlags::Dedicated | MemoryFlags::Zeroed), free);
-    const auto moved = memory.AllocateBuffer(2 * kMiB, stream);
+    const auto moved = memory.AllocateBuffer(2 * unit, stream);
     static_cast<void>(memory.GetStatistics());
     memory.Trim();
     memory.Synchronize();
@@ -106,7 +108,7 @@ const char* RunTrial(const Setup& setup, const Plan& faults, bool& struck) {
 
     plan = faults;
     try {
-        UsePool(memory);
+        UsePool(memory, setup);
     } catch (const std::bad_alloc&) {
         if (!plan.struck) return "bad_alloc without a cause";
     }
@@ -122,7 +124,7 @@ const char* RunTrial(const Setup& setup, const Plan& faults, bool& struck) {
         struck = std::exchange(plan, {}).struck;
         return nullptr;
     }
-    UsePool(memory);
+    UsePool(memory, setup);
     std::vector<std::uint8_t> bytes(kWitnessBytes);
     Copy(bytes.data(), *witness, kWitnessBytes);
     if (bytes != std::vector(kWitnessBytes, kWitnessByte)) {

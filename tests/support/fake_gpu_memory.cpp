@@ -108,7 +108,8 @@ Status Gpu::Register(int current, void* pointer, std::size_t bytes) {
     const Lock lock(mutex_);
     if (const Status status = Enter(current)) return status;
     const std::uintptr_t begin = ToNumber(pointer);
-    if (FindArea(begin) || areas_.lower_bound(begin) != areas_.lower_bound(begin + bytes)) {
+    if (FindArea(begin) != nullptr ||
+        areas_.lower_bound(begin) != areas_.lower_bound(begin + bytes)) {
         return AlreadyRegistered;
     }
     areas_[begin] = {begin, bytes, Kind::Registered, current};
@@ -196,7 +197,7 @@ Status Gpu::Map(std::uintptr_t address, std::size_t bytes, std::uintptr_t handle
     const auto pages = pages_.find(handle);
     const Span room = FindReservation(address).value_or(Span{});
     if (pages == pages_.end() || pages->second.size != bytes || address % kPage != 0 ||
-        address + bytes > room.begin + room.size || FindArea(address) ||
+        address + bytes > room.begin + room.size || FindArea(address) != nullptr ||
         areas_.lower_bound(address) != areas_.lower_bound(address + bytes)) {
         return Refuse("mapping that does not fit", InvalidValue);
     }
