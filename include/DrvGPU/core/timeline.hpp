@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -81,6 +82,7 @@ private:
     [[nodiscard]] Mark Cover(Ticket ticket);
     void RecordLocked(bool try_idle);
     void QueryMarks();
+    void FinishOrGiveUp() noexcept;
 
     std::atomic<Ticket> open_{1};
     std::atomic<Ticket> reached_{0};
@@ -126,6 +128,12 @@ public:
             return;
         }
         fences_.push_back(fence);
+    }
+
+    void DropReached() noexcept {
+        fences_.erase(std::remove_if(fences_.begin(), fences_.end(),
+                                     [](const Fence& fence) { return fence.Reached(); }),
+                      fences_.end());
     }
 
     /// Each of these visits every fence, and says whether all gave true.

@@ -36,6 +36,7 @@ public:
         if (entry.chunk.allocation.block.mapping != nullptr) {
             entry.chunk.allocation.block.mapping->Map();
         }
+        entry.fences.DropReached();
         if (!entry.fences.Reached()) stream->GetQueue().Barrier();
         entry.stream = stream;
         entry.state = request.owner;
@@ -65,15 +66,20 @@ public:
         const FreeResult result = CheckOwner(entry->state, order.owner);
         if (result != FreeResult::Freed) return result;
 
-        // What the block's last owner left running is unknown to this one.
-        FenceSet fences;
-        for (const Fence& inherited : entry->fences.GetFences()) fences.Add(inherited);
-        if (order.own_stream) fences.Add(Fence::After(entry->stream));
-        for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
+        // These add to what the block's last owner left running, which this one cannot know of.
+        FenceSet& fences = entry->fences;
         const bool recycle = entry->recycle && order.recycle;
-        if (recycle) entry->slot = by_size_.emplace(entry->GetKey(), entry);
+        const bool noted = Succeeds([&] {
+            if (order.own_stream) fences.Add(Fence::After(entry->stream));
+            for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
+            if (recycle) entry->slot = by_size_.emplace(entry->GetKey(), entry);
+        });
+        if (!noted) {
+            const TimelinePtr own = entry->stream;
+            lock.unlock();
+            return Free(pointer, WaitOut(order, own));
+        }
         entry->recycle = recycle;
-        entry->fences = std::move(fences);
         const TimelinePtr stream = std::move(entry->stream);
         by_pointer_.erase(known);
         Entries& target = recycle ? idle_ : doomed_;
