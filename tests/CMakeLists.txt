@@ -21,13 +21,22 @@ if(TARGET drvgpu_cuda_sdk)
 endif()
 
 # One process for each target, since opening a device takes longer than most tests.
-set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP)
+set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP FakeCUDA FakeHIP)
 add_test(NAME unit COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=-*/*)
 set_tests_properties(unit PROPERTIES ENVIRONMENT "POCL_DEVICES=pthread pthread")
 foreach(target ${targets})
   add_test(NAME conformance.${target} COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=*/${target})
   set_tests_properties(conformance.${target} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[^F]*$")
 endforeach()
+
+# ThreadSanitizer's runtime brings an operator new that a program cannot always replace.
+if(NOT DRVGPU_SANITIZE MATCHES "thread")
+  drvgpu_program(drvgpu_host_exhaustion SOURCES programs/host_exhaustion.cpp
+    support/fake_cuda.cpp support/fake_gpu.cpp support/fake_gpu_memory.cpp
+    LIBRARIES $<TARGET_NAME_IF_EXISTS:drvgpu_cuda_sdk>)
+  target_compile_options(drvgpu_host_exhaustion PRIVATE -O0)
+  add_test(NAME host_exhaustion COMMAND drvgpu_host_exhaustion)
+endif()
 
 drvgpu_program(drvgpu_static_teardown SOURCES programs/static_teardown.cpp)
 drvgpu_test_on(teardown "cpu;opencl;cuda;hip" drvgpu_static_teardown)
