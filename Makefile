@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BUILD = build/$(PRESET)
 export DRVGPU_NO_INSTALL
 
-.PHONY: help demo test gpu-test bench configure lint format clean
+.PHONY: help demo test gpu-test bench configure lint format api-docs clean
 .NOTPARALLEL:
 
 help:
@@ -14,6 +14,7 @@ help:
 	@echo "make gpu-test  the same on an NVIDIA GPU, where CUDA, OpenCL and HIP must all run"
 	@echo "make bench     run the benchmarks, and compare DrvGPU with its peers"
 	@echo "make lint      check format and static analysis; make format applies the format"
+	@echo "make api-docs  write the API reference to build/api/html"
 	@echo "Missing Debian or Ubuntu packages are installed, unless DRVGPU_NO_INSTALL=1."
 
 demo: packages-demo configure
@@ -39,6 +40,10 @@ lint: packages-test packages-lint configure
 
 format: packages-lint
 	scripts/lint.sh --fix
+
+api-docs: packages-docs
+	mkdir -p build/api
+	doxygen docs/Doxyfile
 
 configure:
 	CMAKE_GENERATOR="$$(command -v ninja >/dev/null && echo Ninja || echo 'Unix Makefiles')" \

@@ -53,7 +53,7 @@ Result TimeDelivery(IBackend& backend, const UsageProfile& use, const Way& way) 
                                               way.placement.host_flags})
                             : target;
     std::uint64_t first = 0;
-    const double seconds = tools::MedianOf(use.bytes < kMiB ? 201 : 5, [&] {
+    const double seconds = tools::MedianOf(use.bytes < kMiB ? 201 : 11, [&] {
         // Whoever prefetches to the device also prefetches back.
         if (way.prefetch && Prefetch(*target, Location::Host)) target->Wait();
         auto* const words = source->Data<std::uint64_t>();

@@ -12,7 +12,11 @@ demo=(g++:c++ cmake:cmake ninja-build:ninja libcli11-dev:CLI/CLI.hpp
 test=("${demo[@]}" libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h
       libbenchmark-dev:benchmark/benchmark.h git:git pkg-config:pkg-config python3:python3)
 lint=(clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 python3-venv:)
-ci=(chromium:chromium)
+docs=(doxygen:doxygen)
+# The libraries that the recipes are tried with, two more OpenCL runtimes, and a browser.
+ci=(libclblast-dev: libclfft-dev: libboost-dev: libopencv-core-dev: libopenmpi-dev: openmpi-bin:
+    libdlpack-dev: libx11-dev: clang-19:clang++-19 oclgrind: mesa-opencl-icd: chromium:chromium
+    python3-venv: unzip:unzip)
 
 is_present() {
     local package=${1%%:*} sign=${1#*:} prefix prefixes

@@ -66,3 +66,21 @@ endif()
 if(TARGET drvgpu_cli)
   add_subdirectory(cli)
 endif()
+
+if(Python3_FOUND AND NOT DRVGPU_SANITIZE)
+  add_test(NAME project COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/project/test_project.py)
+  if(DRVGPU_INSTALL AND PROJECT_IS_TOP_LEVEL)
+    add_test(NAME package
+      COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/package/test_package.py ${PROJECT_BINARY_DIR})
+  endif()
+endif()
+
+if(DRVGPU_SANITIZE)
+  # Mesa's OpenCL drivers leak when they are loaded, so here the loader sees PoCL alone.
+  get_property(all_tests DIRECTORY PROPERTY TESTS)
+  set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT OCL_ICD_VENDORS=pocl.icd
+    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/lsan.supp)
+  # At exit the library leaves the driver's objects alone, on purpose.
+  set_property(TEST teardown.opencl teardown.cuda teardown.hip APPEND PROPERTY ENVIRONMENT
+    ASAN_OPTIONS=detect_leaks=0)
+endif()

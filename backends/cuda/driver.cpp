@@ -197,8 +197,9 @@ std::optional<std::uint64_t> CudaDriver::GetStreamId(void* stream) {
     if (api_.StreamGetId == nullptr || NeedsContext(stream) || IsCapturing(stream)) {
         return std::nullopt;
     }
-    const Scope scope(*this, kEnqueue);
     unsigned long long id = 0;
+    if (api_.StreamGetId(AsStream(stream), &id) == CUDA_SUCCESS) return id;
+    const Scope scope(*this, kEnqueue);
     Check(api_.StreamGetId(AsStream(stream), &id), "cuStreamGetId");
     return id;
 }

@@ -233,7 +233,7 @@ bool GpuBackend::CopyPitched(IQueue& queue, const Region& dst, Pitch dst_pitch, 
 }
 
 bool GpuBackend::CanReach(IBackend& other) {
-    auto* const peer = other.Find<GpuBackend>();
+    auto* const peer = dynamic_cast<GpuBackend*>(&other);
     return peer != nullptr && peer->GetType() == GetType() && driver_->EnablePeer(*peer->driver_);
 }
 

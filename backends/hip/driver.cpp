@@ -188,8 +188,11 @@ public:
     }
 
     void Copy(void* dst, const void* src, std::size_t bytes, void* stream) override {
-        Call("hipMemcpyAsync", bytes, api_.MemcpyAsync, dst, src, bytes, hipMemcpyDefault,
-             Stream(stream));
+        // Enqueueing is safe during any capture, so this skips the relaxed mode that Call enters.
+        const HipErrorShield shield(api_);
+        const DeviceScope device(*this);
+        Check(api_.MemcpyAsync(dst, src, bytes, hipMemcpyDefault, Stream(stream)), "hipMemcpyAsync",
+              bytes);
     }
     bool CopyRows(const Rows& rows, void* stream) override {
         const hipError_t result =

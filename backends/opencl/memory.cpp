@@ -54,7 +54,8 @@ public:
     ~SharedBuffer() override {
         if (IsProcessHalted()) return;
         context_->GetPinned().Remove(address_);
-        Succeeds([&] { Unmap(); });
+        // A driver never frees a buffer that is still mapped, so this is worth a second try.
+        if (!Succeeds([&] { Unmap(); })) Succeeds([&] { Unmap(); });
         buffer_.reset();
         graveyard_->Clear();
     }

@@ -94,11 +94,12 @@ void ClQueue::Copy(const Region& dst, const Region& src, std::size_t bytes) {
 
 /// NVIDIA's driver hands a read into pageable memory to another thread unless the call blocks,
 /// which doubles the time of a short one.
-void ClQueue::CopyBeforeFinish(const Region& dst, const Region& src, std::size_t bytes) {
+void ClQueue::CopyAndFinish(const Region& dst, const Region& src, std::size_t bytes) {
     if (dst.OnHost() && src.space == Space::Device) {
         CopyWithHost(src, dst.Address(), bytes, /*upload=*/false, /*block=*/true);
     } else {
         Copy(dst, src, bytes);
+        Finish();
     }
 }
 

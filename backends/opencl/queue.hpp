@@ -16,7 +16,7 @@ public:
 
     [[nodiscard]] void* GetNative() const noexcept override { return queue_.get(); }
     void Copy(const Region& dst, const Region& src, std::size_t bytes) override;
-    void CopyBeforeFinish(const Region& dst, const Region& src, std::size_t bytes) override;
+    void CopyAndFinish(const Region& dst, const Region& src, std::size_t bytes) override;
     void Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
               std::size_t pattern_bytes) override;
     std::shared_ptr<IEvent> Record(bool timed) override;

@@ -45,8 +45,7 @@ void CopyByDriver(IBackend& backend, const Region& dst, const Region& src, std::
         return;
     }
     IQueue& queue = BackendStreams::Default(backend)->GetQueue();
-    queue.CopyBeforeFinish(dst, src, bytes);
-    queue.Finish();
+    queue.CopyAndFinish(dst, src, bytes);
 }
 
 class CopyBench {

@@ -44,13 +44,13 @@ void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, co
         throw InvalidArgument(std::string(operation) +
                               " blocks, which would break a graph capture");
     }
-    if (dst.OnHost() || src.OnHost()) {
-        stream->GetQueue().CopyBeforeFinish(dst, src, bytes);
-    } else {
-        detail::EnqueueMove(backend, stream, dst, src, bytes);
-    }
     try {
-        stream->Finish();
+        if (dst.OnHost() || src.OnHost()) {
+            stream->GetQueue().CopyAndFinish(dst, src, bytes);
+        } else {
+            detail::EnqueueMove(backend, stream, dst, src, bytes);
+            stream->Finish();
+        }
     } catch (...) {
         // The copy may still be using the caller's memory.
         detail::Succeeds([&] { stream->Finish(); });

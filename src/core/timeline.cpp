@@ -73,6 +73,10 @@ void Timeline::Finish() {
     if (queue_->IsCapturing()) {
         throw InvalidArgument("waiting for this stream would break a graph capture");
     }
+    FinishUncaptured();
+}
+
+void Timeline::FinishUncaptured() {
     const Ticket ticket = Advance();
     queue_->Finish();
     MarkReached(ticket);

@@ -77,7 +77,7 @@ Event CopyLinear(const Destination& dst, const Source& src, std::size_t bytes,
         return RunOnHost(to, from, stream, [&] { CopyForeign(dst, to, src, from, bytes); });
     }
     return RunOrdered<2>({&to, &from}, stream, [&](const Channel& channel) {
-        if (bytes != 0) detail::EnqueueCopy(channel, to.endpoint, from.endpoint, bytes);
+        return bytes != 0 && detail::EnqueueCopy(channel, to.endpoint, from.endpoint, bytes);
     });
 }
 

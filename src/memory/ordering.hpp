@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <type_traits>
 
 #include "DrvGPU/memory/place.hpp"
 #include "DrvGPU/transfer/engine.hpp"
@@ -45,14 +45,20 @@ public:
     /// `stream` is null for a blocking operation.
     Operation(End* const* ends, std::size_t count, const StreamRef* stream);
 
-    /// Calls `work(channel)`. Then it waits, or records the event that it returns.
+    /// Calls `work(channel)`, which may give true if it has finished the stream. Then it waits, or
+    /// records the event that it returns.
     template <typename Work>
     Event Run(Work work) {
         try {
-            work(channel_);
+            bool finished = false;
+            if constexpr (std::is_void_v<decltype(work(channel_))>) {
+                work(channel_);
+            } else {
+                finished = work(channel_);
+            }
             if (!channel_.stream) return {};
             if (!channel_.blocking) return Event(channel_.stream->GetQueue().Record(timed_));
-            channel_.stream->Finish();
+            if (!finished) channel_.stream->FinishUncaptured();
             return {};
         } catch (...) {
             // What was enqueued may be using the caller's memory.

@@ -64,7 +64,11 @@ public:
         });
     }
 
-    void Step() { Replace(draws_[next_ & (draws_.size() - 1)].slot, stream_); }
+    /// It fetches its own table ahead, so that the cache misses that are timed are the allocator's.
+    void Step() {
+        __builtin_prefetch(&blocks_[draws_[(next_ + 4) & (draws_.size() - 1)].slot]);
+        Replace(draws_[next_ & (draws_.size() - 1)].slot, stream_);
+    }
 
     void Replace(std::size_t slot, const Stream& freeing) {
         HeldBlock& block = blocks_[slot];

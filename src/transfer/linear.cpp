@@ -35,30 +35,33 @@ bool CopyStaged(const Channel& channel, const Region& dst, const Region& src, st
                                 }});
 }
 
+struct Outcome {
+    Route route;
+    bool finished;
+};
+
 /// Both ends are the channel's own, or on the host.
-Route CopyLocally(const Channel& channel, const Endpoint& dst, const Endpoint& src,
-                  std::size_t bytes) {
+Outcome CopyLocally(const Channel& channel, const Endpoint& dst, const Endpoint& src,
+                    std::size_t bytes) {
     if (!dst.region.OnHost() && !src.region.OnHost()) {
         EnqueueMove(*channel.backend, channel.stream, dst.region, src.region, bytes);
-        return GetDriverRoute(channel, dst, src);
+        return {GetDriverRoute(channel, dst, src), false};
     }
     IQueue& queue = channel.stream->GetQueue();
     const bool upload = src.region.OnHost();
-    if ((upload ? src : dst).region.space == Space::Pinned) {
-        queue.Copy(dst.region, src.region, bytes);
-        return Route::Direct;
+    const bool pinned = (upload ? src : dst).region.space == Space::Pinned;
+    if (!channel.blocking) {
+        if (pinned) {
+            queue.Copy(dst.region, src.region, bytes);
+            return {Route::Direct, false};
+        }
+        RefuseCapture(channel);
     }
-    if (!channel.blocking) RefuseCapture(channel);
     // An asynchronous upload is staged whatever its size, so that it need not wait for the stream.
-    const bool stage = PaysToStage(channel, bytes) || (upload && !channel.blocking);
-    if (stage && CopyStaged(channel, dst.region, src.region, bytes)) return Route::Staged;
-    const auto copy = [&] { queue.CopyBeforeFinish(dst.region, src.region, bytes); };
-    if (channel.blocking) {
-        copy();
-    } else {
-        AndDrain(channel, copy);
-    }
-    return Route::Direct;
+    const bool stage = !pinned && (PaysToStage(channel, bytes) || (upload && !channel.blocking));
+    if (stage && CopyStaged(channel, dst.region, src.region, bytes)) return {Route::Staged, false};
+    queue.CopyAndFinish(dst.region, src.region, bytes);
+    return {Route::Direct, true};
 }
 
 /// The source device fills its own staging a few slots ahead, while each full one is uploaded.
@@ -88,12 +91,11 @@ void Relay(const Channel& to, const Endpoint& dst, const Channel& from, const En
             CopyLocally(upload, dst + (chunk * step), {nullptr, slot, nullptr}, size_of(chunk));
         }
     });
-    Drain(to);
 }
 
 }  // namespace
 
-void EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t bytes) {
+bool EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t bytes) {
     if (channel.backend != nullptr) {
         const bool matters = !channel.blocking || PaysToStage(channel, bytes) ||
                              (dst.region.OnHost() && src.region.OnHost());
@@ -103,22 +105,25 @@ void EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t
         Drain(channel);
         MoveOnHost(dst.region.Address(), src.region.Address(), bytes);
         Count(channel, Route::Host, bytes);
-        return;
+        return true;
     }
     const bool dst_remote = IsRemote(channel, dst);
     const bool src_remote = IsRemote(channel, src);
     if (!dst_remote && !src_remote) {
-        Count(channel, CopyLocally(channel, dst, src, bytes), bytes);
-        return;
+        const Outcome outcome = CopyLocally(channel, dst, src, bytes);
+        Count(channel, outcome.route, bytes);
+        return outcome.finished;
     }
     Drain(channel);
     const Channel far = GetOwnChannel(dst_remote ? dst : src);
     if (dst.region.OnHost() || src.region.OnHost() || (dst_remote && src_remote)) {
         AndDrain(far, [&] { EnqueueCopy(far, dst, src, bytes); });
-        return;
+        return true;
     }
-    Relay(dst_remote ? far : channel, dst, dst_remote ? channel : far, src, bytes);
+    const Channel& to = dst_remote ? far : channel;
+    AndDrain(to, [&] { Relay(to, dst, dst_remote ? channel : far, src, bytes); });
     Count(channel, Route::Relayed, bytes);
+    return true;
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -234,6 +234,25 @@ TEST(PoolModel, CatchesABlockThatIsReusedTooEarly) {
     EXPECT_THAT(world.violations, ::testing::ElementsAre("a block is handed out too early"));
 }
 
+TEST(Pool, ALargeHeapKeepsItsBlocksApartAndCoalescesWhole) {
+    const auto world = std::make_shared<SimulatedWorld>(1);
+    SimulatedBackend backend(world, SimulatedMemory::Virtual);
+    MemoryManager memory(&backend);
+    std::vector<std::pair<std::byte*, std::size_t>> blocks(70'000);
+    for (std::size_t step = 0; step < 2 * blocks.size(); ++step) {
+        auto& [pointer, size] =
+            blocks[step < blocks.size() ? step : world->random() % blocks.size()];
+        memory.Free(pointer);
+        size = 1 + (world->random() % 2000);
+        pointer = static_cast<std::byte*>(memory.Allocate(size));
+    }
+    std::sort(blocks.begin(), blocks.end());
+    for (std::size_t i = 1; i < blocks.size(); ++i)
+        ASSERT_LE(blocks[i - 1].first + blocks[i - 1].second, blocks[i].first);
+    for (const auto& block : blocks) memory.Free(block.first);
+    EXPECT_EQ(memory.GetSnapshot().total.largest_free_block, memory.GetReservedMemory());
+}
+
 TEST(Pool, ReuseOnTheSameStreamMakesNoDriverCall) {
     for (const SimulatedMemory kind :
          {SimulatedMemory::Virtual, SimulatedMemory::Slabs, SimulatedMemory::Whole}) {

@@ -12,7 +12,8 @@
 #include "DrvGPU/core/allocation.hpp"
 #include "DrvGPU/core/queue.hpp"
 
-// What a backend may offer beyond IBackend. Ask with IBackend::Find.
+// What a backend may offer beyond IBackend. Ask with IBackend::Find, which keeps each answer in
+// the slot that the interface names.
 
 namespace drv_gpu_lib {
 
@@ -21,6 +22,7 @@ class IBackend;
 /// Device addresses and the pages behind them, obtained apart.
 class IVirtualMemory {
 public:
+    static constexpr std::size_t kSlot = 0;
     virtual ~IVirtualMemory() = default;
 
     /// The power of two that sizes and addresses are multiples of, or 0 if the device lacks this.
@@ -44,6 +46,7 @@ struct ForeignMemory {
 /// Foreign memory named by an address.
 class IPointerImport {
 public:
+    static constexpr std::size_t kSlot = 1;
     virtual ~IPointerImport() = default;
 
     /// `stated` is the caller's word for the type, used only where the driver cannot tell; what
@@ -60,6 +63,7 @@ public:
 /// Foreign memory named by a counted handle: a cl_mem.
 class IHandleImport {
 public:
+    static constexpr std::size_t kSlot = 2;
     virtual ~IHandleImport() = default;
 
     /// Takes a reference of its own.
@@ -75,6 +79,7 @@ public:
 /// Streams that can capture their work into a graph.
 class IGraphCapture {
 public:
+    static constexpr std::size_t kSlot = 3;
     virtual ~IGraphCapture() = default;
 
     /// A flag that is set when the graph `queue` is capturing, and all its instances, are gone.
@@ -97,6 +102,7 @@ struct Pitch {
 /// Copies of many rows in one call.
 class IPitchedCopy {
 public:
+    static constexpr std::size_t kSlot = 4;
     virtual ~IPitchedCopy() = default;
 
     /// As IQueue::Copy; no pitch is 0. Gives false, with nothing enqueued, for a shape that the
@@ -114,6 +120,7 @@ struct RegionCopy {
 /// Many independent copies in one call.
 class IBatchCopy {
 public:
+    static constexpr std::size_t kSlot = 5;
     virtual ~IBatchCopy() = default;
 
     /// As IQueue::Copy for each, in any order among themselves. Gives false, with nothing enqueued,
@@ -130,6 +137,7 @@ struct ImageBox {
 /// Copies between packed pixels and a foreign image.
 class IImageCopy {
 public:
+    static constexpr std::size_t kSlot = 6;
     virtual ~IImageCopy() = default;
 
     /// Checks the image and the box, fills in the sizes left at 0, and gives the box's bytes.
@@ -142,6 +150,7 @@ public:
 /// A backend whose calls, and those of other libraries, act on a thread's current device.
 class ICurrentDevice {
 public:
+    static constexpr std::size_t kSlot = 7;
     virtual ~ICurrentDevice() = default;
 
     /// The device is current on this thread until the result is released there.
@@ -151,6 +160,7 @@ public:
 /// Copies from the memory of another device that do not pass through the host.
 class IPeerCopy {
 public:
+    static constexpr std::size_t kSlot = 8;
     virtual ~IPeerCopy() = default;
 
     /// Whether this backend's queues can name the memory of `other` in a copy.
@@ -160,6 +170,7 @@ public:
 /// Pinning of memory that the caller allocated.
 class IHostRegistration {
 public:
+    static constexpr std::size_t kSlot = 9;
     virtual ~IHostRegistration() = default;
 
     /// The range is pinned until the result is released; its pointer is the address for kernels.
@@ -179,6 +190,7 @@ enum class Advice : std::uint8_t {
 /// Control over the pages of SVM and Unified memory. False means that the call did nothing.
 class IMigration {
 public:
+    static constexpr std::size_t kSlot = 10;
     virtual ~IMigration() = default;
 
     virtual bool Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) = 0;

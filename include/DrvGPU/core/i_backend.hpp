@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -75,7 +77,16 @@ public:
     /// An optional ability, or null.
     template <typename Ability>
     [[nodiscard]] Ability* Find() noexcept {
-        return dynamic_cast<Ability*>(this);
+        // A cast across a class with many bases takes as long as a short copy's other checks
+        // together.
+        std::atomic<void*>& slot = std::get<Ability::kSlot>(abilities_);
+        void* known = slot.load(std::memory_order_relaxed);
+        if (known == nullptr) {
+            known = dynamic_cast<Ability*>(this);
+            if (known == nullptr) known = &slot;  // stands for "absent"
+            slot.store(known, std::memory_order_relaxed);
+        }
+        return known == &slot ? nullptr : static_cast<Ability*>(known);
     }
 
     /// "CUDA device 0 (NVIDIA H100)".
@@ -96,6 +107,7 @@ private:
     friend class BackendStreams;
     struct State;
     std::unique_ptr<State> state_;
+    std::array<std::atomic<void*>, 32> abilities_{};
 };
 
 /// The streams of a backend, as the library's own layers reach them.

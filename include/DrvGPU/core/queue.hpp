@@ -55,9 +55,10 @@ public:
 
     /// Enqueues a copy. At most one end is on the host, and it stays in use until the copy is done.
     virtual void Copy(const Region& dst, const Region& src, std::size_t bytes) = 0;
-    /// The same, for a caller that waits next. A driver may be quicker if it can block.
-    virtual void CopyBeforeFinish(const Region& dst, const Region& src, std::size_t bytes) {
+    /// Copy and Finish, which a driver may have one quicker call for.
+    virtual void CopyAndFinish(const Region& dst, const Region& src, std::size_t bytes) {
         Copy(dst, src, bytes);
+        Finish();
     }
     /// Enqueues a fill of device or managed memory. `pattern_bytes` is 1, 2 or 4, and divides both
     /// the offset and `bytes`; the pattern is that many low bytes of `pattern`.

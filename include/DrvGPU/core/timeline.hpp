@@ -48,6 +48,8 @@ public:
 
     /// Blocks until all work enqueued so far is done. Refuses a capturing stream.
     void Finish();
+    /// The same, for a caller that has just found the stream open and not capturing.
+    void FinishUncaptured();
     [[nodiscard]] bool IsIdle();
 
     /// Covers the open ticket with an event now, if that is possible.

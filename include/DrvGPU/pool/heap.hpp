@@ -146,6 +146,21 @@ public:
         __builtin_prefetch(&nodes_[nodes_[id].right]);
     }
 
+    /// The next step, once those have arrived: the list entries beside the neighbours that are
+    /// free.
+    void PrefetchLists(NodeId id) const noexcept {
+        for (const NodeId side : {nodes_[id].left, nodes_[id].right}) {
+            const Node& neighbour = nodes_[side];
+            const bool free = neighbour.state == BlockState::Free;
+            __builtin_prefetch(&nodes_[free ? neighbour.next : 0]);
+            __builtin_prefetch(&nodes_[free ? neighbour.previous : 0]);
+        }
+        __builtin_prefetch(&nodes_[nodes_[nodes_[id].right].right]);
+    }
+
+    /// Whether its records are too many for a core's own cache.
+    [[nodiscard]] bool IsLarge() const noexcept { return nodes_.GetCapacity() > 65536; }
+
 private:
     using EdgeMap = std::map<std::uintptr_t, NodeId>;
 

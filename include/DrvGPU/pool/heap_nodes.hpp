@@ -1,10 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
+#include <memory>
+#include <utility>
 
+#include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/core/sizes.hpp"
 #include "DrvGPU/core/system.hpp"
 
@@ -64,8 +67,15 @@ static_assert(sizeof(Node) == 32);
 /// The nodes of a heap, and an index by address of those that are in use. Only Reserve allocates.
 class NodeStore {
 public:
+    NodeStore() = default;
+    NodeStore(const NodeStore&) = delete;
+    NodeStore& operator=(const NodeStore&) = delete;
+    ~NodeStore() = default;
+
     Node& operator[](NodeId id) noexcept { return nodes_[id]; }
     const Node& operator[](NodeId id) const noexcept { return nodes_[id]; }
+
+    [[nodiscard]] std::size_t GetCapacity() const noexcept { return count_; }
 
     /// Makes room for the nodes that one operation of the heap can need. It moves the nodes.
     void Reserve() {
@@ -107,35 +117,45 @@ private:
         return (address / kMinAlignment * 0x9E3779B97F4A7C15U) >> shift_;
     }
 
-    template <typename T>
-    static std::vector<T> MakeTable(std::size_t count) {
-        std::vector<T> table;
-        table.reserve(count);
-        AdviseHugePages(table.data(), count * sizeof(T));
-        table.resize(count);
-        return table;
-    }
-
+    /// Both tables lie in one block, which gets huge pages once it is large: in a large heap,
+    /// missing the TLB costs more than missing the cache.
     [[gnu::noinline]] void Grow() {
-        const std::size_t count = std::max<std::size_t>(64, 2 * nodes_.size());
+        const std::size_t count = std::max<std::size_t>(64, 2 * count_);
         if (count > UINT32_MAX) throw std::bad_alloc();
-        std::vector<Node> nodes = MakeTable<Node>(count);
-        std::vector<NodeId> buckets = MakeTable<NodeId>(count);
-        std::copy(nodes_.begin(), nodes_.end(), nodes.begin());
-        nodes.swap(nodes_);
-        buckets.swap(buckets_);
+        const std::size_t bytes = count * (sizeof(Node) + sizeof(NodeId));
+        Allocation tables;
+        // The pool must not take this for a shortage of the memory that it manages.
+        if (!Succeeds([&] {
+                tables = AllocateHostMemory(
+                    bytes < kHugePage / 2 ? bytes : AlignUp(bytes, kHugePage), 64);
+            })) {
+            throw std::bad_alloc();
+        }
+        const Node* const nodes = std::exchange(nodes_, static_cast<Node*>(tables.block.pointer));
+        const NodeId* const buckets =
+            std::exchange(buckets_, reinterpret_cast<NodeId*>(nodes_ + count));
+        const std::size_t old_count = std::exchange(count_, count);
+        memory_.swap(tables.owner);
+        std::uninitialized_fill(std::uninitialized_copy_n(nodes, old_count, nodes_), nodes_ + count,
+                                Node{});
+        std::uninitialized_fill_n(buckets_, count, 0);
         shift_ = 64 - FloorLog2(count);
-        for (std::size_t id = count - 1; id >= nodes.size(); --id) Destroy(static_cast<NodeId>(id));
-        for (const NodeId head : buckets) {
-            for (NodeId id = head; id != 0; id = nodes[id].next) Index(id);
+        for (std::size_t id = count - 1; id >= old_count; --id) Destroy(static_cast<NodeId>(id));
+        for (std::size_t bucket = 0; bucket < old_count; ++bucket) {
+            for (NodeId id = buckets[bucket]; id != 0; id = nodes[id].next) Index(id);
         }
     }
 
-    std::vector<Node> nodes_ = std::vector<Node>(1);
-    std::vector<NodeId> buckets_ = std::vector<NodeId>(2);
+    // Until the first Grow there is only node 0, and an index with nothing in it.
+    Node none_{};
+    std::array<NodeId, 2> no_buckets_{};
+    Node* nodes_ = &none_;
+    NodeId* buckets_ = no_buckets_.data();
     unsigned shift_ = 63;
     NodeId spare_ = 0;
     std::size_t spare_count_ = 0;
+    std::size_t count_ = 1;
+    std::shared_ptr<void> memory_;
 };
 
 }  // namespace drv_gpu_lib::detail

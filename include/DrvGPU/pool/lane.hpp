@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "DrvGPU/pool/heap.hpp"
@@ -60,7 +62,7 @@ public:
         if (heap[id].state != BlockState::Raw) return false;
         Uncount(id);
         stamp_ = stream_->Now();
-        FlushRecent();
+        PassRecent();
         // The next request is often for the same size. If not, the neighbours will have arrived.
         recent_ = id;
         heap.Prefetch(id);
@@ -102,9 +104,11 @@ public:
         return stream;
     }
 
+    /// Coalesces the last few blocks that were freed.
     void FlushRecent() noexcept {
-        if (recent_ != 0) heap.Release(recent_, GetNote());
-        recent_ = 0;
+        for (NodeId* const id : {&older_[1], older_.data(), &recent_}) {
+            if (*id != 0) heap.Release(std::exchange(*id, 0), GetNote());
+        }
     }
 
     /// The note for a block that is safe on this lane's stream as of now.
@@ -169,11 +173,27 @@ private:
         NodeId id;  ///< The node's note counts its entries.
     };
 
+    /// Moves the last freed block on. In a large heap it takes two more frees to be coalesced,
+    /// during which the records that this touches come from memory.
+    void PassRecent() noexcept {
+        if (recent_ == 0) return;
+        NodeId done = std::exchange(recent_, 0);
+        if (heap.IsLarge()) {
+            if (older_[0] != 0) heap.PrefetchLists(older_[0]);
+            done = std::exchange(older_[1], std::exchange(older_[0], done));
+        }
+        if (done != 0) heap.Release(done, GetNote());
+    }
+
     [[nodiscard]] NodeId Take(std::size_t bytes, const PoolRequest& request) {
-        FlushRecent();
+        PassRecent();
         const std::size_t padded = bytes + (std::max(request.alignment, granule_) - granule_);
         const Zone zone = GetZone(padded);
         NodeId id = heap.Find(zone, padded, request.pressed);
+        if (id == 0) {
+            FlushRecent();
+            id = heap.Find(zone, padded, request.pressed);
+        }
         if (id == 0 && request.pressed) {
             id = heap.Find(zone == Zone::Small ? Zone::Large : Zone::Small, padded, true);
         }
@@ -217,6 +237,7 @@ private:
     const bool stream_ordered_;
     bool quick_free_ = false;
     NodeId recent_ = 0;  ///< The last block freed, not yet coalesced.
+    std::array<NodeId, 2> older_{};
     TimelinePtr stream_;
     Ticket stamp_ = 0;  ///< The newest ticket of any free block.
     std::vector<Pending> pending_;

@@ -36,7 +36,8 @@ struct Channel {
     bool blocking = true;
 };
 
-void EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t bytes);
+/// True if the copy, and all before it on the stream, is already complete.
+bool EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t bytes);
 
 /// No pitch is 0, and no side of `extent`.
 void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpoint src,
