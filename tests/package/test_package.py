@@ -73,7 +73,9 @@ class Package(unittest.TestCase):
         link = self.work / "link"
         link.symlink_to(self.prefix)
         search = str(link / self.libraries.relative_to(self.prefix) / "pkgconfig")
-        flags = shlex.split(run("pkg-config", "--cflags", "--libs", "drvgpu", PKG_CONFIG_PATH=search))
+        flags = shlex.split(
+            run("pkg-config", "--cflags", "--libs", "drvgpu", PKG_CONFIG_PATH=search)
+        )
         clang = shutil.which("clang++-19") or shutil.which("clang++")
         compilers = [["g++", *WARNINGS, *flags]]
         compilers += [[clang, *WARNINGS, *flags]] if clang else []

@@ -22,7 +22,9 @@ def squeeze(code):
 
 class Layers(unittest.TestCase):
     def test_includes_point_one_way(self):
-        folders = [(ROOT / top / layer, layer) for layer in BELOW for top in ("include/DrvGPU", "src")]
+        folders = [
+            (ROOT / top / layer, layer) for layer in BELOW for top in ("include/DrvGPU", "src")
+        ]
         for folder, layer in [*folders, (ROOT / "backends", "core")]:
             for path in folder.rglob("*.?pp"):
                 used = re.findall(r'#include "(?:DrvGPU|src)/(\w+)[/.]', path.read_text())
@@ -36,14 +38,19 @@ class Manual(unittest.TestCase):
         compiled = [squeeze(path.read_text()) for path in sources]
         checked = 0
         for page in PAGES:
-            for block in re.findall(r"(?<!not run -->\n)```cpp\n(.*?)```", page.read_text(), re.DOTALL):
-                self.assertTrue(any(squeeze(block) in text for text in compiled), f"{page}:\n{block}")
+            for block in re.findall(
+                r"(?<!not run -->\n)```cpp\n(.*?)```", page.read_text(), re.DOTALL
+            ):
+                self.assertTrue(
+                    any(squeeze(block) in text for text in compiled), f"{page}:\n{block}"
+                )
                 checked += 1
         self.assertGreater(checked, 5)
 
     def test_its_links_lead_somewhere(self):
         for page in PAGES:
-            for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+            for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
                 self.assertTrue((page.parent / target).exists(), f"{page}: {target}")
 
 
