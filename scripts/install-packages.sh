@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that a goal needs and the machine lacks.
-# Usage: install-packages.sh demo|test|lint|ci...
+# Usage: install-packages.sh demo|test|lint|docs|ci...
 # With DRVGPU_NO_INSTALL=1, or where there is no apt, it only lists them. It never fails for that:
 # the build goes on with what is there.
 set -euo pipefail

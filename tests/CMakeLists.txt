@@ -41,6 +41,15 @@ endif()
 drvgpu_program(drvgpu_static_teardown SOURCES programs/static_teardown.cpp)
 drvgpu_test_on(teardown "cpu;opencl;cuda;hip" drvgpu_static_teardown)
 
+# AMD's runtime, like a CPU's OpenCL, ends the process at a kernel's fault.
+set(survivors cuda)
+if(DRVGPU_HIP_PLATFORM STREQUAL "nvidia")
+  list(APPEND survivors hip)
+endif()
+drvgpu_program(drvgpu_kernel_fault SOURCES programs/kernel_fault.cpp LIBRARIES drvgpu_tools)
+target_compile_options(drvgpu_kernel_fault PRIVATE -O0)
+drvgpu_test_on(kernel_fault "${survivors}" drvgpu_kernel_fault)
+
 # PyTorch's copy of the DLPack header is newer than Debian's, and covers the versioned tensor.
 find_path(DRVGPU_NEW_DLPACK_INCLUDE_DIR ATen/dlpack.h)
 find_path(DRVGPU_DLPACK_INCLUDE_DIR dlpack/dlpack.h)

@@ -96,9 +96,9 @@ public:
     ForeignMemory ImportPointer(void* pointer, std::size_t bytes,
                                 std::optional<MemoryType> stated) override {
         if (stated != MemoryType::SVM && stated != MemoryType::Unified) {
-            return {{{pointer}, context_->GetPinned().Find(pointer).value_or(kUnlimited), {}},
-                    MemoryType::Host,
-                    nullptr};
+            const auto pinned = context_->GetPinned().Find(pointer);
+            return {
+                {{pointer}, pinned ? pinned->bytes : kUnlimited, {}}, MemoryType::Host, nullptr};
         }
         CheckRequest({bytes, MemoryType::SVM});
         return {memory_.WrapSvm(pointer, bytes), *stated, nullptr};
@@ -112,8 +112,8 @@ public:
         };
     }
     Space ClassifyHostRange(const void* pointer, std::size_t bytes) override {
-        return context_->GetPinned().Find(pointer).value_or(0) >= bytes ? Space::Pinned
-                                                                        : Space::Pageable;
+        const auto pinned = context_->GetPinned().Find(pointer);
+        return pinned && pinned->bytes >= bytes ? Space::Pinned : Space::Pageable;
     }
 
     bool Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) override {

@@ -64,7 +64,7 @@ public:
     [[nodiscard]] Block Open() {
         const bool coherent = address_ != nullptr;
         if (!coherent) Map();
-        context_->GetPinned().Add(address_, bytes_);
+        context_->GetPinned().Add(address_, bytes_, MemoryType::Shared);
         return {address_, buffer_.get(), coherent ? nullptr : this};
     }
 
@@ -110,7 +110,7 @@ class CoarseSvm final : public IMapping {
 public:
     CoarseSvm(std::shared_ptr<ClContext> context, Allocation storage)
         : context_(std::move(context)), storage_(std::move(storage)) {
-        context_->GetCoarseSvm().Add(storage_.block.pointer, storage_.size);
+        context_->GetCoarseSvm().Add(storage_.block.pointer, storage_.size, MemoryType::SVM);
     }
     CoarseSvm(const CoarseSvm&) = delete;
     CoarseSvm& operator=(const CoarseSvm&) = delete;
@@ -250,11 +250,14 @@ Allocation ClMemory::AllocateSvm(const AllocationRequest& request, bool fine_gra
             context_->Check(CL_MEM_OBJECT_ALLOCATION_FAILURE, "clSVMAlloc", request.size);
         }
         auto owner = Own(base, [context = context_](void* dying) {
+            context->GetPinned().Remove(dying);
             context->GetApi().SVMFree(context->GetContext(), dying);
         });
         const auto address = reinterpret_cast<std::uintptr_t>(base);
         const std::size_t skipped = AlignUp(address, request.alignment) - address;
         if (skipped > padding) continue;
+        // Queued work writes it in place, so a copy from a plain pointer into it must queue too.
+        if (fine_grain) context_->GetPinned().Add(base, request.size + padding, request.type);
         return {{static_cast<std::byte*>(base) + skipped}, request.size, std::move(owner)};
     }
 }

@@ -44,7 +44,7 @@ void CopyByDriver(IBackend& backend, const Region& dst, const Region& src, std::
         std::memcpy(dst.Address(), src.Address(), bytes);
         return;
     }
-    IQueue& queue = BackendStreams::Default(backend)->GetQueue();
+    IQueue& queue = detail::BackendStreams::Default(backend)->GetQueue();
     queue.CopyAndFinish(dst, src, bytes);
 }
 
@@ -89,7 +89,7 @@ private:
 
     void AddHostCopies(const std::string& name, IMemoryBuffer& buffer, tools::HostArena arena) {
         Announce("copies: " + name);
-        const Region region = buffer.GetStorage()->GetRegion();
+        const Region region = detail::GetStorage(buffer)->GetRegion();
         for (const CopyDirection direction : {CopyDirection::Upload, CopyDirection::Download}) {
             const bool upload = direction == CopyDirection::Upload;
             const tools::HostCopy driver = [&](std::byte* host, std::size_t bytes) {

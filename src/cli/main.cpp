@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <iostream>
 
 #include <CLI/CLI.hpp>
@@ -81,6 +82,8 @@ std::shared_ptr<IBackend> CommonArguments::OpenBackend() const {
 }  // namespace drv_gpu_lib::cli
 
 int main(int argc, char** argv) {
+    // It is often still set from the recording, which our own allocations would then replace.
+    unsetenv("DRVGPU_TRACE");  // NOLINT(concurrency-mt-unsafe): there is one thread yet
     try {
         return drv_gpu_lib::cli::Run(argc, argv);
     } catch (const std::exception& error) {

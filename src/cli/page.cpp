@@ -1,6 +1,7 @@
 #include "src/cli/page.hpp"
 
 #include <filesystem>
+#include <fstream>
 #include <string_view>
 
 #include "DrvGPU/memory/copy.hpp"
@@ -23,11 +24,17 @@ std::string DumpForScript(const Json& data) {
 void CheckPagePath(const std::string& path) {
     const std::filesystem::path folder = std::filesystem::path(path).parent_path();
     std::error_code error;
-    if (path.empty()) throw InvalidArgument("the page's name is empty");
+    if (path.empty() || path == "-") throw InvalidArgument("the page needs a file's name");
     if (std::filesystem::is_directory(path, error))
         throw InvalidArgument(path + ": it is a directory; name a file in it");
     if (!folder.empty() && !std::filesystem::is_directory(folder, error))
         throw InvalidArgument(path + ": there is no directory " + folder.string());
+    const std::filesystem::path extension = std::filesystem::path(path).extension();
+    if (extension == ".html" || extension == ".htm" ||
+        !std::filesystem::is_regular_file(path, error))
+        return;
+    if (char first = '<'; std::ifstream(path) >> first && first != '<')
+        throw InvalidArgument(path + ": it exists and is not a page, so it is not replaced");
 }
 
 void WritePage(const std::string& path, Page page, const Json& data) {

@@ -18,7 +18,6 @@ struct ReplayResult {
 
 ReplayResult Play(const ReplayArguments& arguments, const tools::Trace& trace, IBackend& backend) {
     MemoryOptions options;
-    options.trace_path = "";  // DRVGPU_TRACE may still name the very file that is being played
     if (arguments.budget) {
         options.budget[MemoryType::Device] =
             ParseSize(*arguments.budget, backend.GetDeviceInfo().total_memory);

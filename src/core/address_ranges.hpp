@@ -6,34 +6,42 @@
 #include <mutex>
 #include <optional>
 
+#include "DrvGPU/core/memory_kinds.hpp"
+
 namespace drv_gpu_lib::detail {
 
-/// A thread-safe set of ranges that do not overlap.
+/// A thread-safe set of ranges that do not overlap, each with a type of memory.
 class AddressRanges {
 public:
-    void Add(const void* begin, std::size_t bytes) {
+    struct Rest {
+        std::size_t bytes;
+        MemoryType type;
+    };
+
+    void Add(const void* begin, std::size_t bytes, MemoryType type) {
         const std::lock_guard lock(mutex_);
-        sizes_[reinterpret_cast<std::uintptr_t>(begin)] = bytes;
+        ranges_[reinterpret_cast<std::uintptr_t>(begin)] = {bytes, type};
     }
 
     void Remove(const void* begin) noexcept {
         const std::lock_guard lock(mutex_);
-        sizes_.erase(reinterpret_cast<std::uintptr_t>(begin));
+        ranges_.erase(reinterpret_cast<std::uintptr_t>(begin));
     }
 
-    /// The bytes from `pointer` to the end of the range that holds it.
-    [[nodiscard]] std::optional<std::size_t> Find(const void* pointer) {
+    /// From `pointer` to the end of the range that holds it.
+    [[nodiscard]] std::optional<Rest> Find(const void* pointer) {
         const auto address = reinterpret_cast<std::uintptr_t>(pointer);
         const std::lock_guard lock(mutex_);
-        const auto after = sizes_.upper_bound(address);
-        if (after == sizes_.begin()) return std::nullopt;
-        const auto [begin, bytes] = *std::prev(after);
-        return address - begin < bytes ? std::optional(bytes - (address - begin)) : std::nullopt;
+        const auto after = ranges_.upper_bound(address);
+        if (after == ranges_.begin()) return std::nullopt;
+        const auto [begin, range] = *std::prev(after);
+        if (address - begin >= range.bytes) return std::nullopt;
+        return Rest{range.bytes - (address - begin), range.type};
     }
 
 private:
     std::mutex mutex_;
-    std::map<std::uintptr_t, std::size_t> sizes_;
+    std::map<std::uintptr_t, Rest> ranges_;
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -15,22 +15,6 @@ constexpr std::size_t kBounceBytes = 16 * kMiB;
 // Up to this many direct copies are cheaper than allocating a bounce buffer.
 constexpr std::size_t kMostDirectSteps = 64;
 
-/// Where a region starts: a position within `object`, which is null for plain addresses.
-struct Position {
-    const void* object;
-    std::uintptr_t begin;
-};
-
-Position Locate(IBackend& backend, const Region& region) {
-    if (region.space == Space::Device) {
-        if (auto* const handles = backend.Find<IHandleImport>()) {
-            const Region root = handles->GetRoot(region);
-            return {root.base, root.offset};
-        }
-    }
-    return {nullptr, reinterpret_cast<std::uintptr_t>(region.base) + region.offset};
-}
-
 void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, const Region& src,
                  std::size_t bytes) {
     detail::RequireRunningProcess();
@@ -39,7 +23,7 @@ void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, co
         throw InvalidArgument(std::string(operation) + " of " + std::to_string(bytes) +
                               " bytes: a pointer is null, or the size is impossible");
     }
-    const auto& stream = BackendStreams::Default(backend);
+    const auto& stream = detail::BackendStreams::Default(backend);
     if (stream->GetQueue().IsCapturing()) {
         throw InvalidArgument(std::string(operation) +
                               " blocks, which would break a graph capture");
@@ -75,19 +59,21 @@ void IBackend::MemcpyDeviceToDevice(void* dst, const void* src, std::size_t size
                 {Space::Device, const_cast<void*>(src), 0}, size_bytes);
 }
 
-bool detail::Overlaps(IBackend& backend, const Region& a, std::size_t a_bytes, const Region& b,
-                      std::size_t b_bytes) {
-    const Position first = Locate(backend, a);
-    const Position second = Locate(backend, b);
-    return first.object == second.object && first.begin < second.begin + b_bytes &&
-           second.begin < first.begin + a_bytes;
+detail::Position detail::Locate(IBackend* backend, const Region& region) {
+    if (region.space == Space::Device && region.base != nullptr) {
+        if (auto* const handles = backend->Find<IHandleImport>()) {
+            const Region root = handles->GetRoot(region);
+            return {root.base, root.offset};
+        }
+    }
+    return {nullptr, reinterpret_cast<std::uintptr_t>(region.base) + region.offset};
 }
 
 void detail::EnqueueMove(IBackend& backend, const std::shared_ptr<Timeline>& stream,
                          const Region& dst, const Region& src, std::size_t bytes) {
     IQueue& queue = stream->GetQueue();
-    const Position to = Locate(backend, dst);
-    const Position from = Locate(backend, src);
+    const Position to = Locate(&backend, dst);
+    const Position from = Locate(&backend, src);
     const std::size_t distance = std::max(to.begin, from.begin) - std::min(to.begin, from.begin);
     if (to.object != from.object || distance >= bytes) {
         queue.Copy(dst, src, bytes);

@@ -55,7 +55,7 @@ void Zero(IBackend& backend, const Allocation& allocation, MemoryType type) {
         std::memset(allocation.block.pointer, 0, allocation.size);
         return;
     }
-    detail::Timeline& stream = *BackendStreams::Default(backend);
+    detail::Timeline& stream = *detail::BackendStreams::Default(backend);
     stream.GetQueue().Fill({Space::Device, allocation.block.pointer, 0}, allocation.size, 0, 1);
     stream.Finish();
 }
@@ -116,7 +116,7 @@ Allocation IBackend::AllocateMemory(const AllocationRequest& request) {
             ? detail::AllocateHostMemory(exact.size, exact.alignment)
             : AllocateFromDriver(exact);
     if ((request.flags & MemoryFlags::Zeroed) != 0) Zero(*this, allocation, request.type);
-    detail::ProtectFromRawFree(allocation);
+    detail::ProtectFromRawFree(allocation, request.type);
     return allocation;
 }
 
@@ -137,7 +137,7 @@ void IBackend::Free(void* ptr) noexcept {
     if (ptr == nullptr || detail::IsProcessHalted()) return;
     detail::Attempt("IBackend::Free", [&] {
         detail::FenceSet fences;
-        fences.Add(detail::Fence::After(BackendStreams::Default(*this)));
+        fences.Add(detail::Fence::After(detail::BackendStreams::Default(*this)));
         std::unique_lock lock(state_->mutex);
         auto entry = state_->raw_allocations.extract(ptr);
         lock.unlock();
@@ -145,7 +145,7 @@ void IBackend::Free(void* ptr) noexcept {
             if (!entry.mapped().IsOpaque()) {
                 detail::ReleaseAfter(std::move(fences), std::move(entry.mapped().owner));
             }
-        } else if (detail::IsProtected(ptr)) {
+        } else if (detail::FindProtected(ptr)) {
             throw InvalidArgument(detail::FormatAddress(ptr) +
                                   " belongs to a MemoryManager, a buffer or another backend");
         } else if (fences.Wait(); !FreeForeign(ptr)) {

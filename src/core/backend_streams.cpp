@@ -10,6 +10,7 @@
 namespace drv_gpu_lib {
 namespace {
 
+using detail::BackendStreams;
 using detail::Timeline;
 using TimelinePtr = BackendStreams::TimelinePtr;
 
@@ -35,7 +36,7 @@ void ForgetSettled(std::unordered_map<std::uint64_t, TimelinePtr>& timelines) {
 
 }  // namespace
 
-const TimelinePtr& BackendStreams::Default(IBackend& backend) {
+const TimelinePtr& detail::BackendStreams::Default(IBackend& backend) {
     IBackend::State& state = *backend.state_;
     if (state.has_default_timeline.load(std::memory_order_acquire)) return state.default_timeline;
     detail::RequireRunningProcess();
@@ -50,7 +51,7 @@ const TimelinePtr& BackendStreams::Default(IBackend& backend) {
     return state.default_timeline;
 }
 
-TimelinePtr BackendStreams::Create(IBackend& backend, bool timed) {
+TimelinePtr detail::BackendStreams::Create(IBackend& backend, bool timed) {
     detail::RequireRunningProcess();
     static_cast<void>(Default(backend));  // so that a Stream's destructor finds it without failing
     auto timeline = std::make_shared<Timeline>(backend.CreateQueue(timed), Timeline::Kind::Known,
@@ -59,7 +60,7 @@ TimelinePtr BackendStreams::Create(IBackend& backend, bool timed) {
     return Track(backend.state_->timelines, std::move(timeline));
 }
 
-TimelinePtr BackendStreams::Borrow(IBackend& backend, void* native) {
+TimelinePtr detail::BackendStreams::Borrow(IBackend& backend, void* native) {
     detail::RequireRunningProcess();
     if (native == backend.GetNativeQueue()) return Default(backend);
     auto timeline = std::make_shared<Timeline>(backend.BorrowQueue(native), Timeline::Kind::Known,
@@ -68,7 +69,7 @@ TimelinePtr BackendStreams::Borrow(IBackend& backend, void* native) {
     return Track(backend.state_->timelines, std::move(timeline));
 }
 
-TimelinePtr BackendStreams::Bare(IBackend& backend, void* native) {
+TimelinePtr detail::BackendStreams::Bare(IBackend& backend, void* native) {
     detail::RequireRunningProcess();
     if (native == backend.GetNativeQueue()) return Default(backend);
     const StreamIdentity identity = backend.IdentifyStream(native);
@@ -87,7 +88,7 @@ TimelinePtr BackendStreams::Bare(IBackend& backend, void* native) {
     return timeline;
 }
 
-void* BackendStreams::TransferState(IBackend& backend, std::shared_ptr<void> (*make)()) {
+void* detail::BackendStreams::TransferState(IBackend& backend, std::shared_ptr<void> (*make)()) {
     IBackend::State& state = *backend.state_;
     if (!state.has_transfer_state.load(std::memory_order_acquire)) {
         const std::lock_guard lock(state.mutex);

@@ -13,9 +13,9 @@ AddressRanges& GetProtectedRanges() {
 
 class Protection {
 public:
-    explicit Protection(const Allocation& allocation)
+    Protection(const Allocation& allocation, MemoryType type)
         : owner_(allocation.owner), begin_(allocation.block.pointer) {
-        GetProtectedRanges().Add(begin_, allocation.IsOpaque() ? 1 : allocation.size);
+        GetProtectedRanges().Add(begin_, allocation.IsOpaque() ? 1 : allocation.size, type);
     }
     Protection(const Protection&) = delete;
     Protection& operator=(const Protection&) = delete;
@@ -30,12 +30,13 @@ private:
 
 }  // namespace
 
-void ProtectFromRawFree(Allocation& allocation) {
-    allocation.owner = std::make_shared<Protection>(allocation);
+void ProtectFromRawFree(Allocation& allocation, MemoryType type) {
+    allocation.owner = std::make_shared<Protection>(allocation, type);
 }
 
-bool IsProtected(const void* pointer) {
-    return GetProtectedRanges().Find(pointer).has_value();
+std::optional<MemoryType> FindProtected(const void* pointer) {
+    const auto range = GetProtectedRanges().Find(pointer);
+    return range ? std::optional(range->type) : std::nullopt;
 }
 
 }  // namespace drv_gpu_lib::detail

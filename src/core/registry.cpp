@@ -29,7 +29,8 @@ std::optional<detail::Provider> FindProvider(BackendType type) {
 
 detail::Provider GetProvider(BackendType type) {
     detail::RequireRunningProcess();
-    if (type > BackendType::AUTO) throw InvalidArgument("there is no such BackendType");
+    if (type > BackendType::AUTO)
+        throw InvalidArgument("the library has no backend of that BackendType");
     if (const std::optional<detail::Provider> provider = FindProvider(type)) return *provider;
     throw Unsupported("it is not built into this library: its headers were missing at build time");
 }

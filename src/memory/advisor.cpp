@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kSmallTraffic = 64 * kKiB;
 
 double TimeUploads(IMemoryBuffer& device, unsigned flags) {
-    IBackend& backend = device.GetStorage()->GetBackend();
+    IBackend& backend = detail::GetStorage(device)->GetBackend();
     GPUBuffer pinned(
         detail::UnpooledStorage::Allocate(&backend, {device.GetSize(), MemoryType::Shared, flags}));
     std::chrono::duration<double> best = std::chrono::hours(1);

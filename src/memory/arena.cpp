@@ -161,15 +161,15 @@ void Arena::do_deallocate(void* pointer, std::size_t bytes, std::size_t alignmen
     state_->Free(pointer, bytes, alignment);
 }
 
-ArenaAccess::ArenaAccess(Arena& arena, StreamRef stream) : arena_(*arena.state_) {
-    const auto timeline = stream.Resolve(arena.GetBackend());
+ArenaAccess::ArenaAccess(Arena& arena, StreamRef stream)
+    : arena_(*arena.state_), stream_(stream.Resolve(arena.GetBackend())) {
     const std::vector<Arena::State::StoragePtr> all = arena_.Lend();
     try {
         storages_.reserve(all.size());
         for (const auto& storage : all) {
             storage->BeginAccess();
             storages_.push_back(storage);
-            storage->Use(timeline);
+            storage->Use(stream_);
             pointers_.push_back(storage->GetBlock().pointer);
         }
     } catch (...) {
@@ -179,6 +179,8 @@ ArenaAccess::ArenaAccess(Arena& arena, StreamRef stream) : arena_(*arena.state_)
 }
 
 ArenaAccess::~ArenaAccess() {
+    // The kernels may also have used what was allocated during the scope.
+    if (!detail::IsProcessHalted()) detail::Attempt("~ArenaAccess", [&] { stream_->Finish(); });
     arena_.TakeBack(storages_);
 }
 

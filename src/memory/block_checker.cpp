@@ -24,7 +24,9 @@ BlockChecker::BlockChecker(IBackend& backend, PoolSet& pools)
 }
 
 PoolRequest BlockChecker::Pad(PoolRequest request) noexcept {
-    request.size += std::max(kGuardBytes, request.alignment) + kGuardBytes;
+    // Whoever opens a dedicated block by IPC gets the start of its allocation.
+    const bool dedicated = (request.flags & MemoryFlags::Dedicated) != 0;
+    request.size += (dedicated ? 0 : std::max(kGuardBytes, request.alignment)) + kGuardBytes;
     request.owner = BlockState::Buffer;
     return request;
 }
@@ -166,6 +168,7 @@ std::vector<BlockFacts> BlockChecker::ListLive() {
 
 void BlockChecker::Paint(const Entry& entry, Timeline& stream, std::size_t offset,
                          std::size_t bytes, std::uint8_t value) {
+    if (bytes == 0) return;
     if (entry.facts.type == MemoryType::Device) {
         stream.GetQueue().Fill({Space::Device, entry.outer.pointer, offset}, bytes, value, 1);
     } else {

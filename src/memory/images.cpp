@@ -10,7 +10,7 @@ namespace {
 
 std::size_t CopyImage(cl_mem image, IMemoryBuffer& pixels, ImageCopy copy, bool to_image) {
     detail::RequireRunningProcess();
-    detail::Storage* const storage = pixels.GetStorage();
+    detail::Storage* const storage = detail::GetStorage(pixels);
     auto* const driver = storage == nullptr ? nullptr : storage->GetBackend().Find<IImageCopy>();
     if (driver == nullptr)
         throw InvalidArgument("an image copy needs a buffer of an OpenCL backend");

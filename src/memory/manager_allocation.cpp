@@ -128,7 +128,7 @@ ManagerState::Placement ManagerState::Place(const PoolRequest& request,
 PoolBlock ManagerState::PlaceOrAsk(MemoryType type, const PoolRequest& request,
                                    const TimelinePtr& stream) {
     // Giving up the cache, or the application's memory, would not help these.
-    const std::size_t largest = backend_->GetDeviceInfo().max_allocation;
+    const std::size_t largest = OrUnlimited(backend_->GetDeviceInfo().max_allocation);
     const bool may_exceed = type == MemoryType::Host || (type != MemoryType::Device &&
                                                          backend_->IsDivisible(MemoryType::Device));
     if (request.size > largest && !may_exceed) {
@@ -167,8 +167,10 @@ void ManagerState::FreeRaw(void* pointer, const std::vector<StreamRef>& streams)
     Attempt("MemoryManager::Free", [&] {
         std::vector<Fence> fences;
         fences.reserve(streams.size());
-        for (const StreamRef& stream : streams)
-            fences.push_back(Fence::After(stream.Resolve(*backend_)));
+        for (const StreamRef& stream : streams) {
+            IBackend* const own = stream.GetBackend();
+            fences.push_back(Fence::After(stream.Resolve(own != nullptr ? *own : *backend_)));
+        }
         Free(pointer, {BlockState::Raw, fences.empty(), fences.data(), fences.size()});
     });
 }

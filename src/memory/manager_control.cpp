@@ -14,8 +14,9 @@ namespace {
 
 /// Some drivers promise more device memory than there is, and fail only when it is used.
 std::size_t Limit(const IBackend& backend, MemoryType type, std::size_t budget) noexcept {
-    return type == MemoryType::Device ? std::min(budget, backend.GetDeviceInfo().total_memory)
-                                      : budget;
+    return type == MemoryType::Device
+               ? std::min(budget, OrUnlimited(backend.GetDeviceInfo().total_memory))
+               : budget;
 }
 
 std::shared_ptr<PoolSet> MakePools(IBackend& backend, const MemoryOptions& options) {
@@ -112,13 +113,13 @@ std::size_t ManagerState::GetAvailable(MemoryType type) {
     ReleaseFinished();
     const std::size_t reserved = pool.GetBudget().GetReserved().Get();
     const bool on_host = type == MemoryType::Host || type == MemoryType::Shared;
-    const std::size_t total = on_host ? GetHostMemory() : device.total_memory;
+    const std::size_t total = on_host ? GetHostMemory() : OrUnlimited(device.total_memory);
     const std::size_t free = (on_host ? GetFreeHostMemory() : backend_->GetFreeMemory())
                                  .value_or(total - std::min(total, reserved));
     const IdleMemory idle = pool.MeasureIdle();
     const std::size_t reusable = std::min(reserved, idle.free_bytes + idle.pending_bytes);
     const std::size_t limit = pool.GetBudget().GetLimit();
-    return std::min(free + reusable, limit - std::min(limit, reserved - reusable));
+    return std::min(SaturatingAdd(free, reusable), limit - std::min(limit, reserved - reusable));
 }
 
 void ManagerState::Reserve(std::size_t bytes, MemoryType type) {

@@ -16,7 +16,7 @@ detail::Storage* FindMigratable(IMemoryBuffer& buffer, ByteRange& range) {
     if (range.bytes == kUnlimited)
         range.bytes = buffer.GetSize() - std::min(buffer.GetSize(), range.offset);
     detail::CheckRange(range.offset, range.bytes, buffer.GetSize());
-    return range.bytes == 0 ? nullptr : buffer.GetStorage();
+    return range.bytes == 0 ? nullptr : detail::GetStorage(buffer);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "src/memory/ordering.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 
 namespace drv_gpu_lib::detail {
@@ -17,6 +18,31 @@ End* ChooseLeader(End* const* ends, std::size_t count) {
     return leader;
 }
 
+bool IsRegistered(const Storage& host) {
+    auto* const driver = host.GetBackend().Find<IPointerImport>();
+    return driver != nullptr && host.GetSize() != 0 &&
+           driver->ClassifyHostRange(host.GetBlock().pointer, host.GetSize()) == Space::Pinned;
+}
+
+/// The library's own memory, passed as a plain pointer, has lost its device. Refuses it where that
+/// would crash, or skip the order that the caller asked for.
+void CheckPlainPointer(const End& end, const Channel& channel) {
+    const void* const pointer = end.endpoint.region.base;
+    if (end.endpoint.backend != nullptr || pointer == nullptr) return;
+    if (channel.backend != nullptr && channel.backend->IsDivisible(MemoryType::Device)) return;
+    const std::optional<MemoryType> type = FindProtected(pointer);
+    if (type == MemoryType::Device) {
+        throw InvalidArgument(FormatAddress(pointer) +
+                              " is Device memory: pass its buffer, or a DevicePointer");
+    }
+    if (type && channel.backend == nullptr && !channel.blocking) {
+        throw InvalidArgument(
+            "plain pointers name no device, and so no default stream: pass a "
+            "Stream, or the buffer of " +
+            FormatAddress(pointer));
+    }
+}
+
 }  // namespace
 
 Operation::Operation(End* const* ends, std::size_t count, const StreamRef* stream) {
@@ -26,6 +52,9 @@ Operation::Operation(End* const* ends, std::size_t count, const StreamRef* strea
     channel_.blocking = stream == nullptr;
     channel_.backend = leader == nullptr ? nullptr : leader->endpoint.backend;
     if (preferred != nullptr) channel_.backend = preferred;
+    // A batch says that its plain pointers are host memory, and is spared the look-ups.
+    if (count <= 2)
+        std::for_each(ends, ends + count, [&](End* end) { CheckPlainPointer(*end, channel_); });
     if (channel_.backend == nullptr) {
         if (stream == nullptr || stream->IsDefault()) return;
         throw InvalidArgument("a bare stream handle needs a buffer of the library at one end");
@@ -52,6 +81,7 @@ Operation::Operation(End* const* ends, std::size_t count, const StreamRef* strea
         const auto [first, fresh] = ordered.try_emplace((*end)->storage, *end);
         if (fresh) Order(**end);
         (*end)->endpoint.stream = first->second->endpoint.stream;
+        (*end)->endpoint.region.space = first->second->endpoint.region.space;
     }
 }
 
@@ -59,16 +89,17 @@ void Operation::Order(End& end) const {
     if (end.storage == nullptr) return;
     const bool local =
         end.endpoint.backend->GetNativeContext() == channel_.backend->GetNativeContext();
+    if (local && end.storage->GetType() == MemoryType::Host && IsRegistered(*end.storage)) {
+        end.endpoint.region.space = Space::Pinned;
+    }
     // The host reads and writes memory that this driver has not pinned out of the stream's order.
     const bool by_host =
         end.endpoint.region.space == Space::Pageable || (end.endpoint.region.OnHost() && !local);
     if (channel_.blocking) {
         const std::shared_ptr<Timeline> home = end.storage->Join();
-        if (home != channel_.stream || (by_host && end.storage->GetType() != MemoryType::Host)) {
-            home->Finish();
-        }
+        if (home != channel_.stream || by_host) home->Finish();
     } else {
-        if (by_host && (!local || end.storage->GetType() != MemoryType::Host)) end.storage->Wait();
+        if (by_host) end.storage->Wait();
         end.storage->Use(channel_.stream);
         if (end.endpoint.region.OnHost()) end.storage->MarkHostSideBusy();
     }

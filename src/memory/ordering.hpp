@@ -23,7 +23,8 @@ template <typename HostPointer>
     End end;
     if (IMemoryBuffer* const buffer = place.GetBuffer()) {
         CheckRange(place.GetOffset(), span, buffer->GetSize());
-        end.storage = buffer->GetStorage();
+        CheckRange(0, span, place.GetLimit());
+        end.storage = GetStorage(*buffer);
         if (end.storage == nullptr) return {nullptr, buffer, place.GetOffset(), {}};
         end.endpoint.backend = &end.storage->GetBackend();
         end.endpoint.region = end.storage->GetRegion() + place.GetOffset();
@@ -33,6 +34,7 @@ template <typename HostPointer>
         throw InvalidArgument("the pointer for " + std::to_string(span) + " bytes is null");
     }
     CheckRange(place.GetOffset(), span, kLargestRequest);
+    CheckRange(0, span, place.GetLimit());
     end.endpoint.backend = place.GetBackend();
     end.endpoint.region = {place.GetBackend() == nullptr ? Space::Pageable : Space::Device,
                            place.GetPointer(), place.GetOffset()};

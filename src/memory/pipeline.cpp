@@ -81,6 +81,21 @@ bool Blocks(IBackend& backend, const detail::End& end, std::size_t bytes) {
            driver->ClassifyHostRange(end.endpoint.region.Address(), bytes) == Space::Pageable;
 }
 
+/// Waits for the earlier work on an end. A Host buffer then becomes a plain pointer, since each
+/// copy of the buffer would wait for every stream that it was used on.
+template <typename HostPointer>
+Place<HostPointer> Settle(IBackend& backend, const Place<HostPointer>& place,
+                          const detail::End& end) {
+    if (end.storage == nullptr) {
+        IBackend* const owner = end.endpoint.backend;
+        detail::BackendStreams::Default(owner != nullptr ? *owner : backend)->Finish();
+        return place;
+    }
+    end.storage->Wait();
+    if (end.storage->GetType() != MemoryType::Host) return place;
+    return end.endpoint.region.Address();
+}
+
 }  // namespace
 
 void RunPipeline(MemoryManager& memory, const Destination& output, const Source& input,
@@ -95,20 +110,17 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
     const std::size_t result_bytes = detail::SaturatingMultiply(records, layout.result);
     const detail::End from = detail::Resolve(input, bytes);
     const detail::End to = detail::Resolve(output, result_bytes);
-    if (from.foreign == nullptr && to.foreign == nullptr &&
-        (from.endpoint.region.base == to.endpoint.region.base ||
-         (from.endpoint.region.OnHost() && to.endpoint.region.OnHost()))) {
-        const auto read = reinterpret_cast<std::uintptr_t>(from.endpoint.region.Address());
-        const auto written = reinterpret_cast<std::uintptr_t>(to.endpoint.region.Address());
-        const bool same = read == written && layout.result <= layout.record;
-        if (!same && read < written + result_bytes && written < read + bytes) {
+    if (from.foreign == nullptr && to.foreign == nullptr) {
+        const detail::Position read = detail::Locate(from.endpoint.backend, from.endpoint.region);
+        const detail::Position written = detail::Locate(to.endpoint.backend, to.endpoint.region);
+        const bool in_place = read.begin == written.begin && layout.result <= layout.record;
+        if (!in_place && read.Overlaps(bytes, written, result_bytes)) {
             throw InvalidArgument(
                 "a pipeline's output would overwrite input that it has yet to read");
         }
     }
-    for (const detail::End* const end : {&from, &to}) {
-        if (end->storage != nullptr) end->storage->Wait();
-    }
+    const Source source = Settle(memory.GetBackend(), input, from);
+    const Destination target = Settle(memory.GetBackend(), output, to);
     // A download that blocks is put off until its stage is needed again. So is one that may land on
     // the input of an earlier chunk, which by then has been read.
     const bool late =
@@ -126,7 +138,7 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
     Event downloaded;
     const auto download = [&](const detail::PipelineStage& stage) {
         stage.stream.WaitFor(downloaded);
-        downloaded = CopyAsync(output + (stage.first_record * layout.result), *stage.output,
+        downloaded = CopyAsync(target + (stage.first_record * layout.result), *stage.output,
                                stage.records * layout.result, stage.stream);
     };
     for (std::size_t chunk = 0; chunk < chunks + stages.size(); ++chunk) {
@@ -142,7 +154,7 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
         stage.first_record = chunk * layout.records;
         stage.records = std::min(layout.records, records - stage.first_record);
         stage.stream.WaitFor(uploaded);
-        uploaded = CopyAsync(*stage.input, input + (stage.first_record * layout.record),
+        uploaded = CopyAsync(*stage.input, source + (stage.first_record * layout.record),
                              stage.records * layout.record, stage.stream);
         stage.Launch(kernel);
         if (!late) download(stage);
@@ -228,11 +240,11 @@ private:
         stage.first_record = started_records_;
         stage.records = filled_ / layout_.record;
         IQueue& queue = GetQueue(slot);
-        queue.Copy(stage.input->GetStorage()->GetRegion(), slot.frames->GetStorage()->GetRegion(),
-                   stage.records * layout_.record);
+        queue.Copy(detail::GetStorage(*stage.input)->GetRegion(),
+                   detail::GetStorage(*slot.frames)->GetRegion(), stage.records * layout_.record);
         stage.Launch(kernel_);
-        queue.Copy(slot.results->GetStorage()->GetRegion(), stage.output->GetStorage()->GetRegion(),
-                   stage.records * layout_.result);
+        queue.Copy(detail::GetStorage(*slot.results)->GetRegion(),
+                   detail::GetStorage(*stage.output)->GetRegion(), stage.records * layout_.result);
         queue.Flush();
         started_records_ += stage.records;
         filled_ = 0;

@@ -57,8 +57,8 @@ File File::OpenToReplace(const std::string& path) {
     if (exists && access(path.c_str(), W_OK) != 0) Refuse("write", path, DescribeErrno());
     // Through a symbolic link it is the target that is replaced.
     std::string target = exists ? std::filesystem::canonical(path).string() : path;
-    std::string draft =
-        target + ".part" + std::to_string(getpid()) + "-" + std::to_string(++drafts);
+    std::string draft = std::filesystem::path(target).replace_filename(
+        ".drvgpu-part" + std::to_string(getpid()) + "-" + std::to_string(++drafts));
     const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) Refuse("write", path, DescribeErrno());
     if (exists) fchmod(descriptor, status.st_mode & 0777U);
@@ -91,6 +91,8 @@ void File::Write(const void* data, std::size_t bytes, std::size_t offset) const 
 }
 
 void File::Commit() {
+    // A full disk may show only now. EINVAL is from a file system that has nothing to write out.
+    if (fdatasync(descriptor_) != 0 && errno != EINVAL) Fail("write", path_);
     if (close(std::exchange(descriptor_, -1)) != 0) Fail("write", path_);
     if (std::rename(draft_.c_str(), path_.c_str()) != 0) Fail("write", path_);
     draft_.clear();

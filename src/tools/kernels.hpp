@@ -34,7 +34,7 @@ public:
     // NOLINTBEGIN(google-explicit-constructor): each of these is a way to write an argument.
     /// The caller has taken the buffer for the launch's stream, if that is not its own.
     KernelArgument(const IMemoryBuffer& buffer) {
-        const detail::Storage* const storage = buffer.GetStorage();
+        const detail::Storage* const storage = detail::GetStorage(buffer);
         void* const handle = storage == nullptr ? nullptr : storage->GetBlock().handle;
         const bool shared = handle == nullptr && buffer.GetType() != MemoryType::Device;
         Set(shared ? Kind::Pointer : Kind::Memory, handle != nullptr ? handle : buffer.Data());

@@ -34,18 +34,19 @@ public:
         std::unique_lock lock(mutex_);
         Device& owner = GetDevice(device);
         const Stream& own = GetStream(owner, handle);
-        std::vector<StreamRef> streams;
-        if (const auto recorded = recorded_.extract(pointer)) {
-            streams.emplace_back(own);
-            for (void* const other : recorded.mapped())
-                streams.emplace_back(FindStream(owner, other));
+        const auto recorded = recorded_.extract(pointer);
+        std::vector<Stream> others;
+        if (recorded) {
+            for (void* const other : recorded.mapped()) BorrowRecorded(owner, other, others);
         }
         lock.unlock();
-        if (streams.empty()) {
+        if (others.empty()) {
             owner.gpu.GetMemoryManager().Free(pointer, own);
-        } else {
-            owner.gpu.GetMemoryManager().Free(pointer, streams);
+            return;
         }
+        std::vector<StreamRef> streams(others.begin(), others.end());
+        streams.emplace_back(own);
+        owner.gpu.GetMemoryManager().FreeAfter(pointer, streams);
     }
 
     void RecordStream(void* pointer, void* handle) {
@@ -75,7 +76,8 @@ public:
 private:
     struct Device {
         DrvGPU gpu;
-        /// PyTorch never destroys a stream, so each is borrowed for good, which is the fast path.
+        /// Those that were allocated on. PyTorch never destroys its own, so each is borrowed for
+        /// good, which is the fast path.
         std::unordered_map<void*, Stream> streams;
     };
 
@@ -93,18 +95,21 @@ private:
             .first->second;
     }
 
-    /// A recorded stream may be another device's, after a copy between two.
-    const Stream& FindStream(Device& likely, void* handle) {
-        const Stream* found = nullptr;
-        const auto tries = [&](Device& device) {
-            return detail::Succeeds([&] { found = &GetStream(device, handle); });
+    /// Only for one free, since the owner of an ExternalStream may destroy it after that. After a
+    /// copy between devices the stream may be another's, and 0 is the default stream of any of
+    /// them.
+    void BorrowRecorded(Device& likely, void* handle, std::vector<Stream>& streams) {
+        const auto borrow = [&](Device& device) {
+            streams.push_back(Stream::Borrow(device.gpu.GetBackend(), handle));
         };
-        if (!tries(likely)) {
-            for (auto& entry : devices_) {
-                if (tries(entry.second)) break;
-            }
+        if (handle == nullptr) {
+            for (auto& entry : devices_) borrow(entry.second);
+            return;
         }
-        return found != nullptr ? *found : GetStream(likely, handle);
+        for (auto& entry : devices_) {
+            if (&entry.second != &likely && detail::Succeeds([&] { borrow(entry.second); })) return;
+        }
+        borrow(likely);
     }
 
     std::mutex mutex_;

@@ -115,8 +115,8 @@ void EnqueueBatch(const Channel& channel, const std::vector<EndpointCopy>& copie
         const bool small = bytes <= kLargestPiece && !AreOneMemory(dst, bytes, src, bytes);
         const bool pinned =
             is_own(dst) && is_own(src) && dst.region.OnHost() != src.region.OnHost();
-        if (pinned || (is_own_device(dst) && is_own_device(src) &&
-                       !Overlaps(*channel.backend, dst.region, bytes, src.region, bytes))) {
+        if (pinned ||
+            (is_own_device(dst) && is_own_device(src) && !Overlap(dst, bytes, src, bytes))) {
             direct.push_back({dst.region, src.region, bytes});
         } else if (small && src.region.OnHost() && is_own_device(dst)) {
             uploads.Add(src.region, dst.region, bytes);

@@ -11,30 +11,6 @@ namespace {
 
 constexpr unsigned kMostThreads = 256;
 
-void ReadSize(const char* name, std::size_t& size) {
-    const std::optional<std::string> text = detail::GetEnvironment(name);
-    try {
-        if (text) size = ParseSize(*text);
-    } catch (const InvalidArgument& error) {
-        throw InvalidArgument(std::string(name) + ": " + error.what());
-    }
-}
-
-TransferOptions ReadEnvironment() {
-    TransferOptions options;
-    options.threads = std::clamp(detail::GetUsableCores() * 3 / 4, 1U, 16U);
-    if (const std::optional<std::string> text = detail::GetEnvironment("DRVGPU_COPY_THREADS")) {
-        const char* const end = text->data() + text->size();
-        const auto [stop, error] = std::from_chars(text->data(), end, options.threads);
-        if (error != std::errc() || stop != end || options.threads > kMostThreads) {
-            throw InvalidArgument("DRVGPU_COPY_THREADS: '" + *text + "' is not a count up to 256");
-        }
-    }
-    ReadSize("DRVGPU_STAGING", options.staging_limit);
-    ReadSize("DRVGPU_STAGING_THRESHOLD", options.staging_threshold);
-    return options;
-}
-
 /// Every copy reads these, so they take no lock. Any mix of old and new fields is valid.
 class SharedOptions {
 public:
@@ -58,11 +34,32 @@ private:
 };
 
 SharedOptions& GetSharedOptions() {
-    static SharedOptions options(ReadEnvironment());
+    static SharedOptions options{TransferOptions{}};
     return options;
 }
 
 }  // namespace
+
+unsigned detail::GetDefaultCopyThreads() {
+    const std::optional<std::string> text = GetEnvironment("DRVGPU_COPY_THREADS");
+    if (!text) return std::clamp(GetUsableCores() * 3 / 4, 1U, 16U);
+    unsigned threads = 0;
+    const char* const end = text->data() + text->size();
+    const auto [stop, error] = std::from_chars(text->data(), end, threads);
+    if (error != std::errc() || stop != end || threads > kMostThreads) {
+        throw InvalidArgument("DRVGPU_COPY_THREADS: '" + *text + "' is not a count up to 256");
+    }
+    return threads;
+}
+
+std::size_t detail::GetSizeSetting(const char* variable, std::size_t otherwise) {
+    const std::optional<std::string> text = GetEnvironment(variable);
+    try {
+        return text ? ParseSize(*text) : otherwise;
+    } catch (const InvalidArgument& error) {
+        throw InvalidArgument(std::string(variable) + ": " + error.what());
+    }
+}
 
 TransferOptions GetTransferOptions() {
     return GetSharedOptions().Load();

@@ -112,17 +112,6 @@ void Bounce(const Channel& channel, const Endpoint& dst, Pitch dst_pitch, const 
     AndDrain(to, [&] { EnqueuePitched(to, dst, dst_pitch, middle, packed, extent); });
 }
 
-[[nodiscard]] bool MayOverlap(const Channel& channel, const Endpoint& dst, std::size_t dst_span,
-                              const Endpoint& src, std::size_t src_span) {
-    if (dst.region.OnHost() != src.region.OnHost()) return false;
-    if (!dst.region.OnHost()) {
-        return Overlaps(*channel.backend, dst.region, dst_span, src.region, src_span);
-    }
-    const auto to = reinterpret_cast<std::uintptr_t>(dst.region.Address());
-    const auto from = reinterpret_cast<std::uintptr_t>(src.region.Address());
-    return to < from + src_span && from < to + dst_span;
-}
-
 }  // namespace
 
 void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpoint src,
@@ -137,8 +126,7 @@ void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpo
     if (channel.backend != nullptr) {
         ClassifyBoth(channel, dst, dst_span, src, src_span, /*matters=*/true);
     }
-    if (IsRemote(channel, dst) || IsRemote(channel, src) ||
-        MayOverlap(channel, dst, dst_span, src, src_span)) {
+    if (IsRemote(channel, dst) || IsRemote(channel, src) || Overlap(dst, dst_span, src, src_span)) {
         Bounce(channel, dst, dst_pitch, src, src_pitch, extent);
         return;
     }

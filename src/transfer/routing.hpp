@@ -39,16 +39,17 @@ inline void Classify(const Channel& channel, Endpoint& end, std::size_t span, bo
     if (!end.region.OnHost()) end.backend = channel.backend;
 }
 
+[[nodiscard]] inline bool Overlap(const Endpoint& a, std::size_t a_span, const Endpoint& b,
+                                  std::size_t b_span) {
+    return Locate(a.backend, a.region).Overlaps(a_span, Locate(b.backend, b.region), b_span);
+}
+
 /// Whether a host pointer at one end lies in the managed range at the other.
 [[nodiscard]] inline bool AreOneMemory(const Endpoint& a, std::size_t a_span, const Endpoint& b,
-                                       std::size_t b_span) noexcept {
-    if (!(a.region.OnHost() && b.region.space == Space::Managed) &&
-        !(b.region.OnHost() && a.region.space == Space::Managed)) {
-        return false;
-    }
-    const auto first = reinterpret_cast<std::uintptr_t>(a.region.Address());
-    const auto second = reinterpret_cast<std::uintptr_t>(b.region.Address());
-    return first < second + b_span && second < first + a_span;
+                                       std::size_t b_span) {
+    return ((a.region.OnHost() && b.region.space == Space::Managed) ||
+            (b.region.OnHost() && a.region.space == Space::Managed)) &&
+           Overlap(a, a_span, b, b_span);
 }
 
 /// Classifies both ends. Two that overlap come out as one kind, so that the overlap is seen.

@@ -17,7 +17,7 @@ constexpr std::size_t kSlotsPerCopy = 8;
 }  // namespace
 
 Staging& Staging::Of(IBackend& backend) {
-    return *static_cast<Staging*>(BackendStreams::TransferState(
+    return *static_cast<Staging*>(detail::BackendStreams::TransferState(
         backend, []() -> std::shared_ptr<void> { return std::make_shared<Staging>(); }));
 }
 

@@ -177,11 +177,12 @@ TEST_P(CudaNeighbours, ADedicatedBlockCanBeSharedByIpc) {
     Memory().Free(block);
 }
 
-class CudaGraphs : public DeviceTest {};
-INSTANTIATE_TEST_SUITE_P(, CudaGraphs, ::testing::Values("CUDA"),
+class CudaGraphs : public CudaNeighbours {};
+INSTANTIATE_TEST_SUITE_P(, CudaGraphs, ::testing::Values("CUDA", "HIP"),
                          [](const auto& target) { return target.param; });
 
 TEST_P(CudaGraphs, AFreshThreadIsLeftWithNoContext) {
+    if (GetParam() == "HIP") GTEST_SKIP() << "HIP has a current device, and no contexts";
     std::thread([&] {
         const Stream stream(Backend());
         const auto buffer = Memory().AllocateBuffer(64, stream);
@@ -198,6 +199,7 @@ TEST_P(CudaGraphs, ABufferDroppedDuringACaptureLivesAsLongAsTheGraph) {
         const RuntimeStream native = NewRuntimeStream(flags);
         const Stream borrowed = Stream::Borrow(Backend(), native.get());
         for (const StreamRef stream : {StreamRef(borrowed), StreamRef(native.get())}) {
+            const std::size_t kept = Memory().GetAllocationCount();
             auto captured =
                 Memory().AllocateBuffer(1024, {MemoryType::Device, {}, MemoryFlags::Zeroed});
             const auto result = Memory().AllocateBuffer(1024, {MemoryType::Shared, stream});
@@ -222,8 +224,9 @@ TEST_P(CudaGraphs, ABufferDroppedDuringACaptureLivesAsLongAsTheGraph) {
                 ASSERT_EQ(cudaGraphLaunch(instance, native.get()), cudaSuccess);
             EXPECT_EQ(ReadWords(*result), Words(256, 3));
             EXPECT_EQ(ReadWords(*later), Words(256, 0));
-            EXPECT_EQ(Memory().GetAllocationCount(), 3U);
+            EXPECT_EQ(Memory().GetAllocationCount(), kept + 3);
             ASSERT_EQ(cudaGraphExecDestroy(instance), cudaSuccess);
+            if (GetParam() == "HIP") continue;  // which cannot say when a graph has gone
             for (int i = 0; i < 1000 && Memory().GetAllocationCount() != 2; ++i) {
                 std::this_thread::sleep_for(std::chrono::milliseconds(2));
             }

@@ -157,6 +157,21 @@ TEST_P(FakeGpus, APointerOrStreamOfTheOtherDeviceIsRefused) {
     EXPECT_THROW(Driver().open(0, &handles), InvalidArgument);
 }
 
+TEST_P(FakeGpus, AFreeMayFollowAStreamOfTheOtherDevice) {
+    const DrvGPU near = Open(0);
+    const DrvGPU far = Open(1);
+    MemoryManager& memory = near.GetMemoryManager();
+    const Stream theirs = Stream::Borrow(far.GetBackend(), nullptr);
+    const auto busy = far.GetMemoryManager().AllocateBuffer(kBytes);
+    void* const block = memory.Allocate(kBytes);
+    SetSlowlyOn(1, *busy, 1);
+    memory.FreeAfter(block, {StreamRef(), theirs});
+    EXPECT_EQ(memory.GetAllocationCount(), 0U);
+    void* const next = memory.Allocate(kBytes);
+    EXPECT_TRUE(next != block || theirs.IsIdle());
+    memory.Free(next, 0);  // NOLINT(modernize-use-nullptr): as CUDA programs name that stream
+}
+
 TEST_P(FakeGpus, TheOtherDevicesAllocationIsNotFreed) {
     DrvGPU gpu = Open(0);
     void* remote = nullptr;
@@ -231,7 +246,8 @@ TEST_P(FakeGpus, AWaitNeedsNoEvent) {
     Driver().gpu.Configure({true, true, 6, /*unlucky_polls=*/100});
     DrvGPU gpu = Open(0);
     SetSlowlyOn(0, *gpu.GetMemoryManager().AllocateBuffer(kBytes), 1);
-    const detail::Fence fence = detail::Fence::After(BackendStreams::Default(gpu.GetBackend()));
+    const detail::Fence fence =
+        detail::Fence::After(detail::BackendStreams::Default(gpu.GetBackend()));
     const char* const call = IsCuda() ? "cuEventCreate" : "hipEventCreateWithFlags";
     FaultPlan::Get().Arm(0, fake::NoMemory, call, kUnlimited);
     EXPECT_TRUE(fence.Wait());

@@ -7,7 +7,9 @@ from support import CommandTest
 
 class Bench(CommandTest):
     def test_a_quick_run_gives_json_with_progress_beside_it(self):
-        run = self.run_command("bench", "--backend", "cpu", "--quick", "--json")
+        trace = self.write("run.csv", "a recording")
+        run = self.run_command("bench", "--backend", "cpu", "--quick", "--json", DRVGPU_TRACE=trace)
+        self.assertEqual(self.read(trace), "a recording")
         self.assertIn("measuring allocation", run.stderr)
         result = json.loads(run.stdout)
         self.assertIn("--quick", result["profile"]["skipped"])

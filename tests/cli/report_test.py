@@ -84,6 +84,14 @@ class Report(CommandTest):
             self.expect_error("the trace itself", "report", "t.html", *options)
         self.assertEqual(self.read("t.html"), TAGGED)
 
+    def test_replaces_only_a_page(self):
+        self.write("t.csv", TAGGED)
+        self.expect_error("not a page", "report", "t.csv", "-o", self.write("other.csv", TAGGED))
+        self.assertEqual(self.read("other.csv"), TAGGED)
+        self.expect_error("name", "report", "t.csv", "-o", "-")
+        for _ in range(2):
+            self.run_command("report", "t.csv", "-o", "page")
+
     def test_a_failure_leaves_the_old_page(self):
         self.write("t.html", "old")
         self.expect_error("t.csv:2:", "report", self.write("t.csv", HEADER + "free,1,1,0,,\n"))

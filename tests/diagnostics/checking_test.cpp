@@ -89,5 +89,17 @@ TEST_P(Checking, PoisonsNewBlocksAndIsSilentOnACorrectProgram) {
     EXPECT_EQ(Memory().GetPeakMemoryUsage(), 6'400'000U);
 }
 
+TEST_P(Checking, LeavesADedicatedBlockAtTheStartOfItsAllocation) {
+    auto buffer = Memory().AllocateBuffer(1001, {MemoryType::Device, {}, MemoryFlags::Dedicated});
+    if (IsOpenCl()) {
+        EXPECT_EQ(detail::Locate(&Backend(), {Space::Device, buffer->Data(), 0}).begin, 0U);
+    } else {
+        EXPECT_EQ(detail::FindProtected(buffer->Data<char>() - 1), std::nullopt);
+    }
+    Poke(*buffer, 1001);
+    buffer.reset();
+    EXPECT_THAT(Errors().TakeOne(), AllOf(HasSubstr("past the end"), HasSubstr("offset 1001")));
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -110,5 +110,14 @@ TEST_P(Statistics, ARecordedProgramReplaysToTheSamePeak) {
         HasSubstr("no/such.csv"));
 }
 
+TEST(Tags, MayEndInAnyOrder) {
+    auto phase = std::make_unique<ScopedTag>("one");
+    phase = std::make_unique<ScopedTag>("two");
+    ASSERT_NE(ScopedTag::GetCurrent(), nullptr);
+    EXPECT_EQ(*ScopedTag::GetCurrent(), "two");
+    phase.reset();
+    EXPECT_EQ(ScopedTag::GetCurrent(), nullptr);
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

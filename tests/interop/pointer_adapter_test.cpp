@@ -22,6 +22,7 @@ TEST_P(PointerAdapters, WrapHostMemoryAndCallTheDeleterAfterItsLastUse) {
     Backend().Synchronize();
     EXPECT_EQ(deleted, 1);
     EXPECT_THROW(ExternalPointerAdapter(&Backend(), nullptr, 8, options), InvalidArgument);
+    EXPECT_TRUE(ExternalPointerAdapter(&Backend(), nullptr, 0).CopyToHost(nullptr, 0));
     EXPECT_THROW(ExternalPointerAdapter(&Backend(), host.data(), SIZE_MAX, options),
                  InvalidArgument);
     EXPECT_THROW(ExternalPointerAdapter(&Backend(), host.data(), 8, {{}, {}, true, {}}),

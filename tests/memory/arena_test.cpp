@@ -90,6 +90,19 @@ TEST_P(Arenas, GoToKernelsAsAWhole) {
     }
 }
 
+TEST_P(Arenas, WaitForKernelsOnWhatWasAllocatedDuringTheAccess) {
+    if (!Backend().GetDeviceInfo().sharing.fine_grain) GTEST_SKIP() << "no memory is coherent";
+    Arena arena(Memory(), BestType());
+    const Stream stream(Backend());
+    ArenaPtr<std::uint32_t> word;
+    {
+        const ArenaAccess access(arena, stream);
+        word = MakeUnique<std::uint32_t>(arena, 1U);
+        SetSlowly(tools::KernelArgument::Pointer(word.get()), 1, 2, stream.GetNative());
+    }
+    EXPECT_EQ(*word, 2U);
+}
+
 TEST_P(Arenas, TakeObjectsFromNewAndMakeUnique) {
     Arena arena(Memory(), BestType());
     Arena* const before = SetDefaultArena(&arena);
@@ -125,7 +138,7 @@ TEST_P(Arenas, ServeThreadsAndOutliveTheirManager) {
 TEST(DefaultArena, IsTheLibrarysOwnUntilOneIsSet) {
     const auto object = std::make_unique<Plain>();
     EXPECT_EQ(GetDefaultArena().GetBackend().GetType(), ProbeBackend(BackendType::AUTO).type);
-    EXPECT_TRUE(detail::IsProtected(object.get()));
+    EXPECT_TRUE(detail::FindProtected(object.get()));
 }
 
 }  // namespace

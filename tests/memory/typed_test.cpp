@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "tests/support/device_test.hpp"
+#include "tests/support/temporary_folder.hpp"
 
 namespace drv_gpu_lib::test {
 namespace {
@@ -11,6 +12,7 @@ DRVGPU_RUN_ON_ALL(Typed);
 
 static_assert(!std::is_copy_constructible_v<Buffer<int>> &&
               std::is_nothrow_move_assignable_v<Buffer<int>>);
+static_assert(!std::is_constructible_v<Source, Buffer<int>*>);
 
 TEST_P(Typed, BuffersCopyFromAndToAnyContiguousRange) {
     for (const MemoryType type : Types()) {
@@ -97,6 +99,37 @@ TEST_P(Typed, SystemSvmIsOrdinaryMemoryWhereTheDeviceOffersIt) {
     EXPECT_EQ(buffer->GetSVMType(), SVMType::FineGrainSystem);
     Add(*buffer, 16, 3);
     EXPECT_EQ(ReadWords(*buffer), Words(16, 3));
+}
+
+TEST_P(Typed, NoCopyLeavesAView) {
+    const Buffer<char> buffer(Memory(), std::string("abcdefgh"));
+    const BufferView<char> part = buffer.View(2, 3);
+    const TemporaryFolder folder;
+    EXPECT_THROW(ReadFile(part, folder.Write("four", "1234")), InvalidArgument);
+    EXPECT_THROW(Fill(part, 4, 'x'), InvalidArgument);
+    EXPECT_THROW(Copy(Destination(part) + 1, "123", 3), InvalidArgument);
+    EXPECT_THROW(Copy(buffer, part, 4), InvalidArgument);
+    EXPECT_THROW(CopyBatch({{part, "1234", 4}}), InvalidArgument);
+    EXPECT_THROW(Copy(PitchedCopy{part, {3}, "12", {}, {1, 2}}), InvalidArgument);
+    Copy(Destination(part) + 1, "12", 2);
+    EXPECT_THAT(buffer.ToVector(), ::testing::ElementsAreArray(std::string("abc12fgh")));
+}
+
+TEST_P(Typed, MappingsMayOverlapAndOutliveTheirBuffer) {
+    Buffer<int> buffer(Memory(), 8, MemoryType::Shared);
+    buffer->Unmap();
+    std::optional<Mapping<int>> first(buffer.View(0, 4).Map());
+    {
+        const Mapping<int> second = buffer.View(4).Map();
+        first.reset();
+        EXPECT_NE(buffer->GetMappedPointer(), nullptr);
+        second[0] = 7;
+    }
+    EXPECT_EQ(buffer->GetMappedPointer(), nullptr);
+    const Mapping<int> last = buffer.Map();
+    buffer = {};
+    EXPECT_EQ(Memory().GetAllocationCount(), 1U);
+    EXPECT_EQ(last[4], 7);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@ Usage: test_package.py BUILD_DIR [unittest arguments]
 """
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import sys
 import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from ctypes.util import find_library
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
@@ -115,6 +117,8 @@ class Package(unittest.TestCase):
             self.assertEqual(log.count(f"leaving out the {backend} backend"), 1)
         built = {path.name for path in (folder / "_deps/drvgpu-build").rglob("*drvgpu*")}
         self.assertEqual(built, {"libdrvgpu.a"})
+        self.require(find_library("OpenCL"), "the OpenCL loader")
+        self.assertIn("the OpenCL runtime is installed", run(folder / "app", DRVGPU_BACKEND="auto"))
 
     def test_the_debian_package_holds_a_working_library(self):
         self.require(shutil.which("dpkg-deb"), "dpkg-deb")
@@ -134,6 +138,31 @@ class Package(unittest.TestCase):
         self.assertGreater(len(headers), 30)
         for included in in_parallel(lambda name: self.compile_headers([name], "-H"), headers):
             self.assertNotRegex(included, r"/(CL|hip|cuda)/")
+
+    def test_each_interop_header_compiles_alone(self):
+        """With the flags of the build's own programs, which say where each library is."""
+        options = {"-isystem" + str(CUDA / folder) for folder in ("include", "include/cccl")}
+        database = BUILD / "compile_commands.json"
+        self.require(database.exists(), "the compilation database")
+        options |= set(re.findall(r"-isystem ?/\S+", database.read_text()))
+        options = [option.replace(" ", "") for option in sorted(options)]
+        options += [
+            "-DCL_TARGET_OPENCL_VERSION=300",
+            "-D__HIP_PLATFORM_AMD__",
+            "-DOMPI_SKIP_MPICXX",
+        ]
+        options += ["-DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE"]
+
+        def has_its_library(path):
+            try:
+                self.compile_headers([f"DrvGPU/interop/{path.name}"], *options)
+            except AssertionError as error:
+                self.assertRegex(str(error), r"fatal error: (?!DrvGPU)\S+: No such file")
+                return False
+            return True
+
+        headers = list((self.prefix / "include/DrvGPU/interop").iterdir())
+        self.require(all(in_parallel(has_its_library, headers)), "an interop header's library")
 
     def test_the_headers_get_on_with_the_vendors_and_with_xlib(self):
         options = ["-DCL_TARGET_OPENCL_VERSION=300", "-D__HIP_PLATFORM_AMD__", "-isystem"]

@@ -214,5 +214,20 @@ TEST_P(Copies, GoPastFourGibibytes) {
     EXPECT_EQ(corners, (Bytes{7, 7, 7, 7, 9, 7}));
 }
 
+TEST_P(Copies, RefuseDeviceMemoryThatIsPassedAsHostMemory) {
+    const Bytes data = MakeBytes(64);
+    const auto buffer = Memory().AllocateBuffer(64);
+    Copy(*buffer, data.data(), 64);
+    Bytes host(64);
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { Copy(buffer->Data(), host.data(), 64); }),
+                HasSubstr("DevicePointer"));
+    EXPECT_THROW(Copy(host.data(), buffer->Data(), 64), InvalidArgument);
+    EXPECT_THROW(Fill(buffer->Data(), 64, 0), InvalidArgument);
+    if (IsOpenCl()) {
+        EXPECT_THROW(Copy(buffer->Data(), *Memory().AllocateBuffer(64), 64), InvalidArgument);
+    }
+    EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -57,5 +57,12 @@ TEST_P(Files, ThatAreShortOrUnreadableAreNamedAndChangeNothing) {
     EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.GetPath("")), {}), 1);
 }
 
+TEST(FileNames, MayBeAsLongAsTheSystemAllows) {
+    const TemporaryFolder folder;
+    const std::string name(255, 'n');
+    WriteFile(folder.GetPath(name), "text", 4);
+    EXPECT_EQ(folder.Read(name), "text");
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -113,5 +113,27 @@ TEST_P(Pipelines, OfFramesStopOnceASinkHasFailed) {
                 HasSubstr("has failed"));
 }
 
+TEST_P(Pipelines, SeeAnOverlapWhateverItsEndsAreCalled) {
+    for (const MemoryType type : Types()) {
+        const auto buffer = Memory().AllocateBuffer(2400, type);
+        const Destination later = type == MemoryType::Device
+                                      ? Destination(DevicePointer{Backend(), buffer->Data(), 12})
+                                      : Destination(buffer->Data<char>() + 12);
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] {
+                        RunPipeline(Memory(), later, *buffer, 1200, AddOne(),
+                                    {kRecord, 0, 0, 4, nullptr});
+                    }),
+                    HasSubstr("overwrite"));
+    }
+}
+
+TEST_P(Pipelines, TakeEveryTypeOfBuffer) {
+    for (const MemoryType type : Types()) {
+        const Buffer<std::uint32_t> words(Memory(), CountFrom(0, 3000), type);
+        RunPipeline(Memory(), words, words, 12'000, AddOne(), {kRecord, 0, 1200, 3, nullptr});
+        EXPECT_TRUE(words.ToVector() == CountFrom(1, 3000)) << ToString(type);
+    }
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -12,6 +12,8 @@ enum class BackendType : std::uint8_t {
     CPU,
     /// The first present of CUDA, ROCm, OpenCL and CPU, unless DRVGPU_BACKEND names one.
     AUTO,
+    /// What a backend of your own reports, unless it hands out one of the above's native handles.
+    Custom,
     HIP = ROCm,
 };
 
@@ -27,6 +29,8 @@ enum class BackendType : std::uint8_t {
             return "CPU";
         case BackendType::AUTO:
             return "auto";
+        case BackendType::Custom:
+            return "custom";
     }
     return "invalid";
 }

@@ -16,6 +16,10 @@
 
 namespace drv_gpu_lib {
 
+namespace detail {
+class BackendStreams;
+}  // namespace detail
+
 /// What a native stream handle stands for on the calling thread.
 struct StreamIdentity {
     /// Equal keys mean the same stream, as far as `reliable` says.
@@ -104,16 +108,18 @@ protected:
     virtual bool FreeForeign(void* /*pointer*/) { return false; }
 
 private:
-    friend class BackendStreams;
+    friend class detail::BackendStreams;
     struct State;
     std::unique_ptr<State> state_;
     std::array<std::atomic<void*>, 32> abilities_{};
 };
 
+namespace detail {
+
 /// The streams of a backend, as the library's own layers reach them.
 class BackendStreams {
 public:
-    using TimelinePtr = std::shared_ptr<detail::Timeline>;
+    using TimelinePtr = std::shared_ptr<Timeline>;
 
     [[nodiscard]] static const TimelinePtr& Default(IBackend& backend);
     [[nodiscard]] static TimelinePtr Create(IBackend& backend, bool timed);
@@ -123,8 +129,6 @@ public:
     /// The one object that the copy engine keeps for each backend, made by `make` on first use.
     [[nodiscard]] static void* TransferState(IBackend& backend, std::shared_ptr<void> (*make)());
 };
-
-namespace detail {
 
 /// Shares ownership of a backend that is held in a shared_ptr, and only points to any other.
 /// Throws InvalidArgument for null.
@@ -137,14 +141,25 @@ void AwaitUnpooledFrees(IBackend& backend) noexcept;
 [[nodiscard]] Allocation AllocateUnpooled(IBackend& backend, const AllocationRequest& request);
 
 /// Makes IBackend::Free refuse the addresses of `allocation` for as long as it lives.
-void ProtectFromRawFree(Allocation& allocation);
+void ProtectFromRawFree(Allocation& allocation, MemoryType type);
 
-/// Whether `pointer` lies in memory that a pool or a buffer of this library holds.
-[[nodiscard]] bool IsProtected(const void* pointer);
+/// The type of the memory at `pointer`, if a pool or a buffer of this library holds it.
+[[nodiscard]] std::optional<MemoryType> FindProtected(const void* pointer);
 
-/// Whether two ranges of a backend's memory may share bytes.
-[[nodiscard]] bool Overlaps(IBackend& backend, const Region& a, std::size_t a_bytes,
-                            const Region& b, std::size_t b_bytes);
+/// Where a region starts: a position within `object`, which is null for plain addresses.
+struct Position {
+    const void* object;
+    std::uintptr_t begin;
+
+    [[nodiscard]] bool Overlaps(std::size_t bytes, const Position& other,
+                                std::size_t other_bytes) const noexcept {
+        return object == other.object && begin < other.begin + other_bytes &&
+               other.begin < begin + bytes;
+    }
+};
+
+/// `backend` is the memory's own, and may be null unless that is Device memory.
+[[nodiscard]] Position Locate(IBackend* backend, const Region& region);
 
 /// Enqueues a copy between device or managed ranges that may overlap, as memmove would do it.
 void EnqueueMove(IBackend& backend, const std::shared_ptr<Timeline>& stream, const Region& dst,

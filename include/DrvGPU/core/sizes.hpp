@@ -55,6 +55,11 @@ inline constexpr std::size_t kLargestRequest = std::size_t{1} << 56U;
 
 [[noreturn]] void ThrowOutOfRange(std::size_t offset, std::size_t bytes, std::size_t capacity);
 
+/// For a limit that is 0 when it is not known.
+[[nodiscard]] constexpr std::size_t OrUnlimited(std::size_t limit) noexcept {
+    return limit == 0 ? kUnlimited : limit;
+}
+
 /// Throws InvalidArgument unless `bytes` at `offset` lie within `capacity`.
 inline void CheckRange(std::size_t offset, std::size_t bytes, std::size_t capacity) {
     if (offset > capacity || bytes > capacity - offset) ThrowOutOfRange(offset, bytes, capacity);

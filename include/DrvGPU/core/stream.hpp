@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "DrvGPU/core/event.hpp"
@@ -23,7 +25,7 @@ public:
     /// A new stream, which does not order itself against the default one.
     explicit Stream(IBackend& backend, StreamOptions options = {})
         : backend_(detail::KeepAlive(&backend)),
-          timeline_(BackendStreams::Create(backend, options.timing)),
+          timeline_(detail::BackendStreams::Create(backend, options.timing)),
           native_(timeline_->GetQueue().GetNative()),
           timing_(options.timing) {}
 
@@ -79,18 +81,18 @@ private:
         : backend_(detail::KeepAlive(&backend)), native_(native), timing_(options.timing) {
         // A per-thread handle is a different stream on each thread, so it is looked up at each use.
         if (!backend.IdentifyStream(native).per_thread) {
-            timeline_ = BackendStreams::Borrow(backend, native);
+            timeline_ = detail::BackendStreams::Borrow(backend, native);
         }
     }
 
     [[nodiscard]] std::shared_ptr<detail::Timeline> GetTimeline() const {
         detail::RequireRunningProcess();
-        return timeline_ ? timeline_ : BackendStreams::Bare(GetBackend(), native_);
+        return timeline_ ? timeline_ : detail::BackendStreams::Bare(GetBackend(), native_);
     }
 
     void Close() noexcept {
         if (!timeline_ || detail::IsProcessHalted()) return;
-        if (timeline_ != BackendStreams::Default(*backend_)) timeline_->Close();
+        if (timeline_ != detail::BackendStreams::Default(*backend_)) timeline_->Close();
     }
 
     std::shared_ptr<IBackend> backend_;
@@ -106,9 +108,15 @@ public:
     StreamRef() = default;
     // NOLINTBEGIN(google-explicit-constructor): each of these is a way to write a stream argument.
     StreamRef(const Stream& stream) noexcept : target_(&stream), form_(Form::Object) {}
-    StreamRef(CUstream_st* stream) noexcept : target_(stream), form_(Form::Bare) {}
-    StreamRef(ihipStream_t* stream) noexcept : target_(stream), form_(Form::Bare) {}
-    StreamRef(cl_command_queue queue) noexcept : target_(queue), form_(Form::Bare) {}
+    StreamRef(const Stream&& temporary) = delete;
+    /// A cudaStream_t, hipStream_t or cl_command_queue.
+    template <typename Native,
+              typename = std::enable_if_t<std::is_same_v<Native*, CUstream_st*> ||
+                                          std::is_same_v<Native*, ihipStream_t*> ||
+                                          std::is_same_v<Native*, cl_command_queue>>>
+    StreamRef(Native* stream) noexcept : target_(stream), form_(Form::Bare) {}
+    /// Stream 0 of CUDA and HIP.
+    StreamRef(std::nullptr_t /*zero*/) noexcept : form_(Form::Bare) {}
     // NOLINTEND(google-explicit-constructor)
 
     /// A bare handle held as `void*`.
@@ -132,8 +140,9 @@ public:
 
     /// The timeline, as a stream of `backend`. Refuses a Stream of another context.
     [[nodiscard]] std::shared_ptr<detail::Timeline> Resolve(IBackend& backend) const {
-        if (form_ == Form::Default) return BackendStreams::Default(backend);
-        if (form_ == Form::Bare) return BackendStreams::Bare(backend, const_cast<void*>(target_));
+        if (form_ == Form::Default) return detail::BackendStreams::Default(backend);
+        if (form_ == Form::Bare)
+            return detail::BackendStreams::Bare(backend, const_cast<void*>(target_));
         auto timeline = AsStream().GetTimeline();
         if (timeline->GetDomain() != backend.GetNativeContext()) {
             throw InvalidArgument("the stream belongs to " + AsStream().GetBackend().Describe() +

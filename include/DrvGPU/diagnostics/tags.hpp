@@ -6,8 +6,9 @@
 namespace drv_gpu_lib {
 
 /// Names the allocations that this thread makes during a scope, from any MemoryManager. The name
-/// shows in statistics, traces, leak reports and error messages. In nested scopes the innermost
-/// name counts. While a tag is open, or a tagged block is live, allocation takes a slower path.
+/// shows in statistics, traces, leak reports and error messages. The newest open tag counts. Tags
+/// may end in any order, each on the thread that made it. While a tag is open, or a tagged block is
+/// live, allocation takes a slower path.
 class ScopedTag {
 public:
     explicit ScopedTag(std::string name);
@@ -15,12 +16,12 @@ public:
     ScopedTag& operator=(const ScopedTag&) = delete;
     ~ScopedTag();
 
-    /// The innermost tag of this thread, or null.
+    /// The newest open tag of this thread, or null.
     [[nodiscard]] static const std::string* GetCurrent() noexcept;
 
 private:
     std::string name_;
-    const std::string* outer_;
+    ScopedTag* outer_;
 };
 
 namespace detail {

@@ -42,7 +42,7 @@ public:
         void* const pointer =
             memory_->Allocate(bytes, {MemoryType::Device, {}, MemoryFlags::Default, alignment});
         try {
-            BackendStreams::Default(memory_->GetBackend())->Finish();
+            detail::BackendStreams::Default(memory_->GetBackend())->Finish();
         } catch (...) {
             memory_->Free(pointer);
             throw;

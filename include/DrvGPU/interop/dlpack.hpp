@@ -100,6 +100,8 @@ struct TensorReach {
     const DeviceInfo& device = backend.GetDeviceInfo();
     if (backend.GetType() == BackendType::OPENCL && type == MemoryType::Device)
         return {kDLOpenCL, device.index};
+    if (backend.GetType() == BackendType::Custom && type == MemoryType::Device)
+        return {kDLExtDev, device.index};
     const bool gpu =
         backend.GetType() == BackendType::CUDA || backend.GetType() == BackendType::ROCm;
     if (!gpu || type == MemoryType::Host) return {kDLCPU, 0};
@@ -120,7 +122,7 @@ template <typename Managed>
         std::shared_ptr<IMemoryBuffer> buffer;
         TensorLayout layout;
     };
-    Storage* const storage = buffer ? buffer->GetStorage() : nullptr;
+    Storage* const storage = buffer ? detail::GetStorage(*buffer) : nullptr;
     if (storage == nullptr) throw InvalidArgument("only the library's own buffers can be exported");
     const TensorReach reach = MeasureTensor(layout);
     CheckRange(layout.byte_offset, reach.after, buffer->GetSize());

@@ -89,7 +89,7 @@ public:
 
 private:
     [[nodiscard]] bool CanLendDirectly(const MemoryManager& memory) const {
-        const detail::Storage* const storage = buffer_.GetStorage();
+        const detail::Storage* const storage = detail::GetStorage(buffer_);
         if (storage == nullptr) return false;
         if (storage->GetType() != MemoryType::Device) return storage->IsMapped();
         return IsGpuAwareMpi(storage->GetBackend()) &&

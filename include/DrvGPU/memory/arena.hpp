@@ -62,6 +62,7 @@ public:
 
 private:
     Arena::State& arena_;
+    std::shared_ptr<detail::Timeline> stream_;
     std::vector<std::shared_ptr<detail::Storage>> storages_;
     std::vector<void*> pointers_;
 };

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <iterator>
+#include <memory>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -12,7 +13,8 @@
 namespace drv_gpu_lib {
 
 /// The elements of a buffer on the host, for a scope, with the members of a span. It waits for the
-/// buffer's streams; a buffer that was unmapped is unmapped again at its end.
+/// buffer's streams, and keeps the memory alive. A buffer that was unmapped is unmapped again when
+/// its last Mapping ends.
 template <typename T>
 class Mapping {
 public:
@@ -20,24 +22,25 @@ public:
     Mapping(IMemoryBuffer& buffer, std::size_t first, std::size_t count) : count_(count) {
         detail::CheckRange(detail::SaturatingMultiply(first, sizeof(T)),
                            detail::SaturatingMultiply(count, sizeof(T)), buffer.GetSize());
-        detail::Storage* const storage = buffer.GetStorage();
-        const bool was_mapped =
-            storage != nullptr ? storage->IsMapped() : buffer.GetMappedPointer() != nullptr;
-        if (storage != nullptr) {
-            storage->Map();
-        } else if (!buffer.Map()) {
-            throw InvalidArgument("the application's buffer class cannot be mapped");
+        if (detail::Storage* const storage = detail::GetStorage(buffer)) {
+            storage_ = storage->shared_from_this();
+            storage->BeginMapping();
+        } else {
+            if (buffer.GetMappedPointer() == nullptr) to_unmap_ = &buffer;
+            if (!buffer.Map())
+                throw InvalidArgument("the application's buffer class cannot be mapped");
         }
         data_ = static_cast<T*>(buffer.GetMappedPointer()) + first;
-        if (!was_mapped) to_unmap_ = &buffer;
     }
 
     Mapping(Mapping&& other) noexcept
         : data_(std::exchange(other.data_, nullptr)),
           count_(std::exchange(other.count_, 0)),
+          storage_(std::move(other.storage_)),
           to_unmap_(std::exchange(other.to_unmap_, nullptr)) {}
     Mapping& operator=(Mapping&&) = delete;
     ~Mapping() {
+        if (storage_) detail::Attempt("~Mapping", [&] { storage_->EndMapping(); });
         if (to_unmap_ != nullptr) to_unmap_->Unmap();
     }
 
@@ -55,7 +58,8 @@ public:
 private:
     T* data_ = nullptr;
     std::size_t count_;
-    IMemoryBuffer* to_unmap_ = nullptr;
+    std::shared_ptr<detail::Storage> storage_;
+    IMemoryBuffer* to_unmap_ = nullptr;  // for a buffer of another class
 };
 
 /// Some elements of a buffer, which must outlive it. Counts and offsets are in elements, and
@@ -98,7 +102,7 @@ public:
     /// address: pass its cl_mem, and the offset beside it.
     [[nodiscard]] T* Data() const {
         if (buffer_ == nullptr) return nullptr;
-        const detail::Storage* const storage = buffer_->GetStorage();
+        const detail::Storage* const storage = detail::GetStorage(*buffer_);
         if (storage != nullptr && storage->IsOpaque()) {
             throw Unsupported(
                 "an OpenCL Device buffer has no address; use GetBuffer().GetCLMemFor");
@@ -142,11 +146,11 @@ public:
 
     void Fill(const T& value) const { drv_gpu_lib::Fill(*this, GetSize(), {&value, sizeof(T)}); }
 
-    /// A view is an end of any copy.
+    /// A view is an end of any copy that fits in it.
     template <typename HostPointer>
     operator Place<HostPointer>() const noexcept {  // NOLINT(google-explicit-constructor)
         if (buffer_ == nullptr) return {static_cast<HostPointer>(nullptr)};
-        return {*buffer_, GetByteOffset()};
+        return Place<HostPointer>(*buffer_, GetByteOffset()).Limit(GetSize());
     }
 
 private:

@@ -52,13 +52,15 @@ struct CopyItem {
 void CopyBatch(const std::vector<CopyItem>& items);
 Event CopyBatchAsync(const std::vector<CopyItem>& items, StreamRef stream = {});
 
-/// The bytes that a fill repeats. It refers to them, and does not copy them.
+/// The bytes that a fill repeats: those of the value's own type, so 1.0 is not 1.0F. It refers to
+/// them, and does not copy them.
 struct Pattern {
     Pattern(const void* bytes, std::size_t count) noexcept : data(bytes), size(count) {}
     template <typename T>
     Pattern(const T& value) noexcept  // NOLINT(google-explicit-constructor): Fill(buffer, n, 1.0F)
         : data(&value), size(sizeof(T)) {
-        static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T>,
+        static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> &&
+                          !(std::is_array_v<T> && std::is_same_v<std::remove_extent_t<T>, char>),
                       "a pattern is a plain value, or a pointer and a size");
     }
 

@@ -6,8 +6,8 @@ namespace drv_gpu_lib {
 
 /// Hands a buffer to kernels for a scope. At its end it waits for them, and the host has the
 /// memory back at the same address. Where memory is coherent nothing moves, so portable code puts
-/// one around every launch on Shared, SVM or Unified memory. Scopes may overlap, and one on a
-/// Device buffer only takes it for the stream.
+/// one around every launch on Shared, SVM or Unified memory. Scopes may overlap. One on a
+/// Device buffer, or on a buffer that was unmapped already, only takes it for the stream.
 class DeviceAccess {
 public:
     /// For kernels on the buffer's own stream.
@@ -15,7 +15,7 @@ public:
         if (buffer.GetType() == MemoryType::Host) {
             throw InvalidArgument("kernels cannot reach Host memory: use Shared, or copy it");
         }
-        if (detail::Storage* const storage = buffer.GetStorage()) {
+        if (detail::Storage* const storage = detail::GetStorage(buffer)) {
             storage->BeginAccess();
         } else if (buffer.GetMappedPointer() != nullptr) {
             remap_ = true;
@@ -34,7 +34,7 @@ public:
     /// A failure, such as a kernel's fault, goes to the error handler.
     ~DeviceAccess() {
         detail::Attempt("~DeviceAccess", [&] {
-            if (detail::Storage* const storage = buffer_.GetStorage()) storage->EndAccess();
+            if (detail::Storage* const storage = detail::GetStorage(buffer_)) storage->EndAccess();
             if (remap_) buffer_.Map();
         });
     }
@@ -47,7 +47,7 @@ public:
 
     /// The cl_mem for kernels in this scope, or null where there is none. Do not retain it.
     [[nodiscard]] cl_mem GetCLMem() const noexcept {
-        const detail::Storage* const storage = buffer_.GetStorage();
+        const detail::Storage* const storage = detail::GetStorage(buffer_);
         return storage == nullptr ? nullptr : static_cast<cl_mem>(storage->GetBlock().handle);
     }
 

@@ -38,7 +38,7 @@ public:
               {options.type, options.take_ownership, std::move(options.deleter), options.stream})) {
     }
 
-    /// Whether the pointer can be used: always, until the process exits or forks.
+    /// Whether there is a pointer to use: until the process exits or forks, unless it is null.
     [[nodiscard]] bool IsValid() const {
         return GetDevicePointer() != nullptr && !detail::IsProcessHalted();
     }

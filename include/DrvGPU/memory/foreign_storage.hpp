@@ -54,12 +54,12 @@ struct PointerClaim {
 [[nodiscard]] inline std::shared_ptr<Storage> WrapPointer(IBackend* backend, void* pointer,
                                                           std::size_t size, PointerClaim claim) {
     const std::shared_ptr<IBackend> alive = KeepAlive(backend);
-    if (pointer == nullptr) throw InvalidArgument("the pointer is null");
+    if (pointer == nullptr && size != 0) throw InvalidArgument("the pointer is null");
     if (claim.take_ownership && claim.deleter) {
         throw InvalidArgument("give either take_ownership or a deleter, not both");
     }
     CheckRange(0, size, kLargestRequest);
-    auto* const driver = alive->Find<IPointerImport>();
+    auto* const driver = pointer == nullptr ? nullptr : alive->Find<IPointerImport>();
     ForeignMemory memory{
         {{pointer}, kUnlimited, nullptr}, claim.type.value_or(MemoryType::Host), {}};
     if (driver != nullptr) memory = driver->ImportPointer(pointer, size, claim.type);
@@ -68,8 +68,8 @@ struct PointerClaim {
                               " memory on " + alive->Describe() + ", not " + ToString(*claim.type));
     }
     alive->CheckRequest({size, memory.type});
-    if (claim.take_ownership) {
-        if (driver == nullptr || IsProtected(pointer)) {
+    if (claim.take_ownership && pointer != nullptr) {
+        if (driver == nullptr || FindProtected(pointer)) {
             throw InvalidArgument(FormatAddress(pointer) + " is not memory that " +
                                   alive->Describe() + " may free; borrow it, or pass a deleter");
         }

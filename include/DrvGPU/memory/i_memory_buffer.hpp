@@ -9,6 +9,15 @@
 
 namespace drv_gpu_lib {
 
+class IMemoryBuffer;
+
+namespace detail {
+
+/// Null for a buffer class of the application's.
+[[nodiscard]] inline Storage* GetStorage(const IMemoryBuffer& buffer) noexcept;
+
+}  // namespace detail
+
 /// A block of memory of any type, on any backend. A class of your own that implements the pure
 /// virtual functions works as either end of every copy.
 ///
@@ -69,30 +78,34 @@ public:
     /// recycled when the buffer goes, so do not retain it.
     [[nodiscard]] cl_mem GetCLMemFor(StreamRef queue) {
         UseOn(queue);
-        const detail::Storage* const storage = GetStorage();
+        const detail::Storage* const storage = GetDrvGpuStorage();
         return storage == nullptr ? nullptr : static_cast<cl_mem>(storage->GetBlock().handle);
     }
 
     /// The cl_mem for any use, on any queue; null where there is none. It is released when the
     /// buffer goes and never recycled, so it may be retained.
     [[nodiscard]] cl_mem GetCLMem() const {
-        detail::Storage* const storage = GetStorage();
+        detail::Storage* const storage = GetDrvGpuStorage();
         if (storage == nullptr || storage->GetBlock().handle == nullptr) return nullptr;
         storage->MarkEscaped();
         return static_cast<cl_mem>(storage->GetBlock().handle);
     }
 
-    /// How the library finds its own buffers. Other classes leave it as it is.
-    [[nodiscard]] virtual detail::Storage* GetStorage() const noexcept { return nullptr; }
-
 private:
+    friend detail::Storage* detail::GetStorage(const IMemoryBuffer& buffer) noexcept;
+    [[nodiscard]] virtual detail::Storage* GetDrvGpuStorage() const noexcept { return nullptr; }
+
     void UseOn(StreamRef stream) {
-        if (detail::Storage* const storage = GetStorage()) {
+        if (detail::Storage* const storage = GetDrvGpuStorage()) {
             storage->Use(stream.Resolve(storage->GetBackend()));
         } else {
             Wait();  // The streams of another class are unknown to us.
         }
     }
 };
+
+inline detail::Storage* detail::GetStorage(const IMemoryBuffer& buffer) noexcept {
+    return buffer.GetDrvGpuStorage();
+}
 
 }  // namespace drv_gpu_lib

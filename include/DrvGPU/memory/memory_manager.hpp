@@ -41,6 +41,7 @@ public:
     [[nodiscard]] void* Allocate(std::size_t size_bytes, StreamRef stream) {
         return state_->AllocateRaw(size_bytes, stream);
     }
+    /// Memory of any type. Where it is not coherent it stays with the host: kernels need a buffer.
     [[nodiscard]] void* Allocate(std::size_t size_bytes, const AllocationOptions& options) {
         return state_->AllocateRaw(size_bytes, options);
     }
@@ -52,8 +53,9 @@ public:
     /// Frees after the work on `stream`, which must come after every other use of the memory.
     void Free(void* ptr, StreamRef stream) noexcept { state_->FreeRaw(ptr, &stream); }
 
-    /// Frees after the work on all of `streams`, which must between them cover every use.
-    void Free(void* ptr, const std::vector<StreamRef>& streams) noexcept {
+    /// Frees after the work on all of `streams`, which must between them cover every use. A Stream
+    /// here may be another device's.
+    void FreeAfter(void* ptr, const std::vector<StreamRef>& streams) noexcept {
         state_->FreeRaw(ptr, streams);
     }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <type_traits>
 
@@ -15,7 +16,11 @@ struct DevicePointer {
     std::size_t offset = 0;
 };
 
-/// The start of a range in a copy: `buffer`, `{buffer, offset}`, a host pointer or a DevicePointer.
+template <typename T>
+class BufferView;
+
+/// The start of a range in a copy: `buffer`, `{buffer, offset}`, a BufferView, a host pointer or a
+/// DevicePointer.
 template <typename HostPointer>
 class Place {
 public:
@@ -32,15 +37,26 @@ public:
     template <typename Buffer,
               typename = std::enable_if_t<std::is_base_of_v<IMemoryBuffer, Buffer>>>
     Place(Buffer* buffer) = delete;  // NOLINT(google-explicit-constructor)
+    template <typename T>
+    Place(const BufferView<T>* view) = delete;  // NOLINT(google-explicit-constructor)
 
     [[nodiscard]] IMemoryBuffer* GetBuffer() const noexcept { return buffer_; }
     [[nodiscard]] IBackend* GetBackend() const noexcept { return backend_; }
     [[nodiscard]] void* GetPointer() const noexcept { return pointer_; }
     [[nodiscard]] std::size_t GetOffset() const noexcept { return offset_; }
+    [[nodiscard]] std::size_t GetLimit() const noexcept { return limit_; }
+
+    /// The same start, for a range of at most `bytes`.
+    [[nodiscard]] Place Limit(std::size_t bytes) const noexcept {
+        Place shorter = *this;
+        shorter.limit_ = std::min(limit_, bytes);
+        return shorter;
+    }
 
     [[nodiscard]] Place operator+(std::size_t bytes) const noexcept {
         Place later = *this;
         later.offset_ = detail::SaturatingAdd(offset_, bytes);
+        later.limit_ -= std::min(limit_, bytes);
         return later;
     }
 
@@ -49,6 +65,7 @@ private:
     IBackend* backend_ = nullptr;
     void* pointer_ = nullptr;
     std::size_t offset_ = 0;
+    std::size_t limit_ = kUnlimited;
 };
 
 using Destination = Place<void*>;

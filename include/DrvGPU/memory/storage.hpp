@@ -123,10 +123,7 @@ public:
     }
 
     void Map() {
-        if (type_ == MemoryType::Device) {
-            throw InvalidArgument("Device memory cannot be mapped: copy it, or use Shared memory");
-        }
-        Wait();
+        PrepareMap();
         const std::lock_guard lock(mapping_mutex_);
         SetMapped(true);
     }
@@ -159,6 +156,26 @@ public:
         const bool last = --accesses_ == 0;
         if (failure) std::rethrow_exception(failure);
         if (last && map_after_access_) SetMapped(true);
+    }
+
+    /// The same for a scope in which the host has it.
+    void BeginMapping() {
+        PrepareMap();
+        const std::lock_guard lock(mapping_mutex_);
+        const bool was_mapped = IsMapped();
+        SetMapped(true);
+        if (mappings_++ == 0) unmap_after_mapping_ = !was_mapped;
+    }
+
+    void EndMapping() {
+        if (IsProcessHalted()) return;
+        std::unique_lock lock(mapping_mutex_);
+        if (mappings_ == 1 && unmap_after_mapping_) {
+            lock.unlock();
+            Attempt("~Mapping", [&] { PrepareUnmap(); });
+            lock.lock();
+        }
+        if (--mappings_ == 0 && unmap_after_mapping_) SetMapped(false);
     }
 
     /// An asynchronous copy is using the host address, which dies with the mapping.
@@ -200,6 +217,13 @@ protected:
     }
 
 private:
+    void PrepareMap() {
+        if (type_ == MemoryType::Device) {
+            throw InvalidArgument("Device memory cannot be mapped: copy it, or use Shared memory");
+        }
+        Wait();
+    }
+
     void PrepareUnmap() {
         RequireRunningProcess();
         if (block_.mapping != nullptr && host_side_busy_) Wait();
@@ -255,6 +279,8 @@ private:
     std::atomic<bool> map_after_access_{false};
     std::mutex mapping_mutex_;
     unsigned accesses_ = 0;
+    unsigned mappings_ = 0;
+    bool unmap_after_mapping_ = false;
     std::mutex mutex_;
     Fence birth_;
     TimelinePtr home_;

@@ -55,9 +55,9 @@ public:
         return ready;
     }
 
-    [[nodiscard]] Storage* GetStorage() const noexcept override { return storage_.get(); }
-
 private:
+    [[nodiscard]] Storage* GetDrvGpuStorage() const noexcept override { return storage_.get(); }
+
     std::shared_ptr<Storage> storage_;
 };
 

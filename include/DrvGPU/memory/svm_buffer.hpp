@@ -28,7 +28,7 @@ public:
 
     /// The kind of this buffer, which may be less than the best that the device has.
     [[nodiscard]] SVMCapabilities::Type GetSVMType() const {
-        const detail::Storage& storage = *GetStorage();
+        const detail::Storage& storage = *detail::GetStorage(*this);
         if ((storage.GetFlags() & MemoryFlags::System) != 0) return SVMType::FineGrainSystem;
         const bool fine = storage.GetBackend().GetDeviceInfo().sharing.fine_grain &&
                           (storage.GetFlags() & MemoryFlags::CoarseGrain) == 0;

@@ -186,7 +186,7 @@ private:
     [[nodiscard]] std::size_t GetClassSize(std::size_t bytes) const noexcept {
         std::size_t step = std::max(FloorPowerOfTwo(bytes) / 8, kMinAlignment);
         if (!context_.IsStreamOrdered()) step = std::min(step, 2 * kMiB);
-        const std::size_t largest = context_.backend.GetDeviceInfo().max_allocation;
+        const std::size_t largest = OrUnlimited(context_.backend.GetDeviceInfo().max_allocation);
         return std::max(bytes, std::min(AlignUp(bytes, step), largest));
     }
 

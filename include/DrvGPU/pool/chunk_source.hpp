@@ -99,7 +99,7 @@ public:
                 if (size == least) throw;
                 continue;
             }
-            ProtectFromRawFree(reservation);
+            ProtectFromRawFree(reservation, context_.type);
             const std::uintptr_t begin = ToAddress(reservation);
             std::map<std::uintptr_t, std::size_t> vacancy{{begin, size}};
             reservations_.emplace(begin, std::move(reservation));

@@ -9,24 +9,29 @@
 
 namespace drv_gpu_lib {
 
-/// How copies from and to ordinary host memory are made, for the whole process.
+namespace detail {
+
+[[nodiscard]] unsigned GetDefaultCopyThreads();
+[[nodiscard]] std::size_t GetSizeSetting(const char* variable, std::size_t otherwise);
+
+}  // namespace detail
+
+/// How copies from and to ordinary host memory are made, for the whole process. A field that is not
+/// given starts from the environment, and throws InvalidArgument if its variable cannot be read.
 struct TransferOptions {
     /// The threads of one copy, the caller's included. The default is three quarters of the cores
     /// that the affinity mask and the CPU quota allow, 16 at most. With 0, blocking copies are left
     /// to the driver. Environment: DRVGPU_COPY_THREADS.
-    unsigned threads = 1;
+    unsigned threads = detail::GetDefaultCopyThreads();
     /// The pinned memory that each backend may keep for staging, apart from any manager's budget.
-    /// Environment: DRVGPU_STAGING.
-    std::size_t staging_limit = 64 * kMiB;
+    std::size_t staging_limit = detail::GetSizeSetting("DRVGPU_STAGING", 64 * kMiB);
     /// Blocking copies of less than this are left to the driver.
-    /// Environment: DRVGPU_STAGING_THRESHOLD.
-    std::size_t staging_threshold = 512 * kKiB;
-    /// Stage even where host and device share memory, which is only of use to tests.
+    std::size_t staging_threshold = detail::GetSizeSetting("DRVGPU_STAGING_THRESHOLD", 512 * kKiB);
+    /// Stage even where host and device share memory, as if the GPU were discrete.
     bool always_stage = false;
 };
 
-/// The defaults and the environment's settings, until SetTransferOptions replaces them.
-/// Throws InvalidArgument if a variable cannot be read.
+/// The defaults as of the first call, until SetTransferOptions replaces them.
 [[nodiscard]] TransferOptions GetTransferOptions();
 /// Applies to copies that start later. Throws InvalidArgument for more than 256 threads.
 void SetTransferOptions(const TransferOptions& options);
