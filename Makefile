@@ -5,13 +5,14 @@ JOBS ?= $(shell nproc)
 BUILD = build/$(PRESET)
 export DRVGPU_NO_INSTALL
 
-.PHONY: help demo test gpu-test bench configure lint format api-docs clean
+.PHONY: help demo test gpu-test gpu-check bench configure lint format api-docs clean
 .NOTPARALLEL:
 
 help:
 	@echo "make demo      build the drvgpu command, and try it on the best device here"
 	@echo "make test      build everything, and run the tests on every device here"
 	@echo "make gpu-test  the same on an NVIDIA GPU, where CUDA, OpenCL and HIP must all run"
+	@echo "make gpu-check after that, the CUDA tests under compute-sanitizer, and the long ones"
 	@echo "make bench     run the benchmarks, and compare DrvGPU with its peers"
 	@echo "make lint      check format and static analysis; make format applies the format"
 	@echo "make api-docs  write the API reference to build/api/html"
@@ -29,6 +30,14 @@ test: packages-test configure
 
 gpu-test:
 	DRVGPU_TEST_REQUIRE=cuda,hip,opencl $(MAKE) test PRESET=gpu
+
+# Exhausting the device would starve the sanitizer. Failed calls are the tests' own doing.
+gpu-check: export DRVGPU_TEST_REQUIRE = cuda,hip,opencl
+gpu-check:
+	compute-sanitizer --error-exitcode 1 --report-api-errors no \
+		build/gpu/bin/drvgpu_tests --gtest_brief=1 --gtest_filter='*/CUDA-*RealExhaustion*'
+	DRVGPU_TEST_LARGE=1 build/gpu/bin/drvgpu_tests --gtest_brief=1 --gtest_filter='*GoPastFour*'
+	DRVGPU_TEST_SOAK_SECONDS=120 build/gpu/bin/drvgpu_tests --gtest_filter='Soak*/CUDA'
 
 bench: packages-test configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target drvgpu_benchmarks

@@ -179,9 +179,11 @@ Result TimeBothWays(CopyRig& rig) {
     std::byte* const pinned = rig.GetPinned(true).data;
     tools::WritePattern(pinned, bytes, 7);
     Copy(rig.GetDevice(1), pinned, bytes);
+    const DevicePointer dst{rig.GetBackend(), rig.GetDevice(0).Data()};
+    const DevicePointer src{rig.GetBackend(), rig.GetDevice(1).Data()};
     const double seconds = tools::TimeSteps(kDuration, [&] {
-        const Event uploaded = CopyAsync(rig.GetDevice(0), pinned, bytes, up);
-        CopyAsync(pinned + bytes, rig.GetDevice(1), bytes, down).Wait();
+        const Event uploaded = CopyAsync(dst, pinned, bytes, up);
+        CopyAsync(pinned + bytes, src, bytes, down).Wait();
         uploaded.Wait();
     });
     tools::CheckPattern(pinned + bytes, bytes, 7);

@@ -24,10 +24,34 @@ endif()
 set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP FakeCUDA FakeHIP)
 add_test(NAME unit COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=-*/*)
 set_tests_properties(unit PROPERTIES ENVIRONMENT "POCL_DEVICES=pthread pthread")
+function(drvgpu_conformance name filter)
+  add_test(NAME conformance.${name} COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(conformance.${name} PROPERTIES
+    SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[^F]*$" ENVIRONMENT "${ARGN}")
+endfunction()
+if(DRVGPU_SANITIZE MATCHES "thread")
+  # The sweeps, and the variants of a backend, would add minutes and no threads.
+  set(left_out -Faults*)
+  list(REMOVE_ITEM targets OpenCLNoSvm FakeHIP)
+endif()
 foreach(target ${targets})
-  add_test(NAME conformance.${target} COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=*/${target})
-  set_tests_properties(conformance.${target} PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests.[^F]*$")
+  drvgpu_conformance(${target} */${target}${left_out})
 endforeach()
+
+# Two more OpenCL runtimes. Neither can run the profile's long kernels, and Oclgrind has no threads.
+find_library(DRVGPU_OCLGRIND_ICD oclgrind-rt-icd PATH_SUFFIXES oclgrind)
+find_file(DRVGPU_RUSTICL_ICD rusticl.icd PATHS /etc/OpenCL/vendors)
+if(NOT DRVGPU_OCLGRIND_ICD OR NOT DRVGPU_RUSTICL_ICD)
+  drvgpu_missing("the tests on Oclgrind and rusticl" "they are not both installed")
+elseif(NOT DRVGPU_SANITIZE)
+  drvgpu_conformance(rusticl */OpenCL-Faults*:Profile*
+    OCL_ICD_VENDORS=${DRVGPU_RUSTICL_ICD} RUSTICL_ENABLE=llvmpipe)
+  drvgpu_conformance(Oclgrind */OpenCL-Faults*:Profile*:Soak*:*Threads*
+    OCL_ICD_VENDORS=${DRVGPU_OCLGRIND_ICD})
+  # It exits with 0 whatever it finds.
+  set_tests_properties(conformance.Oclgrind PROPERTIES
+    FAIL_REGULAR_EXPRESSION "Invalid (read|write|memory)|OCLGRIND FATAL")
+endif()
 
 # ThreadSanitizer's runtime brings an operator new that a program cannot always replace.
 if(NOT DRVGPU_SANITIZE MATCHES "thread")

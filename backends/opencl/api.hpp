@@ -19,6 +19,7 @@
 // OpenCL 1.2, which every loader has.
 #define DRVGPU_OPENCL_CALLS(X)                \
     X(GetPlatformIDs)                         \
+    X(GetPlatformInfo)                        \
     X(GetDeviceIDs)                           \
     X(GetDeviceInfo)                          \
     X(GetExtensionFunctionAddressForPlatform) \

@@ -66,6 +66,11 @@ ClContext::ClContext(const ClApi& api, cl_context context, cl_device_id device, 
         if (!other.Supports(MemoryType::SVM)) info_.memory_types = other.memory_types;
     }
     info_.portable_pinned = members.size() >= GetPlatformDevices(api_, device).size();
+    std::array<char, 256> platform{};
+    Check(api_.GetPlatformInfo(GetPlatform(api_, device), CL_PLATFORM_NAME, platform.size() - 1,
+                               platform.data(), nullptr),
+          "clGetPlatformInfo");
+    finish_needs_marker_ = std::string_view(platform.data()) == "rusticl";
     service_ = CreateQueue(/*timed=*/false);
 }
 

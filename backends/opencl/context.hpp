@@ -26,6 +26,8 @@ public:
     [[nodiscard]] const DeviceInfo& GetInfo() const noexcept { return info_; }
     /// For maps and first uses, which must not queue up behind the application's kernels.
     [[nodiscard]] cl_command_queue GetServiceQueue() const noexcept { return service_.get(); }
+    /// The clFinish of Mesa's rusticl 22 waits only if something came after the last flush.
+    [[nodiscard]] bool FinishNeedsMarker() const noexcept { return finish_needs_marker_; }
 
     void Check(cl_int result, const char* call, std::size_t bytes = 0) const {
         if (result != CL_SUCCESS) CheckCl(result, call, bytes, description_);
@@ -60,6 +62,7 @@ private:
     std::string description_;
     ClRef<cl_context> context_;
     ClRef<cl_command_queue> service_;
+    bool finish_needs_marker_ = false;
     AddressRanges pinned_;
     AddressRanges coarse_svm_;
 };

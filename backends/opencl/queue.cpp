@@ -1,5 +1,6 @@
 #include "backends/opencl/queue.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 #include <utility>
@@ -162,13 +163,30 @@ void ClQueue::CopyWithHost(const Region& buffer, void* host, std::size_t bytes, 
 
 void ClQueue::Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
                    std::size_t pattern_bytes) {
-    InOrder("clEnqueueFillBuffer", bytes, [&](cl_command_queue queue) {
-        return dst.space == Space::Device
-                   ? api_.EnqueueFillBuffer(queue, AsClMem(dst), &pattern, pattern_bytes,
-                                            dst.offset, bytes, 0, nullptr, nullptr)
-                   : api_.EnqueueSVMMemFill(queue, dst.Address(), &pattern, pattern_bytes, bytes, 0,
-                                            nullptr, nullptr);
-    });
+    const auto fill = [&](const Region& part, std::size_t size) {
+        InOrder("clEnqueueFillBuffer", size, [&](cl_command_queue queue) {
+            return part.space == Space::Device
+                       ? api_.EnqueueFillBuffer(queue, AsClMem(part), &pattern, pattern_bytes,
+                                                part.offset, size, 0, nullptr, nullptr)
+                       : api_.EnqueueSVMMemFill(queue, part.Address(), &pattern, pattern_bytes,
+                                                size, 0, nullptr, nullptr);
+        });
+    };
+    // NVIDIA's fill counts in 32 bits: past 2 GiB it leaves bytes out, or faults. Its copy is
+    // sound.
+    if (dst.space != Space::Device) {
+        for (std::size_t at = 0; at < bytes; at += kGiB) fill(dst + at, std::min(kGiB, bytes - at));
+    } else if (dst.offset + bytes < 2 * kGiB) {
+        fill(dst, bytes);
+    } else {
+        const std::size_t seed_bytes = std::min(bytes, kMiB);
+        const ClRef<cl_mem> seed = context_->CreateBuffer(seed_bytes);
+        fill({Space::Device, seed.get(), 0}, seed_bytes);
+        CopyBuffers(dst, {Space::Device, seed.get(), 0}, seed_bytes);
+        for (std::size_t done = seed_bytes; done < bytes; done *= 2) {
+            CopyBuffers(dst + done, dst, std::min(done, bytes - done));
+        }
+    }
 }
 
 std::shared_ptr<ClEvent> ClQueue::Mark() {
@@ -200,6 +218,7 @@ void ClQueue::Flush() {
 }
 
 void ClQueue::Finish() {
+    if (context_->FinishNeedsMarker()) Mark()->Wait();
     context_->Check(api_.Finish(queue_.get()), "clFinish");
 }
 

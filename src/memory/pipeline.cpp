@@ -41,6 +41,17 @@ struct PipelineLayout {
     std::size_t records = 0;  // in a full chunk
 };
 
+/// A stream that is waited for at its end, since its work may be using the caller's memory.
+class DrainingStream : public Stream {
+public:
+    explicit DrainingStream(IBackend& backend) : Stream(backend) {}
+    DrainingStream(DrainingStream&&) noexcept = default;
+    DrainingStream& operator=(DrainingStream&&) = delete;
+    ~DrainingStream() {
+        if (StreamRef(*this).Peek() != nullptr) Succeeds([&] { Synchronize(); });
+    }
+};
+
 /// A stream, and the device's side of the chunk that is on it.
 struct PipelineStage {
     PipelineStage(MemoryManager& memory, const PipelineLayout& layout)
@@ -50,18 +61,12 @@ struct PipelineStage {
                                  : memory.AllocateBuffer(
                                        SaturatingMultiply(layout.records, layout.result), stream)) {
     }
-    PipelineStage(PipelineStage&&) noexcept = default;
-    PipelineStage& operator=(PipelineStage&&) = delete;
-    /// Its work may be using the caller's memory.
-    ~PipelineStage() {
-        if (input) Succeeds([&] { stream.Synchronize(); });
-    }
 
     void Launch(const PipelineKernel& kernel) const {
         kernel({*input, *output, stream, records, first_record});
     }
 
-    Stream stream;
+    DrainingStream stream;
     std::shared_ptr<IMemoryBuffer> input;
     std::shared_ptr<IMemoryBuffer> output;
     std::size_t records = 0;
@@ -81,8 +86,8 @@ bool Blocks(IBackend& backend, const detail::End& end, std::size_t bytes) {
            driver->ClassifyHostRange(end.endpoint.region.Address(), bytes) == Space::Pageable;
 }
 
-/// Waits for the earlier work on an end. A Host buffer then becomes a plain pointer, since each
-/// copy of the buffer would wait for every stream that it was used on.
+/// Waits for the earlier work on an end. Memory on the host then becomes a plain pointer, so that
+/// the copy of each chunk need not be ordered with the buffer's streams again.
 template <typename HostPointer>
 Place<HostPointer> Settle(IBackend& backend, const Place<HostPointer>& place,
                           const detail::End& end) {
@@ -92,7 +97,7 @@ Place<HostPointer> Settle(IBackend& backend, const Place<HostPointer>& place,
         return place;
     }
     end.storage->Wait();
-    if (end.storage->GetType() != MemoryType::Host) return place;
+    if (!end.endpoint.region.OnHost()) return place;
     return end.endpoint.region.Address();
 }
 
@@ -121,31 +126,29 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
     }
     const Source source = Settle(memory.GetBackend(), input, from);
     const Destination target = Settle(memory.GetBackend(), output, to);
-    // A download that blocks is put off until its stage is needed again. So is one that may land on
-    // the input of an earlier chunk, which by then has been read.
-    const bool late =
-        Blocks(memory.GetBackend(), to, result_bytes) || layout.result < layout.record;
+    // A download that blocks is put off until its stage is needed again.
+    const bool late = Blocks(memory.GetBackend(), to, result_bytes);
 
     const std::size_t chunks = (records + layout.records - 1) / layout.records;
     std::vector<detail::PipelineStage> stages;
     stages.reserve(options.depth);
     while (stages.size() < std::min<std::size_t>(options.depth, chunks)) {
-        stages.emplace_back(memory, layout);
+        stages.emplace_back(memory, layout).stream.Synchronize();
     }
-    // Copies in one direction take turns. Side by side they would all end together, and the link
-    // would carry uploads and downloads in alternation.
-    Event uploaded;
-    Event downloaded;
+    // Each direction has a stream of its own, which keeps it on one copy engine and its copies
+    // back to back. On the stages' streams, uploads and downloads get in each other's way.
+    const detail::DrainingStream up(memory.GetBackend());
+    const detail::DrainingStream down(memory.GetBackend());
+    std::vector<Event> downloaded(stages.size());
     const auto download = [&](const detail::PipelineStage& stage) {
-        stage.stream.WaitFor(downloaded);
-        downloaded = CopyAsync(target + (stage.first_record * layout.result), *stage.output,
-                               stage.records * layout.result, stage.stream);
+        return CopyAsync(target + (stage.first_record * layout.result), *stage.output,
+                         stage.records * layout.result, down);
     };
     for (std::size_t chunk = 0; chunk < chunks + stages.size(); ++chunk) {
         detail::PipelineStage& stage = stages[chunk % stages.size()];
+        Event& done = downloaded[chunk % stages.size()];
         if (chunk >= stages.size()) {
-            if (late) download(stage);
-            stage.stream.Synchronize();
+            (late ? download(stage) : done).Wait();
             if (options.on_progress) {
                 options.on_progress({(stage.first_record + stage.records) * layout.record, bytes});
             }
@@ -153,11 +156,13 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
         if (chunk >= chunks) continue;
         stage.first_record = chunk * layout.records;
         stage.records = std::min(layout.records, records - stage.first_record);
-        stage.stream.WaitFor(uploaded);
-        uploaded = CopyAsync(*stage.input, source + (stage.first_record * layout.record),
-                             stage.records * layout.record, stage.stream);
+        // The stage is idle, so the upload need not follow its stream. On NVIDIA's OpenCL that
+        // would put it behind the running download.
+        const DevicePointer room{memory.GetBackend(), stage.input->Data()};
+        stage.stream.WaitFor(CopyAsync(room, source + (stage.first_record * layout.record),
+                                       stage.records * layout.record, up));
         stage.Launch(kernel);
-        if (!late) download(stage);
+        if (!late) done = download(stage);
     }
 }
 

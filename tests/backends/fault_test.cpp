@@ -30,6 +30,9 @@ class Faults : public DeviceTest {
 protected:
     void SetUp() override {
         DeviceTest::SetUp();
+        if (IsSkipped() || HasFatalFailure()) return;
+        if (!IsFake() && Backend().GetDeviceInfo().is_gpu)
+            GTEST_SKIP() << "opening a real GPU for each fault takes minutes";
         if (driver_ != nullptr) driver_->gpu.Configure({true, true, 6, /*unlucky_polls=*/1});
     }
     void TearDown() override {

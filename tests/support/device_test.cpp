@@ -26,6 +26,7 @@ struct Rig {
     std::string absence;
     std::unique_ptr<tools::Kernels> kernels;
     double slow_spins = 0;
+    bool stalls = false;
 };
 
 Rig& GetRig(const std::string& name) {
@@ -52,6 +53,7 @@ Rig& GetRigWithKernels(const std::string& name) {
     if (const fake::Driver* const driver = fake::FindDriver(name)) {
         rig.kernels = fake::MakeKernels(driver->gpu, 0);
         rig.slow_spins = kSlowSeconds * 1e6;
+        rig.stalls = true;
         return rig;
     }
     rig.kernels = CompileTestKernels(*rig.backend);
@@ -59,16 +61,32 @@ Rig& GetRigWithKernels(const std::string& name) {
     // The first launch of a kernel may finish compiling it, and would then hide a race.
     rig.kernels->Run("add", {1}, {word, std::size_t{1}, 1U});
     rig.kernels->Run("poke", {1, nullptr, 1}, {word, std::int64_t{0}});
+    const auto launch = [&](unsigned spins) {
+        rig.kernels->Run("set_slowly", {1, nullptr, 1}, {word, std::size_t{1}, 1U, spins, 0U});
+    };
     const auto time_spins = [&](unsigned spins) {
         return tools::TimeOnce([&] {
-            rig.kernels->Run("set_slowly", {1, nullptr, 1}, {word, std::size_t{1}, 1U, spins, 0U});
+            launch(spins);
             word.Wait();
         });
     };
-    time_spins(1);
+    const auto time_best = [&](unsigned spins) {
+        return std::min({time_spins(spins), time_spins(spins), time_spins(spins)});
+    };
+    // Under a checker, or on a shared GPU, a launch alone takes milliseconds.
+    const double enough = std::max(kSlowSeconds / 8, 4 * time_best(1));
     unsigned spins = 1000;
-    while (std::min(time_spins(spins), time_spins(spins)) < kSlowSeconds / 8) spins *= 2;
-    rig.slow_spins = spins * kSlowSeconds / std::min(time_spins(spins), time_spins(spins));
+    while (time_best(spins) < enough) {
+        spins *= 2;
+        if (spins > 1U << 30U) return rig;  // Mesa's llvmpipe cuts every long loop short.
+    }
+    rig.slow_spins = spins * kSlowSeconds / time_best(spins);
+    // Oclgrind runs a kernel within the call that starts it.
+    for (int attempt = 0; attempt < 3 && !rig.stalls; ++attempt) {
+        rig.stalls = tools::TimeOnce([&] { launch(static_cast<unsigned>(rig.slow_spins)); }) <
+                     kSlowSeconds / 2;
+        word.Wait();
+    }
     return rig;
 }
 
@@ -158,6 +176,10 @@ std::vector<MemoryType> DeviceTest::KernelTypes() const {
     std::vector<MemoryType> types = Types();
     types.erase(std::find(types.begin(), types.end(), MemoryType::Host));
     return types;
+}
+
+bool DeviceTest::CanStall() const {
+    return GetRigWithKernels(GetParam()).stalls;
 }
 
 void DeviceTest::Add(const tools::KernelArgument& words, std::size_t count, std::uint32_t value,

@@ -114,8 +114,8 @@ protected:
         return backend_->GetDeviceInfo().Supports(type);
     }
     [[nodiscard]] bool IsOpenCl() const { return backend_->GetType() == BackendType::OPENCL; }
-    /// Whether work can be pending while the host goes on.
-    [[nodiscard]] bool IsAsynchronous() const { return backend_->GetType() != BackendType::CPU; }
+    /// Whether SetSlowly and Stall leave work pending while the host goes on.
+    [[nodiscard]] bool CanStall() const;
 
     /// The kernels. `stream` is a native handle, or null for the default stream.
     void Add(const tools::KernelArgument& words, std::size_t count, std::uint32_t value,

@@ -191,6 +191,8 @@ TEST_P(CopyModel, HoldsBetweenBackends) {
     AddSubjects();
     const std::size_t own = CountSubjects();
     for (const std::string name : {"CPU", "OpenCLCoarse", "CUDA", "HIP"}) {
+        // A double and the real driver would take each other for peers.
+        if (GetParam() == "Fake" + name) continue;
         IBackend* const other = FindSharedBackend(name);
         if (other == nullptr || other == &Backend()) continue;
         AddSubject(name + " Device", std::make_shared<GPUBuffer>(other, kCapacity));

@@ -66,14 +66,14 @@ TEST_P(Copies, OfPinnedMemoryReturnBeforeTheyRun) {
     const auto pinned = Memory().AllocateBuffer(1024, MemoryType::Shared);
     SetSlowly(*device, 256, 6, stream.GetNative(), 3);
     const Event done = CopyAsync(*pinned, *device, 1024, stream);
-    EXPECT_EQ(done.IsReady(), !IsAsynchronous());
+    EXPECT_FALSE(CanStall() && done.IsReady());
     pinned->Unmap();
     EXPECT_EQ(ReadWords(*pinned), Words(256, 6));
     EXPECT_TRUE(done.IsReady());
 }
 
 TEST_P(Copies, AStalledStreamHoldsUpNoOther) {
-    if (!IsAsynchronous()) GTEST_SKIP() << "its streams cannot stall";
+    if (!CanStall()) GTEST_SKIP() << "its streams cannot stall";
     const ScopedTransferOptions forced(kForcedStaging);
     const Bytes data = MakeBytes(2 * kMiB);
     const Stream stalled(Backend());
@@ -212,6 +212,17 @@ TEST_P(Copies, GoPastFourGibibytes) {
     Bytes corners(6);
     Copy(PitchedCopy{corners.data(), {}, *device, {2 * kGiB}, {2, 3}});
     EXPECT_EQ(corners, (Bytes{7, 7, 7, 7, 9, 7}));
+    Copy(*host, *device, kLarge);
+    EXPECT_EQ(std::count(bytes, bytes + kLarge - 1, std::byte{7}), kLarge - 2);
+
+    // Rows of which the last lies past 4 GiB, on the device and from the host.
+    const Bytes rows = {1, 2, 3, 4, 5, 6};
+    Copy(PitchedCopy{*device, {2 * kGiB}, rows.data(), {}, {2, 3}});
+    GPUBuffer packed(&Backend(), 6);
+    Copy(PitchedCopy{packed, {}, *device, {2 * kGiB}, {2, 3}});
+    EXPECT_EQ(ReadBytes(packed), rows);
+    Copy(corners.data(), {*device, 4 * kGiB}, 2);
+    EXPECT_EQ(std::tuple(corners[0], corners[1]), std::tuple(5, 6));
 }
 
 TEST_P(Copies, RefuseDeviceMemoryThatIsPassedAsHostMemory) {
