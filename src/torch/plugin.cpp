@@ -63,6 +63,7 @@ public:
     void Trim() {
         std::vector<MemoryManager*> managers;
         std::unique_lock lock(mutex_);
+        managers.reserve(devices_.size());
         for (const auto& entry : devices_) managers.push_back(&entry.second.gpu.GetMemoryManager());
         lock.unlock();
         for (MemoryManager* const memory : managers) memory->Trim();

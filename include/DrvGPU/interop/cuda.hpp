@@ -11,13 +11,14 @@
 namespace drv_gpu_lib {
 
 [[nodiscard]] inline CUcontext GetCudaContext(const IBackend& backend) {
-    return static_cast<CUcontext>(
-        detail::RequireVendor(backend, BackendType::CUDA).GetNativeContext());
+    detail::RequireVendor(backend, BackendType::CUDA);
+    return static_cast<CUcontext>(backend.GetNativeContext());
 }
 
 /// The default stream. The legacy one is named outright, since 0 depends on a compiler flag.
 [[nodiscard]] inline CUstream GetCudaStream(const IBackend& backend) {
-    void* const native = detail::RequireVendor(backend, BackendType::CUDA).GetNativeQueue();
+    detail::RequireVendor(backend, BackendType::CUDA);
+    void* const native = backend.GetNativeQueue();
     return native == nullptr ? CU_STREAM_LEGACY : static_cast<CUstream>(native);
 }
 

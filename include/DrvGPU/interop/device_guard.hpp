@@ -27,9 +27,8 @@ private:
 
 namespace detail {
 
-/// Returns `backend` if its handles are of that vendor.
-inline const IBackend& RequireVendor(const IBackend& backend, BackendType vendor) {
-    if (backend.GetType() == vendor) return backend;
+inline void RequireVendor(const IBackend& backend, BackendType vendor) {
+    if (backend.GetType() == vendor) return;
     throw InvalidArgument(backend.Describe() + " has no " + ToString(vendor) + " handles");
 }
 

@@ -11,8 +11,8 @@ namespace drv_gpu_lib {
 
 /// The default stream.
 [[nodiscard]] inline hipStream_t GetHipStream(const IBackend& backend) {
-    return static_cast<hipStream_t>(
-        detail::RequireVendor(backend, BackendType::ROCm).GetNativeQueue());
+    detail::RequireVendor(backend, BackendType::ROCm);
+    return static_cast<hipStream_t>(backend.GetNativeQueue());
 }
 
 [[nodiscard]] inline hipStream_t GetHipStream(const Stream& stream) {

@@ -13,19 +13,19 @@
 namespace drv_gpu_lib {
 
 [[nodiscard]] inline cl_context GetCLContext(const IBackend& backend) {
-    return static_cast<cl_context>(
-        detail::RequireVendor(backend, BackendType::OPENCL).GetNativeContext());
+    detail::RequireVendor(backend, BackendType::OPENCL);
+    return static_cast<cl_context>(backend.GetNativeContext());
 }
 
 [[nodiscard]] inline cl_device_id GetCLDevice(const IBackend& backend) {
-    return static_cast<cl_device_id>(
-        detail::RequireVendor(backend, BackendType::OPENCL).GetNativeDevice());
+    detail::RequireVendor(backend, BackendType::OPENCL);
+    return static_cast<cl_device_id>(backend.GetNativeDevice());
 }
 
 /// The default queue.
 [[nodiscard]] inline cl_command_queue GetCLQueue(const IBackend& backend) {
-    return static_cast<cl_command_queue>(
-        detail::RequireVendor(backend, BackendType::OPENCL).GetNativeQueue());
+    detail::RequireVendor(backend, BackendType::OPENCL);
+    return static_cast<cl_command_queue>(backend.GetNativeQueue());
 }
 
 [[nodiscard]] inline cl_command_queue GetCLQueue(const Stream& stream) {
