@@ -70,7 +70,7 @@ ClContext::ClContext(const ClApi& api, cl_context context, cl_device_id device, 
     Check(api_.GetPlatformInfo(GetPlatform(api_, device), CL_PLATFORM_NAME, platform.size() - 1,
                                platform.data(), nullptr),
           "clGetPlatformInfo");
-    finish_needs_marker_ = std::string_view(platform.data()) == "rusticl";
+    waits_only_for_events_ = std::string_view(platform.data()) == "rusticl";
     service_ = CreateQueue(/*timed=*/false);
 }
 

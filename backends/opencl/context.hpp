@@ -26,8 +26,9 @@ public:
     [[nodiscard]] const DeviceInfo& GetInfo() const noexcept { return info_; }
     /// For maps and first uses, which must not queue up behind the application's kernels.
     [[nodiscard]] cl_command_queue GetServiceQueue() const noexcept { return service_.get(); }
-    /// The clFinish of Mesa's rusticl 22 waits only if something came after the last flush.
-    [[nodiscard]] bool FinishNeedsMarker() const noexcept { return finish_needs_marker_; }
+    /// On Mesa's rusticl 22, clFinish and blocking calls do not wait for what any thread has
+    /// already flushed. Only events can be trusted there.
+    [[nodiscard]] bool WaitsOnlyForEvents() const noexcept { return waits_only_for_events_; }
 
     void Check(cl_int result, const char* call, std::size_t bytes = 0) const {
         if (result != CL_SUCCESS) CheckCl(result, call, bytes, description_);
@@ -62,7 +63,7 @@ private:
     std::string description_;
     ClRef<cl_context> context_;
     ClRef<cl_command_queue> service_;
-    bool finish_needs_marker_ = false;
+    bool waits_only_for_events_ = false;
     AddressRanges pinned_;
     AddressRanges coarse_svm_;
 };

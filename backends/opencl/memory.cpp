@@ -81,6 +81,11 @@ public:
         }
         address_ = address;
         mapped_ = true;
+        if (!context_->WaitsOnlyForEvents()) return;
+        context_->RunService(
+            "clEnqueueMapBuffer", bytes_, [&](cl_command_queue queue, cl_event* event) {
+                return context_->GetApi().EnqueueMarkerWithWaitList(queue, 0, nullptr, event);
+            });
     }
     void Unmap() override {
         if (!mapped_) return;

@@ -96,7 +96,7 @@ void ClQueue::Copy(const Region& dst, const Region& src, std::size_t bytes) {
 /// NVIDIA's driver hands a read into pageable memory to another thread unless the call blocks,
 /// which doubles the time of a short one.
 void ClQueue::CopyAndFinish(const Region& dst, const Region& src, std::size_t bytes) {
-    if (dst.OnHost() && src.space == Space::Device) {
+    if (dst.OnHost() && src.space == Space::Device && !context_->WaitsOnlyForEvents()) {
         CopyWithHost(src, dst.Address(), bytes, /*upload=*/false, /*block=*/true);
     } else {
         Copy(dst, src, bytes);
@@ -218,7 +218,7 @@ void ClQueue::Flush() {
 }
 
 void ClQueue::Finish() {
-    if (context_->FinishNeedsMarker()) Mark()->Wait();
+    if (context_->WaitsOnlyForEvents()) Mark()->Wait();
     context_->Check(api_.Finish(queue_.get()), "clFinish");
 }
 

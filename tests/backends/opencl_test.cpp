@@ -177,7 +177,7 @@ TEST_P(OpenClNeighbours, ARecycledBlockIsSafeOnAnUnknownOrOutOfOrderQueue) {
     SetSlowly(*Memory().AllocateBuffer(64), 16, 1);
     const auto plain = Memory().AllocateBuffer(64);
     SetSlowly(tools::KernelArgument::Memory(plain->GetCLMem()), 16, 2, unknown.get(), 0);
-    Cl().Finish(unknown.get());
+    Stream::Borrow(Backend(), unknown.get()).Synchronize();
     EXPECT_EQ(ReadWords(*plain), Words(16, 2));
 
     const ClRef<cl_command_queue> loose =
