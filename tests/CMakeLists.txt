@@ -38,15 +38,16 @@ foreach(target ${targets})
   drvgpu_conformance(${target} */${target}${left_out})
 endforeach()
 
-# Two more OpenCL runtimes. Neither can run the profile's long kernels, and Oclgrind has no threads.
+# Two more OpenCL runtimes. Neither can run the profile's long kernels, both are slow to make large
+# buffers, and Oclgrind crashes under threads.
 find_library(DRVGPU_OCLGRIND_ICD oclgrind-rt-icd PATH_SUFFIXES oclgrind)
 find_file(DRVGPU_RUSTICL_ICD rusticl.icd PATHS /etc/OpenCL/vendors)
 if(NOT DRVGPU_OCLGRIND_ICD OR NOT DRVGPU_RUSTICL_ICD)
   drvgpu_missing("the tests on Oclgrind and rusticl" "they are not both installed")
 elseif(NOT DRVGPU_SANITIZE)
-  drvgpu_conformance(rusticl */OpenCL-Faults*:Profile*
+  drvgpu_conformance(rusticl */OpenCL-Faults*:Profile*:*CacheIsTight*:Soak*
     OCL_ICD_VENDORS=${DRVGPU_RUSTICL_ICD} RUSTICL_ENABLE=llvmpipe)
-  drvgpu_conformance(Oclgrind */OpenCL-Faults*:Profile*:Soak*:*Threads*
+  drvgpu_conformance(Oclgrind */OpenCL-Faults*:Profile*:*CacheIsTight*:Soak*:*Threads*
     OCL_ICD_VENDORS=${DRVGPU_OCLGRIND_ICD})
   # It exits with 0 whatever it finds.
   set_tests_properties(conformance.Oclgrind PROPERTIES

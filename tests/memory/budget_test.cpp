@@ -210,5 +210,22 @@ TEST(Options, ComeFromTheEnvironmentUnlessTheyAreSet) {
     }
 }
 
+TEST_P(Budgets, AWholeBufferCacheIsTightUntilThatCostsTooManyMisses) {
+    if (!IsOpenCl()) GTEST_SKIP() << "its Device memory is carved";
+    const auto alternate = [&](int times) {
+        for (int i = 0; i < times; ++i) {
+            for (const std::size_t size : {256 * kMiB, 96 * kMiB})
+                Memory().Free(Memory().Allocate(size));
+        }
+    };
+    alternate(3);
+    EXPECT_EQ(Memory().GetSnapshot().total.peak_reserved_bytes, 256 * kMiB);
+    alternate(100);
+    const std::size_t hits = Memory().GetSnapshot().total.cache_hits;
+    alternate(1000);
+    EXPECT_EQ(Memory().GetSnapshot().total.cache_hits, hits + 2000);
+    EXPECT_EQ(Memory().GetReservedMemory(), 352 * kMiB);
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -18,10 +18,14 @@ namespace drv_gpu_lib::detail {
 ///
 /// Sizes are rounded to fine classes, and an idle block serves any request that fills enough of
 /// it. Idle blocks go back to the driver, oldest first, when a new one would take the cache past a
-/// fixed multiple of the most that was ever live in it.
+/// multiple of the most that was ever live in it: 1.5, or 1.17 for OpenCL buffers, which are cheap
+/// to give back, for as long as seven requests in eight still find a block.
 class BlockCache {
 public:
-    explicit BlockCache(const PoolContext& context) : context_(context), account_(context.type) {}
+    explicit BlockCache(const PoolContext& context)
+        : context_(context),
+          account_(context.type),
+          tight_(context.IsStreamOrdered() && !context.backend.IsDivisible(context.type)) {}
 
     [[nodiscard]] std::size_t GetMisses() const noexcept { return misses_.load(); }
 
@@ -46,6 +50,7 @@ public:
         std::unique_lock lock(mutex_);
         by_pointer_.emplace(block.pointer, taken.begin());
         live_.splice(live_.end(), taken);
+        if (!miss && strain_ != 0) --strain_;
         live_bytes_ += request.size;
         peak_live_bytes_ = std::max(peak_live_bytes_, live_bytes_);
         live_size_ += entry.GetSize();
@@ -181,6 +186,8 @@ private:
     static constexpr std::size_t kMostPolled = 16;
     /// Idle memory that is kept however little is live.
     static constexpr std::size_t kAllowance = 64 * kMiB;
+    /// The strain at which a tight cache loosens: some 150 misses more than one in eight.
+    static constexpr unsigned kTooStrained = 1024;
 
     /// Eight classes to each doubling. Host memory is dearer, so there a class is 2 MiB at most.
     [[nodiscard]] std::size_t GetClassSize(std::size_t bytes) const noexcept {
@@ -193,7 +200,8 @@ private:
     /// How much must go before `request` may get a new block.
     [[nodiscard]] std::size_t GetExcess(const PoolRequest& request) const noexcept {
         const std::size_t peak = std::max(peak_live_bytes_, live_bytes_ + request.size);
-        const std::size_t bound = peak + std::max(peak / 2, kAllowance);
+        const bool tight = tight_ && strain_ < kTooStrained;
+        const std::size_t bound = peak + std::max(peak / (tight ? 6 : 2), kAllowance);
         const std::size_t total = live_size_ + idle_size_ + GetClassSize(request.size);
         return total > bound ? total - bound : 0;
     }
@@ -216,10 +224,11 @@ private:
         const unsigned flags = request.flags & kDriverFlags;
         // What a block has beyond the request is lost while it lives, which a budget feels.
         const std::size_t size = GetClassSize(request.size);
-        const std::size_t largest =
-            size + std::clamp(context_.budget.GetLimit() / 256, size / 8, size);
         Entries taken;
         std::unique_lock lock(mutex_);
+        const std::size_t slack =
+            std::min(context_.budget.GetLimit() / 256, tight_ ? peak_live_bytes_ / 64 : kUnlimited);
+        const std::size_t largest = size + std::clamp(slack, size / 8, size);
         const auto first = by_size_.lower_bound({flags, request.alignment, request.size});
         const auto last = by_size_.upper_bound({flags, request.alignment, largest});
         std::size_t polled = 0;
@@ -258,6 +267,7 @@ private:
     [[nodiscard]] Entries Create(const PoolRequest& request, bool recycle) {
         std::unique_lock lock(mutex_);
         const std::size_t excess = GetExcess(request);
+        if (excess != 0 && recycle) strain_ = std::min(strain_ + 7, 2 * kTooStrained);
         lock.unlock();
         if (Release(excess) < excess && !context_.IsStreamOrdered()) BoundBacklog(request, excess);
 
@@ -289,6 +299,7 @@ private:
 
     const PoolContext& context_;
     Account account_;
+    const bool tight_;
     std::once_flag registered_;
     std::atomic<std::size_t> misses_{0};
 
@@ -302,6 +313,7 @@ private:
     std::size_t peak_live_bytes_ = 0;
     std::size_t live_size_ = 0;  // as allocated
     std::size_t idle_size_ = 0;
+    unsigned strain_ = 0;  // rises at each miss that evicts, and falls at each hit
 };
 
 }  // namespace drv_gpu_lib::detail
