@@ -45,7 +45,7 @@ find_file(DRVGPU_RUSTICL_ICD rusticl.icd PATHS /etc/OpenCL/vendors)
 if(NOT DRVGPU_OCLGRIND_ICD OR NOT DRVGPU_RUSTICL_ICD)
   drvgpu_missing("the tests on Oclgrind and rusticl" "they are not both installed")
 elseif(NOT DRVGPU_SANITIZE)
-  drvgpu_conformance(rusticl */OpenCL-Faults*:Profile*:*CacheIsTight*:Soak*
+  drvgpu_conformance(rusticl */OpenCL-Faults*:Profile*:*CacheIsTight*
     OCL_ICD_VENDORS=${DRVGPU_RUSTICL_ICD} RUSTICL_ENABLE=llvmpipe)
   drvgpu_conformance(Oclgrind */OpenCL-Faults*:Profile*:*CacheIsTight*:Soak*:*Threads*
     OCL_ICD_VENDORS=${DRVGPU_OCLGRIND_ICD})
