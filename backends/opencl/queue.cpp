@@ -234,8 +234,10 @@ bool ClQueue::IsIdle() {
     probe = Mark();
     const auto start = std::chrono::steady_clock::now();
     for (cl_int status = probe->GetStatus(); status != CL_COMPLETE; status = probe->GetStatus()) {
-        // On a CPU device a marker that has left CL_QUEUED waits only for a free thread.
-        const bool unblocked = status != CL_QUEUED && !context_->GetInfo().is_gpu;
+        // On a CPU device a marker that has left CL_QUEUED waits only for a free thread. On rusticl
+        // it needs that thread even to leave.
+        const bool unblocked = (status != CL_QUEUED || context_->WaitsOnlyForEvents()) &&
+                               !context_->GetInfo().is_gpu;
         const std::chrono::microseconds patience(unblocked ? 20000 : 500);
         if (std::chrono::steady_clock::now() - start > patience) break;
         std::this_thread::yield();

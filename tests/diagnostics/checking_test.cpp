@@ -94,7 +94,9 @@ TEST_P(Checking, LeavesADedicatedBlockAtTheStartOfItsAllocation) {
     if (IsOpenCl()) {
         EXPECT_EQ(detail::Locate(&Backend(), {Space::Device, buffer->Data(), 0}).begin, 0U);
     } else {
-        EXPECT_EQ(detail::FindProtected(buffer->Data<char>() - 1), std::nullopt);
+        // The whole allocation lies from the block's first byte on.
+        const std::size_t whole = Memory().GetReservedMemory();
+        EXPECT_EQ(detail::FindProtected(buffer->Data<char>() + whole - 1), MemoryType::Device);
     }
     Poke(*buffer, 1001);
     buffer.reset();

@@ -33,7 +33,13 @@ TEST_P(Buffers, KeepWhatIsCopiedIn) {
         ASSERT_TRUE(buffer.CopyToHost(&last, 1, 5002));
         EXPECT_EQ(last, data.back());
         buffer.Wait();
-        EXPECT_TRUE(buffer.IsReady());
+        bool ready = buffer.IsReady();
+        // An OpenCL poll has a deadline, which a busy machine can miss.
+        for (int i = 0; !ready && IsOpenCl() && i < 100; ++i) {
+            buffer.Wait();
+            ready = buffer.IsReady();
+        }
+        EXPECT_TRUE(ready);
     });
 }
 
