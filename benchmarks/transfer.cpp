@@ -97,8 +97,8 @@ Result TimeOnDevice(CopyRig& rig, std::size_t size, bool ours) {
                                                 }));
 }
 
-/// Pages at random places on the host go to one run of the buffer, or with `spread` to every other
-/// page of it in random order.
+/// Pages at random places on the host go in random order to the pages of one run of the buffer, or
+/// with `spread` to every other page.
 Result TimeScatter(CopyRig& rig, bool spread, bool ours) {
     constexpr std::size_t kPiece = 4 * kKiB;
     const std::size_t count = std::min<std::size_t>(10'000, rig.GetLargest() / kPiece / 2);
@@ -110,7 +110,7 @@ Result TimeScatter(CopyRig& rig, bool spread, bool ours) {
     std::shuffle(from.begin(), from.end(), random);
     std::vector<std::size_t> to(count);
     std::iota(to.begin(), to.end(), 0);
-    if (spread) std::shuffle(to.begin(), to.end(), random);
+    std::shuffle(to.begin(), to.end(), random);
     const std::uint64_t seed = (ours ? 1U : 0U) + (spread ? 2U : 0U);
     std::vector<CopyItem> items;
     for (std::size_t i = 0; i < count; ++i) {

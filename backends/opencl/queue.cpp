@@ -236,8 +236,8 @@ bool ClQueue::IsIdle() {
     for (cl_int status = probe->GetStatus(); status != CL_COMPLETE; status = probe->GetStatus()) {
         // On a CPU device a marker that has left CL_QUEUED waits only for a free thread. On rusticl
         // it needs that thread even to leave.
-        const bool unblocked = (status != CL_QUEUED || context_->WaitsOnlyForEvents()) &&
-                               !context_->GetInfo().is_gpu;
+        const bool unblocked =
+            (status != CL_QUEUED || context_->WaitsOnlyForEvents()) && !context_->GetInfo().is_gpu;
         const std::chrono::microseconds patience(unblocked ? 20000 : 500);
         if (std::chrono::steady_clock::now() - start > patience) break;
         std::this_thread::yield();

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "src/transfer/pump.hpp"
@@ -32,13 +34,13 @@ public:
     explicit PackedPieces(Direction direction) noexcept : direction_(direction) {}
 
     void Add(const Region& host, const Region& device, std::size_t bytes) {
-        pieces_.push_back({total_, bytes, host.Address(), device});
-        total_ += bytes;
+        pieces_.push_back({0, bytes, host.Address(), device});
     }
 
-    void Run(const Channel& channel) const {
+    void Run(const Channel& channel) {
         if (pieces_.empty()) return;
         RefuseCapture(channel);
+        const std::size_t total = LayOut();
         const bool upload = direction_ == Direction::Upload;
         const auto host_side = [&](std::size_t begin, std::byte* staging, std::size_t size) {
             ForEachPart(
@@ -65,8 +67,8 @@ public:
                 });
             Submit(channel, copies);
         };
-        const bool pinned = Pump(channel, {direction_, total_, host_side, device_side});
-        Count(channel, pinned ? Route::Staged : Route::Direct, total_);
+        const bool pinned = Pump(channel, {direction_, total, host_side, device_side});
+        Count(channel, pinned ? Route::Staged : Route::Direct, total);
     }
 
 private:
@@ -76,6 +78,22 @@ private:
         std::byte* host;
         Region device;
     };
+
+    /// Puts the pieces in the device's order, so that neighbours there travel as one copy, and
+    /// gives their total size.
+    [[nodiscard]] std::size_t LayOut() {
+        const auto place = [](const Piece& piece) {
+            return std::pair(reinterpret_cast<std::uintptr_t>(piece.device.base),
+                             piece.device.offset);
+        };
+        const auto precedes = [&](const Piece& a, const Piece& b) { return place(a) < place(b); };
+        if (!std::is_sorted(pieces_.begin(), pieces_.end(), precedes)) {
+            std::sort(pieces_.begin(), pieces_.end(), precedes);
+        }
+        std::size_t total = 0;
+        for (Piece& piece : pieces_) piece.begin = std::exchange(total, total + piece.bytes);
+        return total;
+    }
 
     /// `visit` gets a piece, the bytes of it to skip, the offset from `begin`, and the size.
     template <typename Visit>
@@ -94,7 +112,6 @@ private:
 
     Direction direction_;
     std::vector<Piece> pieces_;
-    std::size_t total_ = 0;
 };
 
 }  // namespace

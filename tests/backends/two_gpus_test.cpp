@@ -274,5 +274,21 @@ TEST_P(FakeGpus, AKernelsFaultIsReportedAndEverythingStillDies) {
     EXPECT_EQ(gpu.GetMemoryManager().GetAllocationCount(), 2U);
 }
 
+TEST_P(FakeGpus, PiecesThatMeetOnTheDeviceTravelTogetherInAnyOrder) {
+    DrvGPU gpu = Open(0);
+    const auto buffer = gpu.GetMemoryManager().AllocateBuffer(kBytes);
+    Words words(kWords);
+    std::vector<CopyItem> items;
+    for (std::uint32_t i = 0; i < kWords; ++i) {
+        const std::size_t at = std::size_t{i} * 7 % kWords;
+        words[at] = i;
+        items.push_back({{*buffer, at * 4}, &words[at], 4});
+    }
+    const std::size_t calls = FaultPlan::Get().GetCalls();
+    CopyBatch(items);
+    EXPECT_LT(FaultPlan::Get().GetCalls() - calls, kWords / 5);
+    EXPECT_EQ(ReadWords(*buffer), words);
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test
