@@ -93,8 +93,10 @@ Recommendation RecommendMemory(const UsageProfile& usage, const DeviceConditions
         return unified ? InPlace(MemoryType::Unified, 0, kReason) : mapped(kReason);
     }
     if (detail::SaturatingMultiply(usage.bytes, usage.reuse) <= kSmallTraffic && !usage.real_time) {
-        if (!unified)
+        // Coarse-grain memory is copied whenever it changes hands.
+        if (!unified || !device.sharing.fine_grain) {
             return mapped("It is so small that reading it across the link costs less than a copy.");
+        }
         return {MemoryType::Unified, 0, Delivery::KeepOnHost, 0,
                 "It is small and both sides touch it, so one address with no copies and no page "
                 "faults is best."};

@@ -49,6 +49,8 @@ TEST(Advisor, FollowsTheDevice) {
     conditions.write_combined_is_faster = true;
     EXPECT_EQ(RecommendMemory(uploads, conditions).host_flags, MemoryFlags::WriteCombined);
     EXPECT_EQ(RecommendMemory({kGiB}, conditions).host_flags, 0U);
+    conditions.device.sharing.fine_grain = false;
+    EXPECT_EQ(Choice({64}, conditions), std::pair(MemoryType::Shared, Delivery::InPlace));
     conditions.device.integrated = true;
     EXPECT_EQ(Choice({kGiB}, conditions).first, MemoryType::Unified);
     conditions.device.memory_types.resize(3);
