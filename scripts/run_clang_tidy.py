@@ -11,6 +11,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,6 +20,7 @@ Job = tuple[Path, list[str]]
 # The clang that CI has cannot parse CUDA 13's device headers, so CUDA sources are read as host C++.
 CUDA_AS_CPP = ["-xc++", "-std=c++17", "-include", "scripts/cuda_for_tidy.hpp"]
 LAUNCH = re.compile(r"<<<.*?>>>", re.DOTALL)
+INCLUDE = re.compile(r"^#include .*", re.MULTILINE)
 
 
 def make_job(entry: dict[str, str], scratch: Path) -> Job:
@@ -40,11 +42,35 @@ def make_job(entry: dict[str, str], scratch: Path) -> Job:
     return copy, [*flags, *includes, *CUDA_AS_CPP]
 
 
+def join_examples(jobs: list[Job], scratch: Path) -> list[Job]:
+    """Reads the examples that have the same flags as one unit, each in a namespace of its own."""
+    groups: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    joined = []
+    for source, flags in jobs:
+        if source.parent == Path("examples").resolve():
+            groups[tuple(flags)].append(source)
+        else:
+            joined.append((source, flags))
+    for number, (shared, sources) in enumerate(groups.items()):
+        lines = [line for source in sources for line in INCLUDE.findall(source.read_text())]
+        lines.append("#define main Main")
+        lines += [f'namespace {s.stem} {{\n#include "{s}"\n}}' for s in sources]
+        unit = scratch / "Unity" / f"examples_{number}.cpp"
+        unit.parent.mkdir(parents=True, exist_ok=True)
+        unit.write_text("\n".join(lines) + "\n")
+        joined.append((unit, [*shared, f"-I{sources[0].parent}"]))
+    return joined
+
+
 def run(job: Job) -> bool:
     source, flags = job
     command = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", str(source)]
+    left_out = []
     if source.parent.name == "Unity":
-        command.append("--checks=-bugprone-suspicious-include")
+        left_out.append("-bugprone-suspicious-include")
+    if "rmm" in str(source):  # This check crashes clang-tidy 19 in one of RMM's headers.
+        left_out.append("-bugprone-pointer-arithmetic-on-polymorphic-object")
+    command.append("--checks=" + ",".join(left_out))
     result = subprocess.run([*command, "--", *flags], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout, result.stderr, flush=True)
@@ -54,7 +80,8 @@ def run(job: Job) -> bool:
 def main() -> int:
     build = Path(sys.argv[1])
     entries: list[dict[str, str]] = json.loads((build / "compile_commands.json").read_text())
-    jobs = [make_job(entry, build / "tidy") for entry in entries]
+    scratch = build / "tidy"
+    jobs = join_examples([make_job(entry, scratch) for entry in entries], scratch)
     seen = "".join(entry["file"] + Path(entry["file"]).read_text() for entry in entries)
     unbuilt = [name for name in sys.argv[2:] if not name.endswith(".hpp") and name not in seen]
     for name in unbuilt:
