@@ -4,6 +4,10 @@ if(NOT benchmark_FOUND)
   return()
 endif()
 
+# In plain CMake too, these are built in the units that CI checks.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 drvgpu_program(drvgpu_benchmarks
   SOURCES main.cpp allocation.cpp placement.cpp profile.cpp transfer.cpp opencl_peers.cpp
   LIBRARIES drvgpu_tools benchmark::benchmark)

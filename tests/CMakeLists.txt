@@ -4,6 +4,10 @@ if(NOT TARGET GTest::gmock)
   return()
 endif()
 
+# In plain CMake too, these are built in the units that CI checks.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 file(GLOB sources CONFIGURE_DEPENDS
   support/*.cpp core/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp diagnostics/*.cpp tools/*.cpp
   backends/*.cpp interop/*.cpp)

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 
+#include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/version.hpp"
 #include "src/cli/commands.hpp"
 #include "src/cli/page.hpp"

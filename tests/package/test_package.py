@@ -3,6 +3,7 @@
 Usage: test_package.py BUILD_DIR [unittest arguments]
 """
 
+import json
 import os
 import re
 import shlex
@@ -138,6 +139,20 @@ class Package(unittest.TestCase):
         self.assertGreater(len(headers), 30)
         for included in in_parallel(lambda name: self.compile_headers([name], "-H"), headers):
             self.assertNotRegex(included, r"/(CL|hip|cuda)/")
+
+    def test_each_shipped_source_compiles_without_its_neighbours_in_a_unity_build(self):
+        database = BUILD / "compile_commands.json"
+        self.require(database.exists(), "the compilation database")
+        commands = []
+        for entry in json.loads(database.read_text()):
+            unit = Path(entry["file"])
+            words = shlex.split(entry["command"])
+            sources = re.findall(r'#include "(/.*\.cpp)"', unit.read_text()) or [unit]
+            for source in map(Path, sources):
+                if {SOURCE / "src", SOURCE / "backends"} & set(source.parents):
+                    commands.append([*words[: words.index("-o")], "-fsyntax-only", source])
+        self.assertGreater(len(commands), 40)
+        self.assertEqual(set(in_parallel(lambda command: run(*command), commands)), {""})
 
     def test_each_interop_header_compiles_alone(self):
         """With the flags of the build's own programs, which say where each library is."""
