@@ -74,6 +74,9 @@ TEST_P(RawBackend, StreamsWaitForEachOthersEvents) {
     EXPECT_TRUE(done.IsReady());
     EXPECT_EQ(ReadWords(words), Words(16, 7));
     EXPECT_GE(done.GetSecondsSince(start), CanStall() ? 1e-3 : 0.0);
+    if (!IsOpenCl()) {
+        EXPECT_GT(done.GetSecondsSince(start), 0.0);
+    }
     EXPECT_THROW(static_cast<void>(second.Record().GetSecondsSince(start)), InvalidArgument);
     EXPECT_TRUE(Event().IsReady());
 }

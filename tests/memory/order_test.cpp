@@ -104,7 +104,7 @@ TEST_P(Order, PollingAloneEndsAndSeesLaterKernels) {
     buffer->Unmap();
     for (const std::uint32_t value : {3U, 4U}) {
         SetSlowly(*buffer, kWords, value, nullptr, 3);
-        EXPECT_FALSE(CanStall() && buffer->IsReady());
+        ExpectEarlyPoll(buffer->IsReady());
         if (value == 3) Backend().Synchronize();  // leaves a stale answer behind
     }
     while (!buffer->IsReady()) {

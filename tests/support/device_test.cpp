@@ -182,6 +182,11 @@ bool DeviceTest::CanStall() const {
     return GetRigWithKernels(GetParam()).stalls;
 }
 
+void DeviceTest::ExpectEarlyPoll(bool ready) const {
+    if (IsOpenCl() && !CanStall()) return;
+    EXPECT_EQ(ready, backend_->GetType() == BackendType::CPU);
+}
+
 void DeviceTest::Add(const tools::KernelArgument& words, std::size_t count, std::uint32_t value,
                      void* stream) {
     NoteUse(words);

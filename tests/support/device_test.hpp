@@ -116,6 +116,9 @@ protected:
     [[nodiscard]] bool IsOpenCl() const { return backend_->GetType() == BackendType::OPENCL; }
     /// Whether SetSlowly and Stall leave work pending while the host goes on.
     [[nodiscard]] bool CanStall() const;
+    /// Checks a poll made right after SetSlowly: false where streams stall, and true on the CPU
+    /// backend. An OpenCL runtime that cannot stall may give either.
+    void ExpectEarlyPoll(bool ready) const;
 
     /// The kernels. `stream` is a native handle, or null for the default stream.
     void Add(const tools::KernelArgument& words, std::size_t count, std::uint32_t value,

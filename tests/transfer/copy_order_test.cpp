@@ -54,7 +54,7 @@ TEST_P(CopyOrder, ARegisteredHostBufferIsCopiedInOrderAndAsynchronously) {
     CopyAsync(host, *late, kBytes, stream);
     const Event done =
         CopyBatchAsync({{*result, host, 4}, {{*result, 4}, {host, 4}, kBytes - 4}}, stream);
-    EXPECT_FALSE(CanStall() && done.IsReady());
+    ExpectEarlyPoll(done.IsReady());
     EXPECT_TRUE(ReadWords(*result) == Words(kCount, 4));
 }
 

@@ -66,7 +66,7 @@ TEST_P(Copies, OfPinnedMemoryReturnBeforeTheyRun) {
     const auto pinned = Memory().AllocateBuffer(1024, MemoryType::Shared);
     SetSlowly(*device, 256, 6, stream.GetNative(), 3);
     const Event done = CopyAsync(*pinned, *device, 1024, stream);
-    EXPECT_FALSE(CanStall() && done.IsReady());
+    ExpectEarlyPoll(done.IsReady());
     pinned->Unmap();
     EXPECT_EQ(ReadWords(*pinned), Words(256, 6));
     EXPECT_TRUE(done.IsReady());
