@@ -68,8 +68,16 @@ Result WithRate(std::size_t bytes, double seconds) {
     return {seconds, {{"GBps", static_cast<double>(bytes) / seconds / 1e9}}};
 }
 
-Result TimeHost(CopyRig& rig, bool pinned, CopyDirection direction, std::size_t size, bool ours) {
+/// `seconds` holds ours, and then the vendor's if there is one.
+Result WithDriver(std::size_t bytes, const std::vector<double>& seconds) {
+    Result result = WithRate(bytes, seconds.at(0));
+    if (seconds.size() > 1) result.counters["driver_ns"] = seconds[1] * 1e9;
+    return result;
+}
+
+Result TimeHost(CopyRig& rig, bool pinned, CopyDirection direction, std::size_t size) {
     IMemoryBuffer& device = rig.GetDevice();
+    const auto arena = [&](bool ours) { return pinned ? rig.GetPinned(ours) : rig.GetPageable(); };
     const tools::HostCopy vendor = [&](std::byte* host, std::size_t bytes) {
         if (direction == CopyDirection::Upload) {
             rig.GetVendor()->Upload(device.Data(), 0, host, bytes, /*wait=*/true);
@@ -77,24 +85,22 @@ Result TimeHost(CopyRig& rig, bool pinned, CopyDirection direction, std::size_t 
             rig.GetVendor()->Download(host, device.Data(), bytes);
         }
     };
-    return WithRate(size,
-                    tools::TimeHostCopy(
-                        device, direction, pinned ? rig.GetPinned(ours) : rig.GetPageable(), size,
-                        kDuration / 4, ours ? tools::GetOwnCopy(device, direction) : vendor));
+    std::vector<tools::HostContender> contenders = {
+        {tools::GetOwnCopy(device, direction), arena(true)}};
+    if (rig.GetVendor() != nullptr) contenders.push_back({vendor, arena(false)});
+    return WithDriver(size,
+                      tools::TimeHostCopies(device, direction, size, kDuration / 2, contenders));
 }
 
-Result TimeOnDevice(CopyRig& rig, std::size_t size, bool ours) {
+Result TimeOnDevice(CopyRig& rig, std::size_t size) {
     IMemoryBuffer& dst = rig.GetDevice(0);
     IMemoryBuffer& src = rig.GetDevice(1);
-    return WithRate(size, tools::TimeDeviceCopy(dst, src, rig.GetPageable(), size, kDuration / 4,
-                                                [&](std::size_t bytes) {
-                                                    if (ours) {
-                                                        Copy(dst, src, bytes);
-                                                    } else {
-                                                        rig.GetVendor()->CopyOnDevice(
-                                                            dst.Data(), src.Data(), bytes);
-                                                    }
-                                                }));
+    std::vector<std::function<void()>> copies = {[&] { Copy(dst, src, size); }};
+    if (rig.GetVendor() != nullptr) {
+        copies.emplace_back([&] { rig.GetVendor()->CopyOnDevice(dst.Data(), src.Data(), size); });
+    }
+    return WithDriver(
+        size, tools::TimeDeviceCopies(dst, src, rig.GetPageable(), size, kDuration / 2, copies));
 }
 
 /// Pages at random places on the host go in random order to the pages of one run of the buffer, or
@@ -217,26 +223,23 @@ Result TimePinning(CopyRig& rig, std::size_t bytes, bool cold, bool ours) {
 
 void RegisterTransfer(const std::shared_ptr<IBackend>& backend) {
     const auto rig = std::make_shared<CopyRig>(backend);
+    for (std::size_t bytes = 4; bytes <= rig->GetLargest(); bytes *= bytes < 16 * kKiB ? 16 : 4) {
+        const std::string row = "/" + NameSize(bytes) + "/DrvGPU";
+        for (const bool pinned : {false, true}) {
+            const std::string kind = pinned ? "copy/pinned" : "copy/pageable";
+            Register(backend, kind + "/up" += row,
+                     [=] { return TimeHost(*rig, pinned, CopyDirection::Upload, bytes); });
+            Register(backend, kind + "/down" += row,
+                     [=] { return TimeHost(*rig, pinned, CopyDirection::Download, bytes); });
+        }
+        Register(backend, "copy/device/across" + row, [=] { return TimeOnDevice(*rig, bytes); });
+    }
     // `time(ours)` is measured for us, and right after for the vendor.
     const auto add_both = [&](const std::string& name, const auto& time) {
         Register(backend, name + "/DrvGPU", [=] { return time(true); });
         if (rig->GetVendor() != nullptr)
             Register(backend, name + "/driver", [=] { return time(false); });
     };
-    for (std::size_t bytes = 4; bytes <= rig->GetLargest(); bytes *= bytes < 16 * kKiB ? 16 : 4) {
-        const std::string size = "/" + NameSize(bytes);
-        for (const bool pinned : {false, true}) {
-            const std::string kind = pinned ? "copy/pinned" : "copy/pageable";
-            add_both(kind + "/up" += size, [=](bool ours) {
-                return TimeHost(*rig, pinned, CopyDirection::Upload, bytes, ours);
-            });
-            add_both(kind + "/down" += size, [=](bool ours) {
-                return TimeHost(*rig, pinned, CopyDirection::Download, bytes, ours);
-            });
-        }
-        add_both("copy/device/across" + size,
-                 [=](bool ours) { return TimeOnDevice(*rig, bytes, ours); });
-    }
     add_both("scatter/to-one-run", [=](bool ours) { return TimeScatter(*rig, false, ours); });
     add_both("scatter/to-many-places", [=](bool ours) { return TimeScatter(*rig, true, ours); });
     add_both("pinning/warm/1MiB", [=](bool ours) { return TimePinning(*rig, kMiB, false, ours); });

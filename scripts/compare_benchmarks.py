@@ -28,7 +28,8 @@ def load(path: Path) -> Run:
     document = json.loads(path.read_text())
     samples: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     errors = []
-    for entry in document["benchmarks"]:
+    # Interleaved repetitions are written in the order they finished.
+    for entry in sorted(document["benchmarks"], key=lambda entry: entry["family_index"]):
         workload, _, contender = entry["name"].split("/iterations:")[0].rpartition("/")
         if entry.get("error_occurred"):
             errors.append(f"{workload}/{contender}: {entry['error_message']}")
@@ -36,6 +37,10 @@ def load(path: Path) -> Run:
             for figure in FIGURES:
                 if figure in entry:
                     samples[workload, contender, figure].append(entry[figure])
+            if "driver_ns" in entry:  # A copy takes turns with the driver's, in one benchmark.
+                share = entry["real_time"] / entry["driver_ns"]
+                samples[workload, "driver", "real_time"].append(entry["driver_ns"])
+                samples[workload, "driver", "GBps"].append(entry["GBps"] * share)
     workloads: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for (workload, contender, figure), values in samples.items():
         workloads[workload][contender][figure] = median(values)

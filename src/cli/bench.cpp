@@ -77,14 +77,15 @@ public:
     }
 
 private:
-    void Add(const std::string& memory, const char* direction, std::size_t bytes, double seconds,
-             double driver_seconds) {
+    /// `seconds` holds ours, then the driver's.
+    void Add(const std::string& memory, const char* direction, std::size_t bytes,
+             const std::vector<double>& seconds) {
         const double gigabytes = static_cast<double>(bytes) / 1e9;
         rows_.push_back({{"memory", memory},
                          {"direction", direction},
                          {"bytes", bytes},
-                         {"gb_per_s", gigabytes / seconds},
-                         {"driver_gb_per_s", gigabytes / driver_seconds}});
+                         {"gb_per_s", gigabytes / seconds.at(0)},
+                         {"driver_gb_per_s", gigabytes / seconds.at(1)}});
     }
 
     void AddHostCopies(const std::string& name, IMemoryBuffer& buffer, tools::HostArena arena) {
@@ -98,11 +99,10 @@ private:
             };
             for (const std::size_t bytes : sizes_) {
                 if (bytes > buffer.GetSize()) continue;
-                const auto time = [&](const tools::HostCopy& copy) {
-                    return tools::TimeHostCopy(buffer, direction, arena, bytes, kSecondsEach, copy);
-                };
                 Add(name, upload ? "upload" : "download", bytes,
-                    time(tools::GetOwnCopy(buffer, direction)), time(driver));
+                    tools::TimeHostCopies(
+                        buffer, direction, bytes, kSecondsEach,
+                        {{tools::GetOwnCopy(buffer, direction), arena}, {driver, arena}}));
             }
         }
     }
@@ -111,14 +111,12 @@ private:
         Announce("copies: Device from Device");
         const auto dst = memory_.AllocateBuffer(src.GetSize());
         for (const std::size_t size : sizes_) {
-            const auto time = [&](const std::function<void(std::size_t)>& copy) {
-                return tools::TimeDeviceCopy(*dst, src, scratch, size, kSecondsEach, copy);
+            const auto ours = [&] { Copy(*dst, src, size); };
+            const auto driver = [&] {
+                backend_.MemcpyDeviceToDevice(dst->Data(), src.Data(), size);
             };
             Add("Device from Device", "on device", size,
-                time([&](std::size_t bytes) { Copy(*dst, src, bytes); }),
-                time([&](std::size_t bytes) {
-                    backend_.MemcpyDeviceToDevice(dst->Data(), src.Data(), bytes);
-                }));
+                tools::TimeDeviceCopies(*dst, src, scratch, size, kSecondsEach, {ours, driver}));
         }
     }
 

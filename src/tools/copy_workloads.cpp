@@ -41,44 +41,49 @@ void CheckPattern(const std::byte* data, std::size_t bytes, std::uint64_t seed) 
     });
 }
 
-double TimeHostCopy(IMemoryBuffer& buffer, CopyDirection direction, HostArena arena,
-                    std::size_t bytes, double duration, const HostCopy& copy) {
+std::vector<double> TimeHostCopies(IMemoryBuffer& buffer, CopyDirection direction,
+                                   std::size_t bytes, double duration,
+                                   const std::vector<HostContender>& contenders) {
     const std::size_t stride = detail::AlignUp(bytes, 4 * kKiB);
     // It carries over from one measurement to the next, which would else start on cached data.
     thread_local std::size_t offset = 0;
-    const double seconds = TimeSteps(duration, [&] {
-        offset = offset + stride + bytes <= arena.size ? offset + stride : 0;
-        copy(arena.data + offset, bytes);
-    });
+    std::vector<std::function<void()>> steps;
+    steps.reserve(contenders.size());
+    for (const HostContender& contender : contenders) {
+        steps.emplace_back([&] {
+            offset = offset + stride + bytes <= contender.arena.size ? offset + stride : 0;
+            contender.copy(contender.arena.data + offset, bytes);
+        });
+    }
+    std::vector<double> seconds = TimeInTurns(duration, steps);
 
-    const std::uint64_t seed = GetFreshSeed();
-    WritePattern(arena.data, bytes, seed);
     const bool upload = direction == CopyDirection::Upload;
-    if (upload) {
-        copy(arena.data, bytes);
-    } else {
-        Copy(buffer, arena.data, bytes);
+    const HostCopy other_way =
+        GetOwnCopy(buffer, upload ? CopyDirection::Download : CopyDirection::Upload);
+    for (const auto& [copy, arena] : contenders) {
+        const std::uint64_t seed = GetFreshSeed();
+        WritePattern(arena.data, bytes, seed);
+        (upload ? copy : other_way)(arena.data, bytes);
+        Fill(arena.data, bytes, std::uint8_t{0});
+        (upload ? other_way : copy)(arena.data, bytes);
+        CheckPattern(arena.data, bytes, seed);
     }
-    Fill(arena.data, bytes, std::uint8_t{0});
-    if (upload) {
-        Copy(arena.data, buffer, bytes);
-    } else {
-        copy(arena.data, bytes);
-    }
-    CheckPattern(arena.data, bytes, seed);
     return seconds;
 }
 
-double TimeDeviceCopy(IMemoryBuffer& dst, IMemoryBuffer& src, HostArena scratch, std::size_t bytes,
-                      double duration, const std::function<void(std::size_t)>& copy) {
-    const std::uint64_t seed = GetFreshSeed();
-    WritePattern(scratch.data, bytes, seed);
-    Copy(src, scratch.data, bytes);
-    const double seconds = TimeSteps(duration, [&] { copy(bytes); });
-    Fill(scratch.data, bytes, std::uint8_t{0});
-    Copy(scratch.data, dst, bytes);
-    CheckPattern(scratch.data, bytes, seed);
-    return seconds;
+std::vector<double> TimeDeviceCopies(IMemoryBuffer& dst, IMemoryBuffer& src, HostArena scratch,
+                                     std::size_t bytes, double duration,
+                                     const std::vector<std::function<void()>>& copies) {
+    for (const std::function<void()>& copy : copies) {
+        const std::uint64_t seed = GetFreshSeed();
+        WritePattern(scratch.data, bytes, seed);
+        Copy(src, scratch.data, bytes);
+        copy();
+        Fill(scratch.data, bytes, std::uint8_t{0});
+        Copy(scratch.data, dst, bytes);
+        CheckPattern(scratch.data, bytes, seed);
+    }
+    return TimeInTurns(duration, copies);
 }
 
 HostCopy GetOwnCopy(IMemoryBuffer& buffer, CopyDirection direction) {

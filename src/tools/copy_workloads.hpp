@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "DrvGPU/drv_gpu.hpp"
 
@@ -19,20 +20,27 @@ struct HostArena {
 /// Copies `bytes` between a host address and the start of the buffer under test, and waits.
 using HostCopy = std::function<void(std::byte* host, std::size_t bytes)>;
 
+/// A way to copy, and the host memory to try it on.
+struct HostContender {
+    HostCopy copy;
+    HostArena arena;
+};
+
 /// Writes bytes that depend on `seed` and on their position.
 void WritePattern(std::byte* data, std::size_t bytes, std::uint64_t seed);
 /// Throws DeviceError unless the bytes are those of WritePattern.
 void CheckPattern(const std::byte* data, std::size_t bytes, std::uint64_t seed);
 
-/// The seconds for one copy, over about `duration` seconds. One more copy then moves a fresh
-/// pattern, which is checked. `arena` holds `bytes` at least.
-[[nodiscard]] double TimeHostCopy(IMemoryBuffer& buffer, CopyDirection direction, HostArena arena,
-                                  std::size_t bytes, double duration, const HostCopy& copy);
+/// The seconds for one copy by each contender, by TimeInTurns. One more copy by each moves a fresh
+/// pattern, which is checked. Each arena holds `bytes` at least.
+[[nodiscard]] std::vector<double> TimeHostCopies(IMemoryBuffer& buffer, CopyDirection direction,
+                                                 std::size_t bytes, double duration,
+                                                 const std::vector<HostContender>& contenders);
 
-/// The same for a copy from `src` to `dst`.
-[[nodiscard]] double TimeDeviceCopy(IMemoryBuffer& dst, IMemoryBuffer& src, HostArena scratch,
-                                    std::size_t bytes, double duration,
-                                    const std::function<void(std::size_t bytes)>& copy);
+/// The same for ways to copy `bytes` from `src` to `dst`.
+[[nodiscard]] std::vector<double> TimeDeviceCopies(
+    IMemoryBuffer& dst, IMemoryBuffer& src, HostArena scratch, std::size_t bytes, double duration,
+    const std::vector<std::function<void()>>& copies);
 
 /// The library's blocking copy for a buffer and a direction.
 [[nodiscard]] HostCopy GetOwnCopy(IMemoryBuffer& buffer, CopyDirection direction);

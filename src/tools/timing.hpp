@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 namespace drv_gpu_lib::tools {
@@ -42,6 +43,36 @@ template <typename Step>
     step();
     while (run_batch() < duration / kBatches / 2) count *= 2;
     return MedianOf(kBatches, run_batch) / static_cast<double>(count);
+}
+
+/// The seconds that one call of each step takes, over about `duration` for each. They take turns in
+/// batches of a millisecond or two, so that a machine whose speed drifts treats them alike.
+[[nodiscard]] inline std::vector<double> TimeInTurns(
+    double duration, const std::vector<std::function<void()>>& steps) {
+    constexpr double kLeastBatch = 1e-3;
+    constexpr std::size_t kLeastTurns = 5;
+    std::vector<std::size_t> counts(steps.size(), 1);
+    const auto run_batch = [&](std::size_t which) {
+        return TimeOnce([&] {
+            for (std::size_t i = 0; i < counts[which]; ++i) steps[which]();
+        });
+    };
+    for (std::size_t which = 0; which < steps.size(); ++which) {
+        steps[which]();
+        while (run_batch(which) < kLeastBatch) counts[which] *= 2;
+    }
+    std::vector<std::vector<double>> samples(steps.size());
+    double left = duration * static_cast<double>(steps.size());
+    for (std::size_t turn = 0; turn < kLeastTurns || left > 0; ++turn) {
+        for (std::size_t which = 0; which < steps.size(); ++which) {
+            const double seconds = run_batch(which);
+            samples[which].push_back(seconds / static_cast<double>(counts[which]));
+            left -= seconds;
+        }
+    }
+    std::vector<double> medians(steps.size());
+    std::transform(samples.begin(), samples.end(), medians.begin(), GetMedian);
+    return medians;
 }
 
 }  // namespace drv_gpu_lib::tools

@@ -1,6 +1,10 @@
-"""Keeps the layers, and the manual, true."""
+"""Keeps the layers, the manual and the script behind its figures true."""
 
+import json
 import re
+import subprocess
+import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -52,6 +56,35 @@ class Manual(unittest.TestCase):
             prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
             for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
                 self.assertTrue((page.parent / target).exists(), f"{page}: {target}")
+
+
+class Figures(unittest.TestCase):
+    def test_interleaved_repetitions_give_medians_in_the_order_of_the_workloads(self):
+        entries = [
+            {
+                "name": f"CUDA/copy/{size}/DrvGPU/iterations:1/manual_time",
+                "family_index": family,
+                "run_type": "iteration",
+                "real_time": time,
+                "driver_ns": 600,
+                "GBps": 1,
+            }
+            for family, size, times in ((1, "1KiB", (900, 200, 300)), (0, "4B", (100, 150, 800)))
+            for time in times
+        ]
+        with tempfile.NamedTemporaryFile("w") as results:
+            json.dump({"context": {"CUDA": "a GPU"}, "benchmarks": entries}, results)
+            results.flush()
+            script = ROOT / "scripts/compare_benchmarks.py"
+            printed = subprocess.check_output([sys.executable, script, results.name], text=True)
+        self.assertEqual(
+            printed.splitlines(),
+            [
+                "CUDA: a GPU",
+                "CUDA/copy/4B: 4.00x | DrvGPU 150 ns, driver 600 ns",
+                "CUDA/copy/1KiB: 2.00x | DrvGPU 300 ns, driver 600 ns",
+            ],
+        )
 
 
 if __name__ == "__main__":
