@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <memory>
 #include <mutex>
+#include <utility>
 
 #include "DrvGPU/core/process.hpp"
 
@@ -12,7 +14,8 @@ namespace {
 
 struct HandlerSlot {
     std::mutex mutex;
-    ErrorHandler handler;
+    /// Null for the default. A call that is running keeps the one that it began with.
+    std::shared_ptr<ErrorHandler> handler;
 };
 
 // Never destroyed: destructors of static objects report errors too.
@@ -33,9 +36,11 @@ void PrintError(const char* message) noexcept {
 ErrorHandler SetErrorHandler(ErrorHandler handler) {
     if (detail::IsProcessHalted()) return {};
     HandlerSlot& slot = GetHandlerSlot();
-    const std::lock_guard lock(slot.mutex);
-    slot.handler.swap(handler);
-    return handler;
+    auto other = handler ? std::make_shared<ErrorHandler>(std::move(handler)) : nullptr;
+    std::unique_lock lock(slot.mutex);
+    slot.handler.swap(other);
+    lock.unlock();
+    return other ? *other : ErrorHandler();
 }
 
 std::string GetLastError() {
@@ -57,10 +62,10 @@ void detail::ReportError(std::string_view operation, std::string_view reason) no
     const bool handled = !IsProcessHalted() && Succeeds([&] {
         HandlerSlot& slot = GetHandlerSlot();
         std::unique_lock lock(slot.mutex);
-        const ErrorHandler handler = slot.handler;
+        const std::shared_ptr<ErrorHandler> handler = slot.handler;
         lock.unlock();
         if (handler) {
-            handler(std::string_view(message.data(), length));
+            (*handler)(std::string_view(message.data(), length));
         } else {
             PrintError(message.data());
         }

@@ -42,24 +42,25 @@ public:
 
 private:
     void Write(const char* op, std::uint64_t id, const Row& row) noexcept {
-        if (failed_) return;
-        const bool written = Attempt("the trace ends here", [&] {
+        Attempt("the trace ends here", [&] {
             const std::lock_guard lock(mutex_);
+            if (failed_) return;
+            failed_ = true;  // until the row is out: the error handler may allocate
             const std::size_t stream =
                 streams_.try_emplace(row.stream, streams_.size()).first->second;
             const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start_;
             file_.Append(op + std::to_string(id) + ',' + std::to_string(row.bytes) + ',' +
                          std::to_string(stream) + ',' + std::to_string(time.count()) + ',' +
                          ToString(row.type) + ',' + ToCell(row.tag) + '\n');
+            failed_ = false;
         });
-        if (!written) failed_ = true;
     }
 
     LogFile file_;
     std::mutex mutex_;
     std::unordered_map<std::uint64_t, std::size_t> streams_;
     std::atomic<std::uint64_t> next_id_{0};
-    std::atomic<bool> failed_{false};
+    bool failed_ = false;
     const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
@@ -75,7 +76,7 @@ struct OpenWriters {
 std::shared_ptr<TraceWriter> TraceWriter::Open(const std::string& path) {
     static auto* const writers = new OpenWriters;
     const std::lock_guard lock(writers->mutex);
-    std::shared_ptr<TraceWriter>& writer = writers->by_path[path];
+    std::shared_ptr<TraceWriter>& writer = writers->by_path[ResolvePath(path)];
     if (!writer) writer = std::make_shared<FileTraceWriter>(path);
     return writer;
 }

@@ -31,6 +31,18 @@ std::string DescribeErrno() {
 
 }  // namespace
 
+std::string ResolvePath(const std::string& path) {
+    namespace fs = std::filesystem;
+    constexpr int kMostLinks = 40;
+    std::error_code error;
+    fs::path name = fs::absolute(path, error);
+    for (int links = 0; links < kMostLinks && fs::is_symlink(name, error); ++links) {
+        name = name.parent_path() / fs::read_symlink(name, error);
+    }
+    const fs::path plain = fs::weakly_canonical(name, error);
+    return error ? name : plain;
+}
+
 File::File(int descriptor, std::string path, std::string draft) noexcept
     : descriptor_(descriptor), path_(std::move(path)), draft_(std::move(draft)) {}
 
@@ -53,10 +65,11 @@ File File::OpenToReplace(const std::string& path) {
     static std::atomic<unsigned> drafts{0};
     struct stat status{};
     const bool exists = stat(path.c_str(), &status) == 0;
+    if (!exists && errno != ENOENT) Refuse("write", path, DescribeErrno());
     if (exists && !S_ISREG(status.st_mode)) Refuse("write", path, "it is not a regular file");
     if (exists && access(path.c_str(), W_OK) != 0) Refuse("write", path, DescribeErrno());
     // Through a symbolic link it is the target that is replaced.
-    std::string target = exists ? std::filesystem::canonical(path).string() : path;
+    std::string target = ResolvePath(path);
     std::string draft = std::filesystem::path(target).replace_filename(
         ".drvgpu-part" + std::to_string(getpid()) + "-" + std::to_string(++drafts));
     const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);

@@ -5,6 +5,9 @@
 
 namespace drv_gpu_lib::detail {
 
+/// The absolute name of the file that writing to `path` would reach, which need not exist.
+[[nodiscard]] std::string ResolvePath(const std::string& path);
+
 /// A file that is only added to, with no buffer of its own.
 class LogFile {
 public:

@@ -83,5 +83,14 @@ TEST(Errors, AHandlerThatThrowsDoesNotEscapeAFree) {
     SetErrorHandler(previous);
 }
 
+TEST(Errors, AHandlerKeepsItsStateBetweenCalls) {
+    int seen = 0;
+    const ErrorHandler previous = SetErrorHandler(
+        [&seen, calls = 0](std::string_view /*message*/) mutable { seen = ++calls; });
+    for (int i = 0; i < 3; ++i) CreateBackend(BackendType::CPU)->Free(&seen);
+    SetErrorHandler(previous);
+    EXPECT_EQ(seen, 3);
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -64,5 +64,16 @@ TEST(FileNames, MayBeAsLongAsTheSystemAllows) {
     EXPECT_EQ(folder.Read(name), "text");
 }
 
+TEST(FileNames, ThatAreLinksLeadToTheirTargetWhetherItExistsOrNot) {
+    const TemporaryFolder folder;
+    std::filesystem::create_symlink("target", folder.GetPath("link"));
+    for (const char* const text : {"one", "two"}) {
+        WriteFile(folder.GetPath("link"), text, 3);
+        EXPECT_EQ(folder.Read("target"), text);
+    }
+    std::filesystem::create_symlink("loop", folder.GetPath("loop"));
+    EXPECT_THROW(WriteFile(folder.GetPath("loop"), "text", 4), InvalidArgument);
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test
