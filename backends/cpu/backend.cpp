@@ -118,7 +118,7 @@ protected:
     std::shared_ptr<IQueue> BorrowQueue(void* native) override {
         return std::make_shared<CpuQueue>(native);
     }
-    bool SynchronizeContext() override { return true; }
+    [[nodiscard]] bool HasContextWait() const noexcept override { return true; }
 
 private:
     const DeviceInfo* info_ = &GetHostInfo();

@@ -64,14 +64,20 @@ public:
         attributes.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
         std::size_t first = 0;
         const CudaDriver::Scope scope(cuda_);
-        // The call refuses the legacy stream. The thread's own is ordered with it both ways.
+        // The call refuses the legacy stream, so the thread's own stands in. An event on the legacy
+        // one, before and after, orders that with the other blocking streams too.
         auto* const stream =
             queue.CanCapture() ? static_cast<CUstream>(queue.GetNative()) : nullptr;
+        const auto join_blocking_streams = [&] {
+            if (stream == nullptr) static_cast<void>(queue.Record(/*timed=*/false));
+        };
+        join_blocking_streams();
         const CUresult result = cuda_.GetApi().MemcpyBatchAsync(
             dsts.data(), srcs.data(), sizes.data(), copies.size(), &attributes, &first, 1,
             stream == nullptr ? CU_STREAM_PER_THREAD : stream);
         if (result == CUDA_ERROR_NOT_SUPPORTED) return false;
         cuda_.Check(result, "cuMemcpyBatchAsync");
+        join_blocking_streams();
         return true;
 #else
         return false;

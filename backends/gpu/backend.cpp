@@ -5,6 +5,7 @@
 
 #include "DrvGPU/core/system.hpp"
 #include "backends/release.hpp"
+#include "src/core/stream_list.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -17,6 +18,12 @@ public:
         : driver_(std::move(driver)), memory_(std::move(memory)) {}
 
     void Map() override {
+        for (const Fence& fence : StreamList::Share(driver_->GetContext())->GetAll()) {
+            if (!fence.timeline->IsKnownToCapture()) continue;
+            throw InvalidArgument(
+                "giving Unified memory to the host waits for this whole device, which would break "
+                "a graph capture");
+        }
         driver_->SynchronizeContext();
         mapped_ = true;
     }
@@ -51,8 +58,7 @@ GpuBackend::GpuBackend(std::shared_ptr<GpuDriver> driver, void* default_stream)
     if (!IsPerThreadStream(default_stream)) return;
     throw InvalidArgument(
         "the per-thread handle names many streams, so it cannot be the default one: pass it to "
-        "each "
-        "allocation instead");
+        "each allocation instead");
 }
 
 std::optional<std::size_t> GpuBackend::GetFreeMemory() const {
@@ -119,15 +125,18 @@ Allocation GpuBackend::AllocateFromDriver(const AllocationRequest& request) {
     for (std::size_t padding = request.alignment > kMinAlignment ? request.alignment : 0;;
          padding = request.alignment) {
         void* const base = driver_->Allocate(space, request.size + padding, write_combined);
-        Allocation allocation{{}, request.size, Own(base, [driver = driver_, space](void* pointer) {
-                                  driver->Free(space, pointer);
-                              })};
+        Allocation allocation{
+            {}, request.size, Own(base, [driver = driver_, pinned = pinned_, space](void* pointer) {
+                pinned->Remove(pointer);
+                driver->Free(space, pointer);
+            })};
         const auto address = reinterpret_cast<std::uintptr_t>(base);
         const std::size_t skipped = AlignUp(address, request.alignment) - address;
         if (skipped > padding) continue;
         if (space == Space::Pinned && driver_->GetMappedAddress(base) != base) {
             throw Unsupported(Describe() + " gives this pinned memory another address in kernels");
         }
+        if (space == Space::Pinned) pinned_->Add(base, request.size + padding, request.type);
         allocation.block.pointer = static_cast<std::byte*>(base) + skipped;
         if (!IsDivisible(request.type)) {
             AddWholeDeviceMapping(driver_, allocation);
@@ -150,11 +159,6 @@ std::shared_ptr<IQueue> GpuBackend::CreateQueue(bool /*timed*/) {
 std::shared_ptr<IQueue> GpuBackend::BorrowQueue(void* native) {
     driver_->CheckStream(native);
     return std::make_shared<GpuQueue>(events_, native, nullptr);
-}
-
-bool GpuBackend::SynchronizeContext() {
-    driver_->SynchronizeContext();
-    return true;
 }
 
 bool GpuBackend::FreeForeign(void* pointer) {
@@ -200,6 +204,7 @@ std::function<void(void*)> GpuBackend::GetDeleter(void* pointer, MemoryType /*ty
 }
 
 Space GpuBackend::ClassifyHostRange(const void* pointer, std::size_t bytes) {
+    if (pinned_->Holds(pointer, bytes)) return Space::Pinned;
     const PointerFacts first = driver_->Examine(pointer);
     if (first.space == Space::Pageable) return Space::Pageable;
     const auto* const end = static_cast<const std::byte*>(pointer) + bytes;
@@ -239,7 +244,11 @@ bool GpuBackend::CanReach(IBackend& other) {
 
 Allocation GpuBackend::RegisterHostMemory(void* pointer, std::size_t bytes) {
     driver_->Register(pointer, bytes);
-    auto owner = Own(pointer, [driver = driver_](void* dying) { driver->Unregister(dying); });
+    auto owner = Own(pointer, [driver = driver_, pinned = pinned_](void* dying) {
+        pinned->Remove(dying);
+        driver->Unregister(dying);
+    });
+    pinned_->Add(pointer, bytes, MemoryType::Shared);
     return {{driver_->GetMappedAddress(pointer)}, bytes, std::move(owner)};
 }
 

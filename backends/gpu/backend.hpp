@@ -6,6 +6,7 @@
 #include "DrvGPU/core/i_backend.hpp"
 #include "backends/gpu/driver.hpp"
 #include "backends/gpu/queue.hpp"
+#include "src/core/address_ranges.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -49,7 +50,8 @@ protected:
     std::shared_ptr<IQueue> OpenDefaultQueue() override;
     std::shared_ptr<IQueue> CreateQueue(bool timed) override;
     std::shared_ptr<IQueue> BorrowQueue(void* native) override;
-    bool SynchronizeContext() override;
+    [[nodiscard]] bool HasContextWait() const noexcept override { return true; }
+    void SynchronizeContext() override { driver_->SynchronizeContext(); }
     bool FreeForeign(void* pointer) override;
 
 private:
@@ -59,6 +61,8 @@ private:
     std::shared_ptr<GpuDriver> driver_;
     std::shared_ptr<GpuEventPool> events_;
     void* default_stream_;
+    /// What we have pinned. Asking the driver would add a fifth to the time of a short copy.
+    std::shared_ptr<AddressRanges> pinned_ = std::make_shared<AddressRanges>();
 };
 
 }  // namespace drv_gpu_lib::detail

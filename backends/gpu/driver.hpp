@@ -71,6 +71,11 @@ public:
     [[nodiscard]] virtual float GetMilliseconds(void* start, void* end) = 0;
 
     virtual void Copy(void* dst, const void* src, std::size_t bytes, void* stream) = 0;
+    /// For a driver in which making the device current costs enough to do it once for both.
+    virtual void CopyAndFinish(void* dst, const void* src, std::size_t bytes, void* stream) {
+        Copy(dst, src, bytes, stream);
+        FinishStream(stream);
+    }
     /// False if the driver refuses the pitches.
     [[nodiscard]] virtual bool CopyRows(const Rows& rows, void* stream) = 0;
     virtual void Fill(void* dst, std::size_t count, std::uint32_t pattern,

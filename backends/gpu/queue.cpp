@@ -99,6 +99,10 @@ void GpuQueue::Copy(const Region& dst, const Region& src, std::size_t bytes) {
     driver_.Copy(dst.Address(), src.Address(), bytes, GetNative());
 }
 
+void GpuQueue::CopyAndFinish(const Region& dst, const Region& src, std::size_t bytes) {
+    driver_.CopyAndFinish(dst.Address(), src.Address(), bytes, GetNative());
+}
+
 void GpuQueue::Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
                     std::size_t pattern_bytes) {
     driver_.Fill(dst.Address(), bytes / pattern_bytes, pattern, pattern_bytes, GetNative());

@@ -43,6 +43,7 @@ public:
     }
 
     void Copy(const Region& dst, const Region& src, std::size_t bytes) override;
+    void CopyAndFinish(const Region& dst, const Region& src, std::size_t bytes) override;
     void Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
               std::size_t pattern_bytes) override;
     std::shared_ptr<IEvent> Record(bool timed) override;

@@ -109,8 +109,9 @@ public:
         return address;
     }
     PointerFacts Examine(const void* pointer) override {
+        const Scope scope(*this);
         hipPointerAttribute_t attributes{};
-        const hipError_t result = Try(api_.PointerGetAttributes, &attributes, pointer);
+        const hipError_t result = api_.PointerGetAttributes(&attributes, pointer);
         if (result == hipErrorInvalidValue) return {};  // how ROCm 5 says "not ours"
         Check(result, "hipPointerGetAttributes");
         int type = 0;  // the first field, whose name changed in ROCm 5.5
@@ -122,7 +123,7 @@ public:
         if (facts.space == Space::Pageable) return facts;
         hipDeviceptr_t base{};
         const hipError_t ranged =
-            Try(api_.MemGetAddressRange, &base, &facts.size, CastBits<hipDeviceptr_t>(pointer));
+            api_.MemGetAddressRange(&base, &facts.size, CastBits<hipDeviceptr_t>(pointer));
         facts.base = CastBits<std::byte*>(base);
         const std::size_t into = CastBits<std::uintptr_t>(pointer) - CastBits<std::uintptr_t>(base);
         if (ranged != hipSuccess || into >= facts.size) facts.size = 0;
@@ -194,6 +195,12 @@ public:
         Check(api_.MemcpyAsync(dst, src, bytes, hipMemcpyDefault, Stream(stream)), "hipMemcpyAsync",
               bytes);
     }
+    void CopyAndFinish(void* dst, const void* src, std::size_t bytes, void* stream) override {
+        const Scope scope(*this);
+        Check(api_.MemcpyAsync(dst, src, bytes, hipMemcpyDefault, Stream(stream)), "hipMemcpyAsync",
+              bytes);
+        Check(api_.StreamSynchronize(Stream(stream)), "hipStreamSynchronize");
+    }
     bool CopyRows(const Rows& rows, void* stream) override {
         const hipError_t result =
             Try(api_.Memcpy2DAsync, rows.dst, rows.dst_pitch, rows.src, rows.src_pitch, rows.width,
@@ -253,18 +260,33 @@ private:
         bool switched_ = false;
     };
 
-    /// Makes a call on our device, in the relaxed capture mode that keeps it from breaking another
+    /// For calls on our device, in the relaxed capture mode that keeps them from breaking another
     /// stream's capture.
+    class Scope {
+    public:
+        explicit Scope(const HipDriver& driver)
+            : shield_(driver.api_),
+              device_(driver),
+              exchange_(driver.api_.ThreadExchangeStreamCaptureMode) {
+            if (exchange_ != nullptr && exchange_(&mode_) != hipSuccess) exchange_ = nullptr;
+        }
+        Scope(const Scope&) = delete;
+        Scope& operator=(const Scope&) = delete;
+        ~Scope() {
+            if (exchange_ != nullptr && !IsProcessHalted()) static_cast<void>(exchange_(&mode_));
+        }
+
+    private:
+        HipErrorShield shield_;
+        DeviceScope device_;
+        decltype(HipApi::ThreadExchangeStreamCaptureMode) exchange_;
+        hipStreamCaptureMode mode_ = hipStreamCaptureModeRelaxed;
+    };
+
     template <typename Function, typename... Arguments>
     [[nodiscard]] hipError_t Try(Function function, Arguments... arguments) const {
-        const HipErrorShield shield(api_);
-        const DeviceScope device(*this);
-        hipStreamCaptureMode mode = hipStreamCaptureModeRelaxed;
-        const auto exchange = api_.ThreadExchangeStreamCaptureMode;
-        const bool relaxed = exchange != nullptr && exchange(&mode) == hipSuccess;
-        const hipError_t result = function(arguments...);
-        if (relaxed) static_cast<void>(exchange(&mode));
-        return result;
+        const Scope scope(*this);
+        return function(arguments...);
     }
 
     template <typename Function, typename... Arguments>

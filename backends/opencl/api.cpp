@@ -48,6 +48,15 @@ const char* GetClErrorName(cl_int error) {
     }
 }
 
+template <typename Query, typename Object>
+std::string QueryText(Query query, Object object, cl_uint what, const char* call) {
+    std::size_t length = 0;
+    CheckCl(query(object, what, 0, nullptr, &length), call);
+    std::vector<char> text(length + 1);
+    CheckCl(query(object, what, length, text.data(), nullptr), call);
+    return std::string(TrimSpace(text.data()));
+}
+
 /// A property that not every device has.
 template <typename Value>
 std::optional<Value> FindProperty(const ClApi& api, cl_device_id device, cl_uint what) {
@@ -61,7 +70,7 @@ std::optional<Value> FindProperty(const ClApi& api, cl_device_id device, cl_uint
 SharingSupport GetSharing(const ClApi& api, cl_device_id device) {
     cl_device_svm_capabilities bits = 0;
     // A driver from before 2.0 has no entry for the SVM calls, whatever it answers here.
-    if (api.SVMAlloc == nullptr || GetClDeviceText(api, device, CL_DEVICE_VERSION) < "OpenCL 2" ||
+    if (api.SVMAlloc == nullptr || GetClText(api, device, CL_DEVICE_VERSION) < "OpenCL 2" ||
         api.GetDeviceInfo(device, CL_DEVICE_SVM_CAPABILITIES, sizeof bits, &bits, nullptr) !=
             CL_SUCCESS) {
         bits = 0;
@@ -80,7 +89,7 @@ SharingSupport GetSharing(const ClApi& api, cl_device_id device) {
 }
 
 void DescribeExtensions(const ClApi& api, cl_device_id device, DeviceInfo& info) {
-    const std::string extensions = GetClDeviceText(api, device, CL_DEVICE_EXTENSIONS);
+    const std::string extensions = GetClText(api, device, CL_DEVICE_EXTENSIONS);
     const auto has = [&](const char* name) { return extensions.find(name) != std::string::npos; };
     const auto number = [&](cl_uint what) {
         return FindProperty<cl_uint>(api, device, what).value_or(0);
@@ -169,12 +178,12 @@ std::vector<cl_device_id> ListClDevices(const ClApi& api) {
     return devices;
 }
 
-std::string GetClDeviceText(const ClApi& api, cl_device_id device, cl_uint what) {
-    std::size_t length = 0;
-    CheckCl(api.GetDeviceInfo(device, what, 0, nullptr, &length), "clGetDeviceInfo");
-    std::vector<char> text(length + 1);
-    CheckCl(api.GetDeviceInfo(device, what, length, text.data(), nullptr), "clGetDeviceInfo");
-    return std::string(TrimSpace(text.data()));
+std::string GetClText(const ClApi& api, cl_device_id device, cl_uint what) {
+    return QueryText(api.GetDeviceInfo, device, what, "clGetDeviceInfo");
+}
+
+std::string GetClText(const ClApi& api, cl_platform_id platform, cl_uint what) {
+    return QueryText(api.GetPlatformInfo, platform, what, "clGetPlatformInfo");
 }
 
 DeviceInfo DescribeClDevice(const ClApi& api, cl_device_id device, int index) {
@@ -183,9 +192,9 @@ DeviceInfo DescribeClDevice(const ClApi& api, cl_device_id device, int index) {
     };
     DeviceInfo info;
     info.index = index;
-    info.name = GetClDeviceText(api, device, CL_DEVICE_NAME);
-    info.vendor = GetClDeviceText(api, device, CL_DEVICE_VENDOR);
-    info.architecture = GetClDeviceText(api, device, CL_DEVICE_VERSION);
+    info.name = GetClText(api, device, CL_DEVICE_NAME);
+    info.vendor = GetClText(api, device, CL_DEVICE_VENDOR);
+    info.architecture = GetClText(api, device, CL_DEVICE_VERSION);
     info.total_memory = size(CL_DEVICE_GLOBAL_MEM_SIZE);
     info.max_allocation = size(CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     info.local_memory = size(CL_DEVICE_LOCAL_MEM_SIZE);

@@ -112,7 +112,8 @@ template <typename Value, typename Query, typename Object>
 /// The devices of all platforms, GPUs first. Throws Unsupported if there is none.
 [[nodiscard]] std::vector<cl_device_id> ListClDevices(const ClApi& api);
 [[nodiscard]] DeviceInfo DescribeClDevice(const ClApi& api, cl_device_id device, int index);
-[[nodiscard]] std::string GetClDeviceText(const ClApi& api, cl_device_id device, cl_uint what);
+[[nodiscard]] std::string GetClText(const ClApi& api, cl_device_id device, cl_uint what);
+[[nodiscard]] std::string GetClText(const ClApi& api, cl_platform_id platform, cl_uint what);
 
 [[nodiscard]] std::shared_ptr<IBackend> OpenClBackend(const ClApi& api, int index,
                                                       const ExternalHandles* handles);

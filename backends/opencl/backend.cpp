@@ -28,7 +28,7 @@ public:
                                                                 ? context->RetainQueue(queue)
                                                                 : context->CreateQueue(false))) {
         // clEnqueueSVMMigrateMem came in 2.1, and an older driver has no entry for it.
-        const std::string version = GetClDeviceText(api_, context->GetDevice(), CL_DEVICE_VERSION);
+        const std::string version = GetClText(api_, context->GetDevice(), CL_DEVICE_VERSION);
         can_migrate_ = api_.EnqueueSVMMigrateMem != nullptr && version >= "OpenCL 2.1" &&
                        !GetDeviceInfo().integrated;
     }
@@ -85,12 +85,7 @@ public:
                 bytes,
                 std::shared_ptr<_cl_mem>(ClRef<cl_mem>(view, {api_.ReleaseMemObject}))};
     }
-    Region GetRoot(const Region& region) override {
-        auto* const parent = QueryBuffer<cl_mem>(AsClMem(region), CL_MEM_ASSOCIATED_MEMOBJECT);
-        if (parent == nullptr) return region;
-        return {region.space, parent,
-                region.offset + QueryBuffer<std::size_t>(AsClMem(region), CL_MEM_OFFSET)};
-    }
+    Region GetRoot(const Region& region) override { return context_->GetRoot(region); }
 
     /// OpenCL has no query for a pointer, so the caller's word decides.
     ForeignMemory ImportPointer(void* pointer, std::size_t bytes,
@@ -112,8 +107,7 @@ public:
         };
     }
     Space ClassifyHostRange(const void* pointer, std::size_t bytes) override {
-        const auto pinned = context_->GetPinned().Find(pointer);
-        return pinned && pinned->bytes >= bytes ? Space::Pinned : Space::Pageable;
+        return context_->GetPinned().Holds(pointer, bytes) ? Space::Pinned : Space::Pageable;
     }
 
     bool Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) override {
@@ -140,14 +134,13 @@ protected:
         return memory_.Allocate(request);
     }
     /// OpenCL has no such call. The queues that serve foreign contexts are ours to wait for too.
-    bool SynchronizeContext() override {
+    void SynchronizeContext() override {
         std::unique_lock lock(mutex_);
         const std::vector<std::weak_ptr<IBackend>> siblings = siblings_;
         lock.unlock();
         for (const std::weak_ptr<IBackend>& weak : siblings) {
             if (const std::shared_ptr<IBackend> sibling = weak.lock()) sibling->Synchronize();
         }
-        return false;
     }
     std::shared_ptr<IQueue> OpenDefaultQueue() override { return default_queue_; }
     std::shared_ptr<IQueue> CreateQueue(bool timed) override {

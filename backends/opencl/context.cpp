@@ -66,12 +66,21 @@ ClContext::ClContext(const ClApi& api, cl_context context, cl_device_id device, 
         if (!other.Supports(MemoryType::SVM)) info_.memory_types = other.memory_types;
     }
     info_.portable_pinned = members.size() >= GetPlatformDevices(api_, device).size();
-    std::array<char, 256> platform{};
-    Check(api_.GetPlatformInfo(GetPlatform(api_, device), CL_PLATFORM_NAME, platform.size() - 1,
-                               platform.data(), nullptr),
-          "clGetPlatformInfo");
-    waits_only_for_events_ = std::string_view(platform.data()) == "rusticl";
+    const std::string platform = GetClText(api_, GetPlatform(api_, device), CL_PLATFORM_NAME);
+    waits_only_for_events_ = platform == "rusticl";
+    needs_roots_for_boxes_ = platform == "Portable Computing Language" || platform == "rusticl";
     service_ = CreateQueue(/*timed=*/false);
+}
+
+Region ClContext::GetRoot(const Region& region) const {
+    constexpr const char* kCall = "clGetMemObjectInfo";
+    auto* const buffer = static_cast<cl_mem>(region.base);
+    auto* const parent =
+        QueryCl<cl_mem>(api_.GetMemObjectInfo, buffer, CL_MEM_ASSOCIATED_MEMOBJECT, kCall);
+    if (parent == nullptr) return region;
+    return {
+        region.space, parent,
+        region.offset + QueryCl<std::size_t>(api_.GetMemObjectInfo, buffer, CL_MEM_OFFSET, kCall)};
 }
 
 void ClContext::CheckAllocation(cl_int result, const char* call, std::size_t bytes) const {

@@ -30,6 +30,13 @@ public:
     /// already flushed. Only events can be trusted there.
     [[nodiscard]] bool WaitsOnlyForEvents() const noexcept { return waits_only_for_events_; }
 
+    /// Given a sub-buffer in a copy of a box, PoCL 3 crashes and rusticl 22 copies other bytes.
+    /// Both take its parent with an offset.
+    [[nodiscard]] bool NeedsRootsForBoxes() const noexcept { return needs_roots_for_boxes_; }
+
+    /// The same bytes of a cl_mem, named by the outermost buffer that holds them.
+    [[nodiscard]] Region GetRoot(const Region& region) const;
+
     void Check(cl_int result, const char* call, std::size_t bytes = 0) const {
         if (result != CL_SUCCESS) CheckCl(result, call, bytes, description_);
     }
@@ -64,6 +71,7 @@ private:
     ClRef<cl_context> context_;
     ClRef<cl_command_queue> service_;
     bool waits_only_for_events_ = false;
+    bool needs_roots_for_boxes_ = false;
     AddressRanges pinned_;
     AddressRanges coarse_svm_;
 };

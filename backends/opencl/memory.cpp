@@ -70,22 +70,21 @@ public:
 
     void Map() override {
         if (mapped_) return;
-        cl_int result = CL_SUCCESS;
-        void* const address = context_->GetApi().EnqueueMapBuffer(
-            context_->GetServiceQueue(), buffer_.get(), CL_TRUE, kReadWrite, 0, bytes_, 0, nullptr,
-            nullptr, &result);
-        context_->CheckAllocation(result, "clEnqueueMapBuffer", bytes_);
+        void* address = nullptr;
+        context_->RunService(
+            "clEnqueueMapBuffer", bytes_, [&](cl_command_queue queue, cl_event* event) {
+                cl_int result = CL_SUCCESS;
+                address =
+                    context_->GetApi().EnqueueMapBuffer(queue, buffer_.get(), CL_TRUE, kReadWrite,
+                                                        0, bytes_, 0, nullptr, event, &result);
+                return result;
+            });
         if (address_ != nullptr && address != address_) {
             UnmapAt(address);
             throw DeviceError("the OpenCL driver mapped a Shared buffer at a new address");
         }
         address_ = address;
         mapped_ = true;
-        if (!context_->WaitsOnlyForEvents()) return;
-        context_->RunService(
-            "clEnqueueMapBuffer", bytes_, [&](cl_command_queue queue, cl_event* event) {
-                return context_->GetApi().EnqueueMarkerWithWaitList(queue, 0, nullptr, event);
-            });
     }
     void Unmap() override {
         if (!mapped_) return;
@@ -166,8 +165,7 @@ bool IsAligned(const void* pointer, std::size_t alignment) noexcept {
 ClMemory::ClMemory(std::shared_ptr<ClContext> context)
     : context_(std::move(context)), graveyard_(std::make_shared<ClGraveyard>()) {
     const ClApi& api = context_->GetApi();
-    const std::string extensions =
-        GetClDeviceText(api, context_->GetDevice(), CL_DEVICE_EXTENSIONS);
+    const std::string extensions = GetClText(api, context_->GetDevice(), CL_DEVICE_EXTENSIONS);
     if (extensions.find("cl_nv_create_buffer") == std::string::npos) return;
     auto* const platform = GetPlatform(api, context_->GetDevice());
     create_buffer_nv_ = reinterpret_cast<CreateBufferNv>(

@@ -8,6 +8,11 @@
 
 namespace drv_gpu_lib::detail {
 
+Region ClShapedCopies::Adapt(const Region& region) const {
+    const bool rename = region.space == Space::Device && shaped_context_->NeedsRootsForBoxes();
+    return rename ? shaped_context_->GetRoot(region) : region;
+}
+
 bool ClShapedCopies::CopyPitched(IQueue& queue, const Region& dst, Pitch dst_pitch,
                                  const Region& src, Pitch src_pitch, Extent extent) {
     if (dst.space == Space::Managed || src.space == Space::Managed) return false;
@@ -20,24 +25,26 @@ bool ClShapedCopies::CopyPitched(IQueue& queue, const Region& dst, Pitch dst_pit
     const ClApi& api = shaped_context_->GetApi();
     const std::array<std::size_t, 3> box = {extent.width, extent.height, extent.depth};
     const std::array<std::size_t, 3> zero{};
-    const std::array<std::size_t, 3> to = {dst.offset, 0, 0};
-    const std::array<std::size_t, 3> from = {src.offset, 0, 0};
+    const Region target = Adapt(dst);
+    const Region source = Adapt(src);
+    const std::array<std::size_t, 3> to = {target.offset, 0, 0};
+    const std::array<std::size_t, 3> from = {source.offset, 0, 0};
     const cl_int result = dynamic_cast<ClQueue&>(queue).TryInOrder([&](cl_command_queue native) {
         if (src.OnHost()) {
-            return api.EnqueueWriteBufferRect(native, AsClMem(dst), CL_FALSE, to.data(),
+            return api.EnqueueWriteBufferRect(native, AsClMem(target), CL_FALSE, to.data(),
                                               zero.data(), box.data(), dst_pitch.row,
                                               dst_pitch.slice, src_pitch.row, src_pitch.slice,
                                               src.Address(), 0, nullptr, nullptr);
         }
         if (dst.OnHost()) {
-            return api.EnqueueReadBufferRect(native, AsClMem(src), CL_FALSE, from.data(),
+            return api.EnqueueReadBufferRect(native, AsClMem(source), CL_FALSE, from.data(),
                                              zero.data(), box.data(), src_pitch.row,
                                              src_pitch.slice, dst_pitch.row, dst_pitch.slice,
                                              dst.Address(), 0, nullptr, nullptr);
         }
-        return api.EnqueueCopyBufferRect(native, AsClMem(src), AsClMem(dst), from.data(), to.data(),
-                                         box.data(), src_pitch.row, src_pitch.slice, dst_pitch.row,
-                                         dst_pitch.slice, 0, nullptr, nullptr);
+        return api.EnqueueCopyBufferRect(native, AsClMem(source), AsClMem(target), from.data(),
+                                         to.data(), box.data(), src_pitch.row, src_pitch.slice,
+                                         dst_pitch.row, dst_pitch.slice, 0, nullptr, nullptr);
     });
     // Unequal pitches in one buffer, a last row without its padding, a buffer that bars the host.
     if (result == CL_INVALID_VALUE || result == CL_INVALID_OPERATION ||
@@ -88,19 +95,33 @@ void ClShapedCopies::CopyImage(IQueue& queue, void* image, const ImageBox& box,
     auto* const handle = static_cast<cl_mem>(image);
     const std::size_t* const origin = box.origin.data();
     const std::size_t* const size = box.size.data();
-    dynamic_cast<ClQueue&>(queue).InOrder("an image copy", 0, [&](cl_command_queue native) {
-        if (pixels.OnHost()) {
-            return to_image ? api.EnqueueWriteImage(native, handle, CL_FALSE, origin, size, 0, 0,
-                                                    pixels.Address(), 0, nullptr, nullptr)
-                            : api.EnqueueReadImage(native, handle, CL_FALSE, origin, size, 0, 0,
-                                                   pixels.Address(), 0, nullptr, nullptr);
-        }
-        return to_image
-                   ? api.EnqueueCopyBufferToImage(native, AsClMem(pixels), handle, pixels.offset,
-                                                  origin, size, 0, nullptr, nullptr)
-                   : api.EnqueueCopyImageToBuffer(native, handle, AsClMem(pixels), origin, size,
-                                                  pixels.offset, 0, nullptr, nullptr);
-    });
+    const auto enqueue = [&](const Region& end) {
+        return dynamic_cast<ClQueue&>(queue).TryInOrder([&](cl_command_queue native) {
+            if (end.OnHost()) {
+                return to_image ? api.EnqueueWriteImage(native, handle, CL_FALSE, origin, size, 0,
+                                                        0, end.Address(), 0, nullptr, nullptr)
+                                : api.EnqueueReadImage(native, handle, CL_FALSE, origin, size, 0, 0,
+                                                       end.Address(), 0, nullptr, nullptr);
+            }
+            return to_image ? api.EnqueueCopyBufferToImage(native, AsClMem(end), handle, end.offset,
+                                                           origin, size, 0, nullptr, nullptr)
+                            : api.EnqueueCopyImageToBuffer(native, handle, AsClMem(end), origin,
+                                                           size, end.offset, 0, nullptr, nullptr);
+        });
+    };
+    const cl_int result = enqueue(Adapt(pixels));
+    if (result != CL_INVALID_OPERATION || !pixels.OnHost()) {
+        shaped_context_->Check(result, "an image copy");
+        return;
+    }
+    // The image may bar the host. Copies with a buffer ignore that.
+    ImageBox same = box;
+    const std::size_t bytes = MeasureImage(image, same);
+    const ClRef<cl_mem> relay = shaped_context_->CreateBuffer(bytes);
+    const Region middle{Space::Device, relay.get(), 0};
+    if (to_image) queue.Copy(middle, pixels, bytes);
+    shaped_context_->Check(enqueue(middle), "an image copy", bytes);
+    if (!to_image) queue.Copy(pixels, middle, bytes);
 }
 
 }  // namespace drv_gpu_lib::detail

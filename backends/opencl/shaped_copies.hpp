@@ -21,6 +21,9 @@ public:
                    bool to_image) override;
 
 private:
+    /// `region` as this driver takes it in a copy of a box.
+    [[nodiscard]] Region Adapt(const Region& region) const;
+
     std::shared_ptr<ClContext> shaped_context_;
 };
 

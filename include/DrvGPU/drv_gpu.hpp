@@ -98,6 +98,12 @@ private:
     };
 
     void Attach(std::shared_ptr<IBackend> backend) {
+        // Buffers share it through shared_from_this, which an aliasing pointer does not set up.
+        if (backend && backend->weak_from_this().expired()) {
+            IBackend* const address = backend.get();
+            backend = std::shared_ptr<IBackend>(
+                address, [owner = backend](IBackend* /*same*/) mutable { owner.reset(); });
+        }
         parts_->memory = std::make_unique<MemoryManager>(backend.get(), parts_->options);
         parts_->backend = std::move(backend);
         parts_->ready.store(true, std::memory_order_release);

@@ -39,6 +39,12 @@ public:
         return Rest{range.bytes - (address - begin), range.type};
     }
 
+    /// Whether one range holds all of `bytes` from `pointer`.
+    [[nodiscard]] bool Holds(const void* pointer, std::size_t bytes) {
+        const std::optional<Rest> rest = Find(pointer);
+        return rest && rest->bytes >= bytes;
+    }
+
 private:
     std::mutex mutex_;
     std::map<std::uintptr_t, Rest> ranges_;

@@ -15,6 +15,15 @@ constexpr std::size_t kBounceBytes = 16 * kMiB;
 // Up to this many direct copies are cheaper than allocating a bounce buffer.
 constexpr std::size_t kMostDirectSteps = 64;
 
+/// Where Device memory is a handle, the driver would take an address for one, or one for an
+/// address.
+void CheckKind(const char* operation, const Region& end) {
+    const std::optional<MemoryType> type = detail::FindProtected(end.base);
+    if (!type || (type == MemoryType::Device) != end.OnHost()) return;
+    throw InvalidArgument(std::string(operation) + ": " + detail::FormatAddress(end.base) + " is " +
+                          ToString(*type) + " memory; Copy takes a buffer of any type");
+}
+
 void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, const Region& src,
                  std::size_t bytes) {
     detail::RequireRunningProcess();
@@ -22,6 +31,9 @@ void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, co
     if (dst.base == nullptr || src.base == nullptr || bytes > detail::kLargestRequest) {
         throw InvalidArgument(std::string(operation) + " of " + std::to_string(bytes) +
                               " bytes: a pointer is null, or the size is impossible");
+    }
+    if (backend.Find<IHandleImport>() != nullptr) {
+        for (const Region& end : {dst, src}) CheckKind(operation, end);
     }
     const auto& stream = detail::BackendStreams::Default(backend);
     if (stream->GetQueue().IsCapturing()) {

@@ -56,6 +56,9 @@ void Zero(IBackend& backend, const Allocation& allocation, MemoryType type) {
         return;
     }
     detail::Timeline& stream = *detail::BackendStreams::Default(backend);
+    if (stream.GetQueue().IsCapturing()) {
+        throw InvalidArgument("zeroing memory on the default stream would break a graph capture");
+    }
     stream.GetQueue().Fill({Space::Device, allocation.block.pointer, 0}, allocation.size, 0, 1);
     stream.Finish();
 }
@@ -71,6 +74,8 @@ IBackend::~IBackend() {
         detail::Succeeds([&] { state_->default_timeline->Finish(); });
     }
     detail::ReleaseDomain(state_->default_timeline->GetDomain());
+    // The application may now destroy a stream that we adopted.
+    state_->default_timeline->Close(/*has_tickets=*/state_->default_timeline.use_count() > 1);
 }
 
 std::string IBackend::Describe() const {
@@ -161,8 +166,16 @@ void detail::AwaitUnpooledFrees(IBackend& backend) noexcept {
     if (backend.Find<IHandleImport>() != nullptr) Succeeds([&] { backend.Synchronize(); });
 }
 
+void detail::RefuseAllocationInCapture(const Timeline& stream) {
+    if (!stream.IsCapturing()) return;
+    throw InvalidArgument(
+        "cannot allocate on a stream that is capturing a graph: allocate before the capture");
+}
+
 Allocation detail::AllocateUnpooled(IBackend& backend, const AllocationRequest& request) {
     constexpr std::size_t kMostPendingBytes = 256 * kMiB;
+    RequireRunningProcess();
+    RefuseAllocationInCapture(*BackendStreams::Default(backend));
     ReleaseFinished();
     if (CountHeld() > std::max<std::size_t>(2, kMostPendingBytes / std::max(request.size, kMiB))) {
         ReleaseDomain(backend.GetNativeContext());

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "DrvGPU/core/deferred.hpp"
@@ -11,30 +10,43 @@ namespace drv_gpu_lib {
 namespace {
 
 using detail::BackendStreams;
+using detail::BareStreams;
 using detail::Timeline;
 using TimelinePtr = BackendStreams::TimelinePtr;
 
 // Bare handles never say when they die. Beyond this many, those that are done with are forgotten.
 constexpr std::size_t kBareTimelinesKept = 64;
 
-TimelinePtr Track(std::vector<std::weak_ptr<Timeline>>& known, TimelinePtr timeline) {
-    if (known.size() == known.capacity()) {
-        known.erase(std::remove_if(known.begin(), known.end(),
-                                   [](const auto& weak) { return weak.expired(); }),
-                    known.end());
+void ForgetSettled(BareStreams& streams) {
+    for (auto entry = streams.begin(); entry != streams.end();) {
+        const TimelinePtr& timeline = entry->second.timeline;
+        const bool unused = timeline.use_count() == 1 && timeline->IsSettled();
+        entry = unused ? streams.erase(entry) : std::next(entry);
     }
-    known.push_back(timeline);
-    return timeline;
 }
 
-void ForgetSettled(std::unordered_map<std::uint64_t, TimelinePtr>& timelines) {
-    for (auto entry = timelines.begin(); entry != timelines.end();) {
-        const bool unused = entry->second.use_count() == 1 && entry->second->IsSettled();
-        entry = unused ? timelines.erase(entry) : std::next(entry);
+/// A driver may not say which stream a handle is while that captures a graph. So a key that is new
+/// may stand for the latest stream with that handle, unless both keys are reliable.
+BareStreams::iterator FindUnderOtherKey(BareStreams& streams, void* native,
+                                        const StreamIdentity& identity) {
+    auto latest = streams.end();
+    if (identity.per_thread) return latest;
+    for (auto entry = streams.begin(); entry != streams.end(); ++entry) {
+        const auto& [timeline, handle, reliable] = entry->second;
+        if (handle != native || (reliable && identity.reliable)) continue;
+        if (latest == streams.end() || timeline->GetSerial() > latest->second.timeline->GetSerial())
+            latest = entry;
     }
+    return latest;
 }
 
 }  // namespace
+
+TimelinePtr detail::BackendStreams::Track(IBackend& backend, std::shared_ptr<IQueue> queue,
+                                          Timeline::Kind kind) {
+    return backend.state_->streams->Add(std::move(queue), kind, backend.GetNativeContext(),
+                                        /*lasting=*/backend.HasContextWait());
+}
 
 const TimelinePtr& detail::BackendStreams::Default(IBackend& backend) {
     IBackend::State& state = *backend.state_;
@@ -42,10 +54,8 @@ const TimelinePtr& detail::BackendStreams::Default(IBackend& backend) {
     detail::RequireRunningProcess();
     const std::lock_guard lock(state.mutex);
     if (!state.default_timeline) {
-        state.default_timeline =
-            Track(state.timelines,
-                  std::make_shared<Timeline>(backend.OpenDefaultQueue(), Timeline::Kind::Known,
-                                             backend.GetNativeContext()));
+        state.streams = StreamList::Share(backend.GetNativeContext());
+        state.default_timeline = Track(backend, backend.OpenDefaultQueue(), Timeline::Kind::Known);
         state.has_default_timeline.store(true, std::memory_order_release);
     }
     return state.default_timeline;
@@ -53,20 +63,14 @@ const TimelinePtr& detail::BackendStreams::Default(IBackend& backend) {
 
 TimelinePtr detail::BackendStreams::Create(IBackend& backend, bool timed) {
     detail::RequireRunningProcess();
-    static_cast<void>(Default(backend));  // so that a Stream's destructor finds it without failing
-    auto timeline = std::make_shared<Timeline>(backend.CreateQueue(timed), Timeline::Kind::Known,
-                                               backend.GetNativeContext());
-    const std::lock_guard lock(backend.state_->mutex);
-    return Track(backend.state_->timelines, std::move(timeline));
+    static_cast<void>(Default(backend));  // so that Close finds it without failing
+    return Track(backend, backend.CreateQueue(timed), Timeline::Kind::Known);
 }
 
 TimelinePtr detail::BackendStreams::Borrow(IBackend& backend, void* native) {
     detail::RequireRunningProcess();
     if (native == backend.GetNativeQueue()) return Default(backend);
-    auto timeline = std::make_shared<Timeline>(backend.BorrowQueue(native), Timeline::Kind::Known,
-                                               backend.GetNativeContext());
-    const std::lock_guard lock(backend.state_->mutex);
-    return Track(backend.state_->timelines, std::move(timeline));
+    return Track(backend, backend.BorrowQueue(native), Timeline::Kind::Known);
 }
 
 TimelinePtr detail::BackendStreams::Bare(IBackend& backend, void* native) {
@@ -75,17 +79,43 @@ TimelinePtr detail::BackendStreams::Bare(IBackend& backend, void* native) {
     const StreamIdentity identity = backend.IdentifyStream(native);
     IBackend::State& state = *backend.state_;
     std::unique_lock lock(state.mutex);
-    auto known = state.bare_timelines.find(identity.key);
-    if (known == state.bare_timelines.end()) {
-        if (state.bare_timelines.size() >= kBareTimelinesKept) ForgetSettled(state.bare_timelines);
-        auto fresh = std::make_shared<Timeline>(backend.BorrowQueue(native), Timeline::Kind::Bare,
-                                                backend.GetNativeContext());
-        known = state.bare_timelines.emplace(identity.key, Track(state.timelines, fresh)).first;
+    BareStreams& streams = state.bare_streams;
+    auto known = streams.find(identity.key);
+    const bool certain = identity.reliable && known != streams.end();
+    if (known == streams.end()) {
+        known = FindUnderOtherKey(streams, native, identity);
+        if (known != streams.end() && identity.reliable) {
+            auto entry = streams.extract(known);
+            entry.key() = identity.key;
+            entry.mapped().reliable = true;
+            known = streams.insert(std::move(entry)).position;
+        }
     }
-    TimelinePtr timeline = known->second;
+    if (known == streams.end()) {
+        if (streams.size() >= kBareTimelinesKept) ForgetSettled(streams);
+        const TimelinePtr fresh = Track(backend, backend.BorrowQueue(native), Timeline::Kind::Bare);
+        known = streams.emplace(identity.key, BareStream{fresh, native, identity.reliable}).first;
+    }
+    TimelinePtr timeline = known->second.timeline;
     lock.unlock();
-    if (!identity.reliable) timeline->Rejoin();
+    if (!certain) timeline->Rejoin();
+    if (timeline->OwesSeal()) timeline->Seal();
     return timeline;
+}
+
+void detail::BackendStreams::Close(IBackend& backend, const TimelinePtr& timeline) noexcept {
+    if (timeline == backend.state_->default_timeline) return;
+    timeline->Close();
+    if (backend.HasContextWait() || timeline->Reached(timeline->Now())) return;
+    if (!Succeeds([&] { backend.state_->streams->KeepUntilDone(timeline); })) {
+        Succeeds([&] { timeline->Finish(); });
+    }
+}
+
+void detail::BackendStreams::FinishWhatCanBe(IBackend& backend) {
+    static_cast<void>(Default(backend));
+    for (const Fence& fence : backend.state_->streams->GetAll())
+        fence.timeline->Wait(fence.timeline->Now());
 }
 
 void* detail::BackendStreams::TransferState(IBackend& backend, std::shared_ptr<void> (*make)()) {
@@ -112,14 +142,12 @@ void IBackend::Synchronize() {
     static_cast<void>(BackendStreams::Default(*this));
     std::vector<detail::Fence> fences;
     try {
-        const std::lock_guard lock(state_->mutex);
-        for (const auto& weak : state_->timelines) {
-            if (TimelinePtr timeline = weak.lock()) fences.push_back({std::move(timeline), 0});
-        }
+        fences = state_->streams->GetAll();
     } catch (const std::bad_alloc&) {
         // Destructors depend on this wait. With no list of streams, their tickets stay open.
-        if (SynchronizeContext()) return;
-        throw;
+        if (!HasContextWait()) throw;
+        SynchronizeContext();
+        return;
     }
     for (detail::Fence& fence : fences) {
         if (fence.timeline->IsKnownToCapture()) {
@@ -127,12 +155,12 @@ void IBackend::Synchronize() {
         }
         fence.ticket = fence.timeline->Advance();
     }
-    const bool covered = SynchronizeContext();
+    SynchronizeContext();
     for (const detail::Fence& fence : fences) {
-        // A driver with no wait for the whole context counts references, so its queues are alive.
-        if (!covered) fence.timeline->GetQueue().Finish();
+        if (!HasContextWait()) fence.timeline->GetQueue().Finish();
         fence.timeline->MarkReached(fence.ticket);
     }
+    state_->streams->DropDone();
     detail::ReleaseFinished();
 }
 

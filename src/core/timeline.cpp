@@ -97,15 +97,18 @@ void Timeline::Seal() noexcept {
         const std::lock_guard lock(mutex_);
         sealed_ = Now();
         if (!IsClosed()) RecordLocked(/*try_idle=*/false);
+        const bool covered =
+            Reached(sealed_) || (!marks_.empty() && marks_.back().ticket >= sealed_);
+        owes_seal_.store(!covered, std::memory_order_relaxed);
     });
     if (!recorded) FinishOrGiveUp();
 }
 
-void Timeline::Close() noexcept {
+void Timeline::Close(bool has_tickets) noexcept {
     if (IsProcessHalted()) return;
     std::unique_lock lock(mutex_);
     closed_.store(true, std::memory_order_release);
-    if (Succeeds([&] { RecordLocked(/*try_idle=*/true); })) return;
+    if (!has_tickets || Succeeds([&] { RecordLocked(/*try_idle=*/true); })) return;
     lock.unlock();
     FinishOrGiveUp();
 }

@@ -73,7 +73,12 @@ Recommendation RecommendMemory(const UsageProfile& usage, const DeviceConditions
         return InPlace(MemoryType::Shared, pinned | MemoryFlags::Mapped, reason);
     };
 
-    if (usage.bytes > conditions.free_bytes && !device.integrated) {
+    if (!device.Supports(MemoryType::Shared)) {
+        return InPlace(MemoryType::Device, 0,
+                       "The device has no pinned memory, so the host copies to and from its own.");
+    }
+    const bool fits = usage.bytes <= conditions.free_bytes;
+    if (!fits && !device.integrated) {
         if (usage.pattern == AccessPattern::Random && usage.reuse > 1 && pages_on_demand) {
             return InPlace(MemoryType::Unified, 0,
                            "It does not fit on the device and is revisited in no order, so let the "
@@ -82,7 +87,7 @@ Recommendation RecommendMemory(const UsageProfile& usage, const DeviceConditions
         return mapped(
             "It does not fit on the device, so kernels read it across the link where it lies.");
     }
-    if (usage.host == HostAccess::Never) {
+    if (usage.host == HostAccess::Never && fits) {
         return InPlace(
             MemoryType::Device, 0,
             "Only kernels touch it, and the device's own memory is the fastest for them.");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <mutex>
 #include <unordered_map>
 
@@ -40,30 +41,38 @@ public:
             std::unique_lock lock(mutex_);
             if (fresh) {
                 Adopt(fresh);
-                next_ = reinterpret_cast<std::uintptr_t>(fresh->GetBlock().pointer);
+                const auto begin = reinterpret_cast<std::uintptr_t>(fresh->GetBlock().pointer);
+                taken_[begin].resize(fresh->GetSize() / kStep);
+                next_ = begin;
                 end_ = next_ + fresh->GetSize();
+                chunk_bytes_ = std::min(2 * fresh->GetSize(), kLargestChunk);
             }
-            if (void* const pointer = TakeSmall(size)) return pointer;
-            chunk_bytes_ = std::min(2 * chunk_bytes_, kLargestChunk);
+            if (void* const pointer = TakeSmall(size)) {
+                Mark(pointer, /*taken=*/true);
+                return pointer;
+            }
             const std::size_t chunk_bytes = chunk_bytes_;
             lock.unlock();
-            fresh = manager_->AllocateStorage(chunk_bytes, options_);
+            fresh = AllocateChunk(chunk_bytes);
         }
     }
 
     void Free(void* pointer, std::size_t bytes, std::size_t alignment) noexcept {
         if (detail::IsProcessHalted()) return;
         std::unique_lock lock(mutex_);
-        if (IsSmall(bytes, alignment)) {
+        const bool small = IsSmall(bytes, alignment);
+        if (small && Mark(pointer, /*taken=*/false)) {
             // With no host memory to note it in, the room stays unused until the arena goes.
             detail::Succeeds([&] { spare_[RoundUp(bytes, alignment) / kStep].push_back(pointer); });
             return;
         }
-        const auto freed = storages_.extract(pointer);
+        const bool is_chunk = taken_.count(reinterpret_cast<std::uintptr_t>(pointer)) != 0;
+        const auto freed = storages_.extract(small || is_chunk ? nullptr : pointer);
         lock.unlock();
-        if (!freed)
-            detail::ReportError("Arena::deallocate",
-                                "the pointer is not from this arena, or was freed already");
+        if (freed) return;
+        detail::ReportError(
+            "Arena::deallocate",
+            "the pointer is not from this arena with that size, or was freed already");
     }
 
     /// Counts one more access, and lists what it covers.
@@ -104,6 +113,30 @@ private:
         return detail::AlignUp(std::max<std::size_t>(bytes, 1), std::max(alignment, kStep));
     }
 
+    /// Of `bytes`, or as near to that as there is room for.
+    [[nodiscard]] StoragePtr AllocateChunk(std::size_t bytes) const {
+        for (;; bytes /= 2) {
+            try {
+                return manager_->AllocateStorage(bytes, options_);
+            } catch (const OutOfMemory&) {
+                if (bytes <= kLargestSmall) throw;
+            }
+        }
+    }
+
+    /// Notes whether a small object starts at `pointer`. False if that is no change, or if none
+    /// can.
+    bool Mark(const void* pointer, bool taken) noexcept {
+        const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+        const auto after = taken_.upper_bound(address);
+        if (after == taken_.begin() || address % kStep != 0) return false;
+        auto& [begin, steps] = *std::prev(after);
+        const std::size_t step = (address - begin) / kStep;
+        if (step >= steps.size() || steps[step] == taken) return false;
+        steps[step] = taken;
+        return true;
+    }
+
     void RequireHostSide() const {
         if (accesses_ == 0 || coherent_) return;
         throw InvalidArgument(
@@ -136,10 +169,11 @@ private:
     AllocationOptions options_;
     std::mutex mutex_;
     std::unordered_map<void*, StoragePtr> storages_;
+    std::map<std::uintptr_t, std::vector<bool>> taken_;  // for each step of each chunk
     std::array<std::vector<void*>, (kLargestSmall / kStep) + 1> spare_;
     std::uintptr_t next_ = 0;
     std::uintptr_t end_ = 0;
-    std::size_t chunk_bytes_ = 32 * kKiB;
+    std::size_t chunk_bytes_ = 64 * kKiB;
     unsigned accesses_ = 0;
     bool coherent_ = true;
 };

@@ -16,7 +16,32 @@ constexpr std::uint8_t kGuard = 0xA5;
 constexpr std::uint8_t kFresh = 0xCD;
 constexpr std::uint8_t kFreed = 0xDD;
 
+/// Keeps a block from changing sides while the checker is looking at it.
+class LockedMapping final : public IMapping {
+public:
+    LockedMapping(IMapping& mapping, std::mutex& mutex) noexcept
+        : mapping_(mapping), mutex_(mutex) {}
+
+    void Map() override {
+        const std::lock_guard lock(mutex_);
+        mapping_.Map();
+    }
+    void Unmap() override {
+        const std::lock_guard lock(mutex_);
+        mapping_.Unmap();
+    }
+    [[nodiscard]] bool IsMapped() const noexcept override { return mapping_.IsMapped(); }
+
+private:
+    IMapping& mapping_;
+    std::mutex& mutex_;
+};
+
 }  // namespace
+
+std::size_t BlockChecker::Entry::GetPaddedSize() const noexcept {
+    return guard + facts.size + kGuardBytes;
+}
 
 BlockChecker::BlockChecker(IBackend& backend, PoolSet& pools)
     : backend_(backend), pools_(pools), stream_(BackendStreams::Create(backend, false)) {
@@ -38,9 +63,12 @@ Block BlockChecker::Adopt(const Block& outer, const PoolRequest& padded, BlockFa
     entry.facts = std::move(facts);
     entry.outer = outer;
     entry.guard = padded.size - size - kGuardBytes;
-    Block inner{static_cast<std::byte*>(outer.pointer) + entry.guard, nullptr, outer.mapping};
+    if (outer.mapping != nullptr)
+        entry.mapping = std::make_unique<LockedMapping>(*outer.mapping, mutex_);
+    Block inner{static_cast<std::byte*>(outer.pointer) + entry.guard, nullptr, entry.mapping.get()};
     if (outer.handle != nullptr) {
         entry.view = backend_.Find<IHandleImport>()->CreateView(outer.handle, entry.guard, size);
+        ProtectFromRawFree(entry.view, MemoryType::Device);
         inner.handle = entry.view.block.handle;
         if (outer.handle == outer.pointer) inner.pointer = inner.handle;
     }
@@ -105,10 +133,9 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
     if (held) {
         entry.poisoned = true;
         entry.prepared = {};
-        quarantined_bytes_ += entry.facts.size + entry.guard + kGuardBytes;
+        quarantined_bytes_ += entry.GetPaddedSize();
     }
-    const std::size_t keep =
-        std::max(kQuarantineBytes, entry.facts.size + entry.guard + kGuardBytes);
+    const std::size_t keep = std::max(kQuarantineBytes, entry.GetPaddedSize());
     void* const outer = entry.outer.pointer;
     if (!held) entries_.erase(pointer);
     lock.unlock();
@@ -130,7 +157,7 @@ bool BlockChecker::Flush(std::size_t keep) {
         auto node = entries_.extract(quarantine_.front());
         quarantine_.pop_front();
         Entry& entry = node.mapped();
-        quarantined_bytes_ -= entry.facts.size + entry.guard + kGuardBytes;
+        quarantined_bytes_ -= entry.GetPaddedSize();
         Succeeds([&] { Examine(entry, faults); });
         lock.unlock();
         Report(faults);
@@ -151,6 +178,16 @@ std::size_t BlockChecker::CheckAll() {
     return faults.size();
 }
 
+std::size_t BlockChecker::GetQuarantined(MemoryType type) {
+    const std::lock_guard lock(mutex_);
+    std::size_t bytes = 0;
+    for (const void* const pointer : quarantine_) {
+        const Entry& entry = entries_.at(pointer);
+        if (entry.facts.type == type) bytes += entry.GetPaddedSize();
+    }
+    return bytes;
+}
+
 bool BlockChecker::IsLive(const void* pointer) {
     const std::lock_guard lock(mutex_);
     const auto known = entries_.find(pointer);
@@ -166,33 +203,41 @@ std::vector<BlockFacts> BlockChecker::ListLive() {
     return live;
 }
 
+Region BlockChecker::GetRegion(const Entry& entry, std::size_t offset) noexcept {
+    const Block& outer = entry.outer;
+    if (entry.facts.type == MemoryType::Device) return {Space::Device, outer.pointer, offset};
+    if (outer.mapping == nullptr || outer.mapping->IsMapped())
+        return {Space::Pageable, outer.pointer, offset};
+    if (outer.handle != nullptr) return {Space::Device, outer.handle, offset};
+    return {Space::Managed, outer.pointer, offset};
+}
+
 void BlockChecker::Paint(const Entry& entry, Timeline& stream, std::size_t offset,
                          std::size_t bytes, std::uint8_t value) {
     if (bytes == 0) return;
-    if (entry.facts.type == MemoryType::Device) {
-        stream.GetQueue().Fill({Space::Device, entry.outer.pointer, offset}, bytes, value, 1);
+    const Region region = GetRegion(entry, offset);
+    if (region.OnHost()) {
+        std::memset(region.Address(), value, bytes);
     } else {
-        std::memset(static_cast<std::byte*>(entry.outer.pointer) + offset, value, bytes);
+        stream.GetQueue().Fill(region, bytes, value, 1);
     }
 }
 
 void BlockChecker::Examine(const Entry& entry, Faults& faults) {
-    IMapping* const mapping = entry.outer.mapping;
-    const bool lent = mapping != nullptr && !mapping->IsMapped();
-    if (lent) mapping->Map();
+    // A live block stays where it is: another thread may be about to launch a kernel on it.
+    if (entry.freed && entry.outer.mapping != nullptr) entry.outer.mapping->Map();
     const std::size_t end = entry.guard + entry.facts.size;
     ExamineRange(entry, 0, entry.guard, kGuard, "write before the start of", faults);
     if (entry.poisoned) {
         ExamineRange(entry, entry.guard, entry.facts.size, kFreed, "write after free to", faults);
     }
     ExamineRange(entry, end, kGuardBytes, kGuard, "write past the end of", faults);
-    if (lent && !entry.freed) mapping->Unmap();
 }
 
 void BlockChecker::ExamineRange(const Entry& entry, std::size_t offset, std::size_t bytes,
                                 std::uint8_t expected, const char* fault, Faults& faults) {
     constexpr std::size_t kStep = 4 * kMiB;
-    const bool on_device = entry.facts.type == MemoryType::Device;
+    const bool on_device = !GetRegion(entry, 0).OnHost();
     std::vector<std::uint8_t> copy(on_device ? std::min(bytes, kStep) : 0);
     std::size_t changed = 0;
     std::size_t first = 0;
@@ -200,8 +245,7 @@ void BlockChecker::ExamineRange(const Entry& entry, std::size_t offset, std::siz
         const std::size_t size = std::min(kStep, offset + bytes - at);
         const std::uint8_t* begin = copy.data();
         if (on_device) {
-            stream_->GetQueue().Copy({Space::Pageable, copy.data(), 0},
-                                     {Space::Device, entry.outer.pointer, at}, size);
+            stream_->GetQueue().Copy({Space::Pageable, copy.data(), 0}, GetRegion(entry, at), size);
             if (!Succeeds([&] { stream_->Finish(); })) stream_->Finish();
         } else {
             begin = static_cast<const std::uint8_t*>(entry.outer.pointer) + at;

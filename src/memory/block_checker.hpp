@@ -38,6 +38,8 @@ public:
     /// `keep` bytes are left. Says whether there were any.
     bool Flush(std::size_t keep = 0);
 
+    /// What Flush would return to the pool of `type`.
+    [[nodiscard]] std::size_t GetQuarantined(MemoryType type);
     [[nodiscard]] bool IsLive(const void* pointer);
     [[nodiscard]] std::vector<BlockFacts> ListLive();
     [[nodiscard]] UsageLedger& GetLedger() noexcept { return ledger_; }
@@ -48,14 +50,19 @@ private:
         Block outer;
         std::size_t guard = 0;
         Allocation view;
-        Fence prepared;  ///< After this the guards are in place.
+        std::unique_ptr<IMapping> mapping;  ///< What the buffer has in place of the outer one.
+        Fence prepared;                     ///< After this the guards are in place.
         bool freed = false;
         bool poisoned = false;
+
+        [[nodiscard]] std::size_t GetPaddedSize() const noexcept;
     };
     using Faults = std::vector<std::string>;
 
-    void Paint(const Entry& entry, Timeline& stream, std::size_t offset, std::size_t bytes,
-               std::uint8_t value);
+    /// The bytes at `offset` of the larger block, on the side that has them now.
+    [[nodiscard]] static Region GetRegion(const Entry& entry, std::size_t offset) noexcept;
+    static void Paint(const Entry& entry, Timeline& stream, std::size_t offset, std::size_t bytes,
+                      std::uint8_t value);
     void Examine(const Entry& entry, Faults& faults);
     void ExamineRange(const Entry& entry, std::size_t offset, std::size_t bytes,
                       std::uint8_t expected, const char* fault, Faults& faults);

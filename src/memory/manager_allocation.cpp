@@ -22,8 +22,13 @@ public:
 
     ~PooledStorage() override {
         if (IsProcessHalted() || GetBlock().pointer == nullptr) return;
-        manager_->FreeStorage(GetBlock().pointer, Retire(), !HasEscaped());
+        if (const std::optional<FenceSet> fences = Retire()) {
+            manager_->FreeStorage(GetBlock().pointer, GetSize(), *fences, !HasEscaped());
+        }
     }
+
+protected:
+    LateRelease MakeLateRelease() override { return manager_->MakeLateFree(GetBlock(), GetSize()); }
 
 private:
     std::shared_ptr<ManagerState> manager_;
@@ -35,10 +40,7 @@ TimelinePtr ManagerState::Admit(const AllocationOptions& options, std::size_t si
     RequireRunningProcess();
     backend_->CheckRequest({size, options.type, options.flags, options.alignment});
     TimelinePtr stream = options.stream.Resolve(*backend_);
-    if (stream->IsCapturing()) {
-        throw InvalidArgument(
-            "cannot allocate on a stream that is capturing a graph: allocate before the capture");
-    }
+    RefuseAllocationInCapture(*stream);
     ReleaseFinished();
     return stream;
 }
@@ -56,6 +58,7 @@ void* ManagerState::AllocateRaw(std::size_t size, const AllocationOptions& optio
 std::shared_ptr<Storage> ManagerState::AllocateStorage(std::size_t size,
                                                        const AllocationOptions& options) {
     const TimelinePtr stream = Admit(options, size);
+    if (shrinking_.load(std::memory_order_relaxed)) shrinking_ = false;
     auto storage = std::make_shared<PooledStorage>(shared_from_this(), backend_, stream);
     const Placement placed = size == 0 ? Placement{{}, options.type}
                                        : Allocate(size, options, stream, BlockState::Buffer);
@@ -73,7 +76,7 @@ ManagerState::Placement ManagerState::Allocate(std::size_t size, const Allocatio
     }
     PoolRequest request{size, std::max(options.alignment, kMinAlignment), options.flags, owner};
     if (checker_) request = BlockChecker::Pad(request);
-    Placement placed = Place(request, options, stream);
+    Placement placed = Place(size, request, options, stream);
 
     const std::string* const tag = ScopedTag::GetCurrent();
     bool adopted = false;
@@ -106,27 +109,28 @@ ManagerState::Placement ManagerState::Allocate(std::size_t size, const Allocatio
     return placed;
 }
 
-ManagerState::Placement ManagerState::Place(const PoolRequest& request,
+ManagerState::Placement ManagerState::Place(std::size_t size, const PoolRequest& request,
                                             const AllocationOptions& options,
                                             const TimelinePtr& stream) {
     std::string reason;
     try {
-        return {PlaceOrAsk(options.type, request, stream), options.type};
+        return {PlaceOrAsk({size, options.type}, request, stream), options.type};
     } catch (const OutOfMemory& error) {
         reason = error.what();
     }
     if ((options.flags & MemoryFlags::HostFallback) != 0) {
         try {
-            return {PlaceOrAsk(MemoryType::Shared, request, stream), MemoryType::Shared};
+            return {PlaceOrAsk({size, MemoryType::Shared}, request, stream), MemoryType::Shared};
         } catch (const OutOfMemory& error) {
             reason += std::string("; in host memory, ") + error.what();
         }
     }
-    throw OutOfMemory(DescribeShortage(request.size, options.type, reason));
+    throw OutOfMemory(DescribeShortage(size, options.type, reason));
 }
 
-PoolBlock ManagerState::PlaceOrAsk(MemoryType type, const PoolRequest& request,
+PoolBlock ManagerState::PlaceOrAsk(Shortage shortage, const PoolRequest& request,
                                    const TimelinePtr& stream) {
+    const MemoryType type = shortage.type;
     // Giving up the cache, or the application's memory, would not help these.
     const std::size_t largest = OrUnlimited(backend_->GetDeviceInfo().max_allocation);
     const bool may_exceed = type == MemoryType::Host || (type != MemoryType::Device &&
@@ -135,7 +139,7 @@ PoolBlock ManagerState::PlaceOrAsk(MemoryType type, const PoolRequest& request,
         throw OutOfMemory("it is too large for one allocation, which can have " +
                           FormatBytes(largest));
     }
-    for (unsigned attempt = 0;;) {
+    for (;;) {
         try {
             if (request.size > GetPool(type).GetBudget().GetLimit()) {
                 throw OutOfMemory("it is more than the whole budget");
@@ -143,8 +147,11 @@ PoolBlock ManagerState::PlaceOrAsk(MemoryType type, const PoolRequest& request,
             return pools_->Allocate(type, stream, request);
         } catch (const OutOfMemory&) {
             if (checker_ && checker_->Flush()) continue;
-            const auto& ask = options_.on_out_of_memory;
-            if (!ask || !ask({request.size, type, attempt++})) throw;
+            std::unique_lock lock(callback_lock_);
+            const std::shared_ptr<ShortageCallback> ask = on_out_of_memory_;
+            lock.unlock();
+            if (!ask || !*ask || !(*ask)(shortage)) throw;
+            ++shortage.attempt;
             ReleaseFinished();
         }
     }
@@ -175,10 +182,25 @@ void ManagerState::FreeRaw(void* pointer, const std::vector<StreamRef>& streams)
     });
 }
 
-void ManagerState::FreeStorage(void* pointer, const FenceSet& fences, bool recycle) noexcept {
+void ManagerState::FreeStorage(void* pointer, std::size_t size, const FenceSet& fences,
+                               bool recycle) noexcept {
     const std::vector<Fence>& list = fences.GetFences();
     Attempt("releasing a buffer",
             [&] { Free(pointer, {BlockState::Buffer, false, list.data(), list.size(), recycle}); });
+    if (!shrinking_.load(std::memory_order_relaxed)) return;
+    // Shrinking visits every hole, so it is not done for each of many small buffers.
+    if (freed_since_shrink_.fetch_add(size) + size >= GetReservedBytes() / 8) Shrink();
+}
+
+Storage::LateRelease ManagerState::MakeLateFree(const Block& block, std::size_t size) {
+    if (block.pointer == nullptr) return [](const FenceSet& /*fences*/) {};
+    return [manager = weak_from_this(), pools = pools_, block, size](FenceSet fences) mutable {
+        if (const std::shared_ptr<ManagerState> alive = manager.lock()) {
+            alive->FreeStorage(block.pointer, size, fences, /*recycle=*/block.handle == nullptr);
+        } else {
+            ReleaseAfter(std::move(fences), std::move(pools));
+        }
+    };
 }
 
 void ManagerState::Free(void* pointer, const FreeOrder& order) {

@@ -42,6 +42,8 @@ ManagerState::ManagerState(IBackend* backend, MemoryOptions options)
     : backend_(KeepAlive(backend)),
       default_stream_(BackendStreams::Default(*backend_)),
       options_(CompleteOptions(std::move(options), backend_->GetDeviceInfo())),
+      on_out_of_memory_(
+          std::make_shared<ShortageCallback>(std::exchange(options_.on_out_of_memory, nullptr))),
       pools_(MakePools(*backend_, options_)),
       log_(std::make_unique<BlockLog>(options_.trace_path.value_or(""), inspected_)) {
     if (options_.checking == true) checker_ = std::make_unique<BlockChecker>(*backend_, *pools_);
@@ -63,13 +65,21 @@ ManagerState::~ManagerState() {
             pool->CollectFences(fences, /*live_too=*/true);
         finished = fences.Wait();
     });
-    const bool leaked = pools_->GetLedger().Settle().all.live_count != 0;
+    // Each block that a graph still has comes with a share of the pools.
+    const auto in_graphs = static_cast<std::size_t>(pools_.use_count() - 1);
+    const bool leaked = pools_->GetLedger().Settle().all.live_count > in_graphs;
     if (!waited || leaked) Succeeds([&] { backend_->Synchronize(); });
+    if (in_graphs != 0) Shrink();
     if (!finished) ReleaseAfter(std::move(fences), std::move(pools_));
 }
 
 void ManagerState::Abandon() noexcept {
     if (IsProcessHalted()) return;
+    std::shared_ptr<ShortageCallback> callback;
+    std::unique_lock lock(callback_lock_);
+    callback.swap(on_out_of_memory_);
+    lock.unlock();
+    callback.reset();  // It may hold buffers, which hold this.
     ReleaseFinished();
     Succeeds([&] {
         if (checker_) Check();
@@ -79,6 +89,12 @@ void ManagerState::Abandon() noexcept {
         if (!leaks.empty()) ReportError("leak", leaks);
     });
     if (weak_from_this().use_count() == 1) return;
+    shrinking_ = true;
+    Shrink();
+}
+
+void ManagerState::Shrink() noexcept {
+    freed_since_shrink_ = 0;
     Succeeds([&] {
         for (TypePool* const pool : pools_->GetAll()) {
             pool->Reclaim(/*wait=*/false);
@@ -101,6 +117,7 @@ void ManagerState::SetBudget(MemoryType type, std::size_t bytes) {
     TypePool& pool = GetPool(type);
     pool.GetBudget().SetLimit(Limit(*backend_, type, bytes));
     if (pool.GetBudget().GetReserved().Get() <= bytes) return;
+    if (checker_) checker_->Flush();
     pool.Reclaim(/*wait=*/true);
     const std::size_t reserved = pool.GetBudget().GetReserved().Get();
     pool.Release(reserved - std::min(reserved, bytes));
@@ -117,7 +134,9 @@ std::size_t ManagerState::GetAvailable(MemoryType type) {
     const std::size_t free = (on_host ? GetFreeHostMemory() : backend_->GetFreeMemory())
                                  .value_or(total - std::min(total, reserved));
     const IdleMemory idle = pool.MeasureIdle();
-    const std::size_t reusable = std::min(reserved, idle.free_bytes + idle.pending_bytes);
+    const std::size_t quarantined = checker_ ? checker_->GetQuarantined(type) : 0;
+    const std::size_t reusable =
+        std::min(reserved, idle.free_bytes + idle.pending_bytes + quarantined);
     const std::size_t limit = pool.GetBudget().GetLimit();
     return std::min(SaturatingAdd(free, reusable), limit - std::min(limit, reserved - reusable));
 }

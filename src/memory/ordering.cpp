@@ -43,7 +43,32 @@ void CheckPlainPointer(const End& end, const Channel& channel) {
     }
 }
 
+/// If `other` names the bytes of a mapped Shared buffer by their handle, it gets their host address
+/// instead, so that an overlap is seen.
+void Unalias(const End& shared, End& other) {
+    if (shared.storage == nullptr || !shared.endpoint.region.OnHost() ||
+        other.endpoint.region.space != Space::Device) {
+        return;
+    }
+    const Block& block = shared.storage->GetBlock();
+    if (block.handle == nullptr) return;
+    const Position start = Locate(shared.endpoint.backend, {Space::Device, block.handle, 0});
+    const Position place = Locate(other.endpoint.backend, other.endpoint.region);
+    if (place.object != start.object) return;
+    other.endpoint.region = {Space::Pinned, block.pointer, place.begin - start.begin};
+}
+
 }  // namespace
+
+Space GetRawSpace(IBackend& backend, const void* pointer) {
+    RequireRunningProcess();
+    const MemoryType type = FindProtected(pointer).value_or(MemoryType::Device);
+    if (type == MemoryType::Device) return Space::Device;
+    if (type == MemoryType::Shared) return Space::Pinned;
+    // Coarse-grain SVM stays mapped unless a buffer hands it over.
+    const bool mapped = backend.Find<IHandleImport>() != nullptr && !backend.IsDivisible(type);
+    return type == MemoryType::Host || mapped ? Space::Pageable : Space::Managed;
+}
 
 Operation::Operation(End* const* ends, std::size_t count, const StreamRef* stream) {
     RequireRunningProcess();
@@ -56,7 +81,7 @@ Operation::Operation(End* const* ends, std::size_t count, const StreamRef* strea
     if (count <= 2)
         std::for_each(ends, ends + count, [&](End* end) { CheckPlainPointer(*end, channel_); });
     if (channel_.backend == nullptr) {
-        if (stream == nullptr || stream->IsDefault()) return;
+        if (stream == nullptr || stream->IsDefault() || count == 0) return;
         throw InvalidArgument("a bare stream handle needs a buffer of the library at one end");
     }
 
@@ -71,6 +96,14 @@ Operation::Operation(End* const* ends, std::size_t count, const StreamRef* strea
         }
     }
 
+    OrderAll(ends, count);
+    for (std::size_t i = 0; i + 1 < count; i += 2) {
+        Unalias(*ends[i], *ends[i + 1]);
+        Unalias(*ends[i + 1], *ends[i]);
+    }
+}
+
+void Operation::OrderAll(End* const* ends, std::size_t count) const {
     if (count <= 2) {
         for (End* const* end = ends; end != ends + count; ++end) Order(**end);
         return;

@@ -17,6 +17,9 @@ struct End {
     Endpoint endpoint;
 };
 
+/// How a copy reaches a raw allocation, which may be of any type.
+[[nodiscard]] Space GetRawSpace(IBackend& backend, const void* pointer);
+
 /// Throws InvalidArgument unless `span` bytes can be at the place.
 template <typename HostPointer>
 [[nodiscard]] End Resolve(const Place<HostPointer>& place, std::size_t span) {
@@ -36,15 +39,17 @@ template <typename HostPointer>
     CheckRange(place.GetOffset(), span, kLargestRequest);
     CheckRange(0, span, place.GetLimit());
     end.endpoint.backend = place.GetBackend();
-    end.endpoint.region = {place.GetBackend() == nullptr ? Space::Pageable : Space::Device,
-                           place.GetPointer(), place.GetOffset()};
+    const Space space = place.GetBackend() == nullptr
+                            ? Space::Pageable
+                            : GetRawSpace(*place.GetBackend(), place.GetPointer());
+    end.endpoint.region = {space, place.GetPointer(), place.GetOffset()};
     return end;
 }
 
 /// Picks the stream for an operation on some ends, and orders it after their earlier users.
 class Operation {
 public:
-    /// `stream` is null for a blocking operation.
+    /// The two ends of each copy come side by side. `stream` is null for a blocking operation.
     Operation(End* const* ends, std::size_t count, const StreamRef* stream);
 
     /// Calls `work(channel)`, which may give true if it has finished the stream. Then it waits, or
@@ -70,6 +75,7 @@ public:
     }
 
 private:
+    void OrderAll(End* const* ends, std::size_t count) const;
     void Order(End& end) const;
 
     Channel channel_;

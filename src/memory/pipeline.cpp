@@ -12,6 +12,7 @@ namespace detail {
 
 /// The sizes that follow from the options.
 struct PipelineLayout {
+    /// With `total_bytes` unlimited it is for frames, whose chunks also need Shared memory.
     PipelineLayout(MemoryManager& memory, const PipelineOptions& options, std::size_t total_bytes)
         : record(options.record_bytes),
           result(options.result_bytes == 0 ? record : options.result_bytes),
@@ -27,10 +28,15 @@ struct PipelineLayout {
         records = options.chunk_bytes / record;
         if (records == 0) {
             // Half of the room, which leaves the kernel some, and the pool its rounding.
-            const std::size_t room = memory.GetAvailableMemory() / 2 / options.depth;
+            const auto fit = [&](MemoryType type, std::size_t bytes_each) {
+                return memory.GetAvailableMemory(type) / 2 / options.depth / bytes_each;
+            };
+            const std::size_t both = SaturatingAdd(record, result);
             const std::size_t chunk =
                 std::clamp(total_bytes / (std::size_t{4} * options.depth), kMiB, 16 * kMiB);
-            records = std::min(chunk / record, room / SaturatingAdd(record, in_place ? 0 : result));
+            records = std::min(chunk / record, fit(MemoryType::Device, in_place ? record : both));
+            if (total_bytes == kUnlimited)
+                records = std::min(records, fit(MemoryType::Shared, both));
         }
         records = std::max<std::size_t>(1, std::min(records, total_bytes / record));
     }
@@ -86,6 +92,11 @@ bool Blocks(IBackend& backend, const detail::End& end, std::size_t bytes) {
            driver->ClassifyHostRange(end.endpoint.region.Address(), bytes) == Space::Pageable;
 }
 
+detail::Position Locate(const detail::End& end) {
+    if (end.foreign != nullptr) return {end.foreign, end.offset};
+    return detail::Locate(end.endpoint.backend, end.endpoint.region);
+}
+
 /// Waits for the earlier work on an end. Memory on the host then becomes a plain pointer, so that
 /// the copy of each chunk need not be ordered with the buffer's streams again.
 template <typename HostPointer>
@@ -115,14 +126,11 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
     const std::size_t result_bytes = detail::SaturatingMultiply(records, layout.result);
     const detail::End from = detail::Resolve(input, bytes);
     const detail::End to = detail::Resolve(output, result_bytes);
-    if (from.foreign == nullptr && to.foreign == nullptr) {
-        const detail::Position read = detail::Locate(from.endpoint.backend, from.endpoint.region);
-        const detail::Position written = detail::Locate(to.endpoint.backend, to.endpoint.region);
-        const bool in_place = read.begin == written.begin && layout.result <= layout.record;
-        if (!in_place && read.Overlaps(bytes, written, result_bytes)) {
-            throw InvalidArgument(
-                "a pipeline's output would overwrite input that it has yet to read");
-        }
+    const detail::Position read = Locate(from);
+    const detail::Position written = Locate(to);
+    const bool in_place = read.begin == written.begin && layout.result <= layout.record;
+    if (!in_place && read.Overlaps(bytes, written, result_bytes)) {
+        throw InvalidArgument("a pipeline's output would overwrite input that it has yet to read");
     }
     const Source source = Settle(memory.GetBackend(), input, from);
     const Destination target = Settle(memory.GetBackend(), output, to);

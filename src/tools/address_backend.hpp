@@ -42,7 +42,7 @@ protected:
     [[nodiscard]] std::shared_ptr<IQueue> OpenDefaultQueue() override;
     [[nodiscard]] std::shared_ptr<IQueue> CreateQueue(bool timed) override;
     [[nodiscard]] std::shared_ptr<IQueue> BorrowQueue(void* native) override;
-    bool SynchronizeContext() override { return true; }
+    [[nodiscard]] bool HasContextWait() const noexcept override { return true; }
 
 private:
     using Held = std::map<std::uintptr_t, std::size_t>;

@@ -190,14 +190,15 @@ void TeamJob::Check() const {
 }
 
 std::size_t CountHelpers(std::size_t bytes) {
+    if (bytes < 256 * kKiB) return 0;  // It is done before a thread has woken.
     const std::size_t threads =
-        std::min<std::size_t>(GetTransferOptions().threads, bytes / (128 * kKiB));
+        std::min<std::size_t>(GetTransferOptions().threads, bytes / (64 * kKiB));
     return threads < 2 ? 0 : threads - 1;
 }
 
 void RunInParallel(std::size_t bytes, const std::function<void(std::size_t, std::size_t)>& run) {
     constexpr std::size_t kPiece = 256 * kKiB;
-    const std::size_t helpers = CountHelpers(bytes / 4);
+    const std::size_t helpers = CountHelpers(bytes / 8);
     if (helpers == 0) {
         run(0, bytes);
         return;

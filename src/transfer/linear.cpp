@@ -21,18 +21,17 @@ void MoveOnHost(std::byte* dst, const std::byte* src, std::size_t bytes) {
                   [&](std::size_t at, std::size_t size) { StreamCopy(dst + at, src + at, size); });
 }
 
-bool CopyStaged(const Channel& channel, const Region& dst, const Region& src, std::size_t bytes) {
-    IQueue& queue = channel.stream->GetQueue();
+/// The result refers to `dst` and `src`.
+PumpJob MakeJob(IQueue& queue, const Region& dst, const Region& src, std::size_t bytes) {
     const bool upload = src.OnHost();
-    return PumpPinned(channel, {upload ? Direction::Upload : Direction::Download, bytes,
-                                [&](std::size_t at, std::byte* staging, std::size_t size) {
-                                    StreamCopy(upload ? staging : dst.Address() + at,
-                                               upload ? src.Address() + at : staging, size);
-                                },
-                                [&](std::size_t at, const Region& staging, std::size_t size) {
-                                    queue.Copy(upload ? dst + at : staging,
-                                               upload ? staging : src + at, size);
-                                }});
+    return {upload ? Direction::Upload : Direction::Download, bytes,
+            [&, upload](std::size_t at, std::byte* staging, std::size_t size) {
+                StreamCopy(upload ? staging : dst.Address() + at,
+                           upload ? src.Address() + at : staging, size);
+            },
+            [&, upload](std::size_t at, const Region& staging, std::size_t size) {
+                queue.Copy(upload ? dst + at : staging, upload ? staging : src + at, size);
+            }};
 }
 
 struct Outcome {
@@ -58,10 +57,17 @@ Outcome CopyLocally(const Channel& channel, const Endpoint& dst, const Endpoint&
         RefuseCapture(channel);
     }
     // An asynchronous upload is staged whatever its size, so that it need not wait for the stream.
-    const bool stage = !pinned && (PaysToStage(channel, bytes) || (upload && !channel.blocking));
-    if (stage && CopyStaged(channel, dst.region, src.region, bytes)) return {Route::Staged, false};
-    queue.CopyAndFinish(dst.region, src.region, bytes);
-    return {Route::Direct, true};
+    const bool stage =
+        !pinned && (PaysToStage(channel, upload, bytes) || (upload && !channel.blocking));
+    const auto job = [&] { return MakeJob(queue, dst.region, src.region, bytes); };
+    if (stage && PumpPinned(channel, job())) return {Route::Staged, false};
+    try {
+        queue.CopyAndFinish(dst.region, src.region, bytes);
+        return {Route::Direct, true};
+    } catch (const DeviceError&) {
+        if (!IsPartlyPinned(channel, (upload ? src : dst).region, bytes)) throw;
+    }
+    return {Pump(channel, job()) ? Route::Staged : Route::Direct, false};
 }
 
 /// The source device fills its own staging a few slots ahead, while each full one is uploaded.
@@ -97,7 +103,8 @@ void Relay(const Channel& to, const Endpoint& dst, const Channel& from, const En
 
 bool EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t bytes) {
     if (channel.backend != nullptr) {
-        const bool matters = !channel.blocking || PaysToStage(channel, bytes) ||
+        const bool matters = !channel.blocking ||
+                             PaysToStage(channel, src.region.OnHost(), bytes) ||
                              (dst.region.OnHost() && src.region.OnHost());
         ClassifyBoth(channel, dst, bytes, src, bytes, matters);
     }

@@ -62,9 +62,10 @@ void CopyByDriver(const Channel& channel, const Region& dst, Pitch dst_pitch, co
     });
 }
 
-bool CopyStaged(const Channel& channel, bool upload, const Region& host, Pitch host_pitch,
+/// The result refers to `channel` and the regions.
+PumpJob MakeJob(const Channel& channel, bool upload, const Region& host, Pitch host_pitch,
                 const Region& device, Pitch device_pitch, Extent extent) {
-    const auto host_side = [&](std::size_t begin, std::byte* staging, std::size_t size) {
+    const auto host_side = [=, &host](std::size_t begin, std::byte* staging, std::size_t size) {
         ForEachRectangle(
             host_pitch, extent, begin, size, [&](std::size_t at, std::size_t packed, Extent part) {
                 for (std::size_t row = 0; row < part.height; ++row) {
@@ -74,7 +75,8 @@ bool CopyStaged(const Channel& channel, bool upload, const Region& host, Pitch h
                 }
             });
     };
-    const auto device_side = [&](std::size_t begin, const Region& staging, std::size_t size) {
+    const auto device_side = [=, &channel, &device](std::size_t begin, const Region& staging,
+                                                    std::size_t size) {
         // Memory that is packed on the device is one long row there.
         const Extent shape =
             IsPacked(device_pitch, extent) ? Extent{GetSpan(device_pitch, extent)} : extent;
@@ -90,9 +92,8 @@ bool CopyStaged(const Channel& channel, bool upload, const Region& host, Pitch h
                              }
                          });
     };
-    return PumpPinned(channel,
-                      {upload ? Direction::Upload : Direction::Download,
-                       extent.width * extent.height * extent.depth, host_side, device_side});
+    return {upload ? Direction::Upload : Direction::Download,
+            extent.width * extent.height * extent.depth, host_side, device_side};
 }
 
 /// Copies through a packed block on the host: for ends that overlap, or are on two devices.
@@ -148,11 +149,18 @@ void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpo
         return;
     }
     RefuseCapture(channel);
-    const bool staged =
-        (PaysToStage(channel, bytes) || (upload && !channel.blocking)) &&
-        (upload ? CopyStaged(channel, true, src.region, src_pitch, dst.region, dst_pitch, extent)
-                : CopyStaged(channel, false, dst.region, dst_pitch, src.region, src_pitch, extent));
-    if (!staged) AndDrain(channel, by_driver);
+    const PumpJob job =
+        upload ? MakeJob(channel, true, src.region, src_pitch, dst.region, dst_pitch, extent)
+               : MakeJob(channel, false, dst.region, dst_pitch, src.region, src_pitch, extent);
+    bool staged = (PaysToStage(channel, upload, bytes) || (upload && !channel.blocking)) &&
+                  PumpPinned(channel, job);
+    try {
+        if (!staged) AndDrain(channel, by_driver);
+    } catch (const DeviceError&) {
+        if (!IsPartlyPinned(channel, (upload ? src : dst).region, upload ? src_span : dst_span))
+            throw;
+        staged = Pump(channel, job);
+    }
     Count(channel, staged ? Route::Staged : Route::Direct, bytes);
 }
 

@@ -25,7 +25,8 @@ public:
           slots_(slots),
           // Small chunks start the device sooner; large ones cost it less.
           chunk_(std::min(slot_bytes, std::max(FloorPowerOfTwo(job.bytes / 8), 256 * kKiB))),
-          piece_(std::min(chunk_, std::clamp(chunk_ / 16, 64 * kKiB, 256 * kKiB))),
+          // A thread that has just woken is slow, and the copy ends with its piece.
+          piece_(std::max(chunk_ / 16, 16 * kKiB)),
           chunks_((job.bytes + chunk_ - 1) / chunk_),
           per_slot_(slot_bytes / chunk_),
           places_(std::min(chunks_, slots.size() * per_slot_)),

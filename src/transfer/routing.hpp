@@ -21,10 +21,11 @@ namespace drv_gpu_lib::detail {
     return peers == nullptr || !peers->CanReach(*end.backend);
 }
 
-/// Whether pageable memory of this size is faster through staging than through the driver.
-[[nodiscard]] inline bool PaysToStage(const Channel& channel, std::size_t bytes) {
+/// Whether `bytes` of pageable memory are faster through staging than through the driver. Staging
+/// an upload gains on one thread already; a download needs several, and waking them takes time.
+[[nodiscard]] inline bool PaysToStage(const Channel& channel, bool upload, std::size_t bytes) {
     const TransferOptions options = GetTransferOptions();
-    return bytes >= options.staging_threshold && options.threads != 0 &&
+    return bytes >= options.staging_threshold / (upload ? 16 : 1) && options.threads != 0 &&
            (options.always_stage || !channel.backend->GetDeviceInfo().integrated);
 }
 
@@ -37,6 +38,15 @@ inline void Classify(const Channel& channel, Endpoint& end, std::size_t span, bo
     if (driver == nullptr) return;
     end.region.space = driver->ClassifyHostRange(end.region.Address(), span);
     if (!end.region.OnHost()) end.backend = channel.backend;
+}
+
+/// Whether pageable memory begins in a pinned range. The driver refuses to copy that by itself.
+/// It is rare, and asking takes time, so this is for after a refusal.
+[[nodiscard]] inline bool IsPartlyPinned(const Channel& channel, const Region& host,
+                                         std::size_t span) {
+    auto* const driver = channel.backend->Find<IPointerImport>();
+    return driver != nullptr && driver->ClassifyHostRange(host.Address(), 1) == Space::Pinned &&
+           driver->ClassifyHostRange(host.Address(), span) == Space::Pageable;
 }
 
 [[nodiscard]] inline bool Overlap(const Endpoint& a, std::size_t a_span, const Endpoint& b,

@@ -129,6 +129,19 @@ TEST_P(CudaNeighbours, TwoThreadsOnThePerThreadHandleShareNoBusyBlock) {
     }
 }
 
+TEST_P(CudaNeighbours, ABatchOnTheLegacyStreamComesBetweenTheKernelsOfABlockingOne) {
+    const RuntimeStream blocking = NewRuntimeStream(cudaStreamDefault);
+    const auto words = Memory().AllocateBuffer(128, {MemoryType::Device, {}, MemoryFlags::Zeroed});
+    std::vector<CopyItem> items;
+    for (std::size_t at = 0; at < 64; at += 4)
+        items.push_back({{*words, 64 + at}, {*words, at}, 4});
+    SetSlowly(*words, 16, 7, blocking.get());
+    CopyBatchAsync(items);
+    Add(*words, 32, 1, blocking.get());
+    Backend().Synchronize();
+    EXPECT_EQ(ReadWords(*words), Words(32, 8));
+}
+
 TEST_P(CudaNeighbours, RealExhaustionLeavesNoErrorBehindAndTrimMakesRoom) {
     const std::size_t most = Backend().GetFreeMemory().value_or(0) / 4 * 3;
     void* const block = Memory().Allocate(most);

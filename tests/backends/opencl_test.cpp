@@ -46,7 +46,8 @@ protected:
                 {Cl().ReleaseMemObject}};
     }
     /// Of four bytes a pixel. Null where the device has no images.
-    [[nodiscard]] ClRef<cl_mem> NewImage(std::size_t width, std::size_t height) const {
+    [[nodiscard]] ClRef<cl_mem> NewImage(std::size_t width, std::size_t height,
+                                         cl_mem_flags flags = 0) const {
         decltype(&clCreateImage) create = nullptr;
         detail::SharedLibrary(detail::GetRuntimeNames(BackendType::OPENCL))
             .Bind(create, "clCreateImage");
@@ -55,7 +56,7 @@ protected:
         shape.image_type = CL_MEM_OBJECT_IMAGE2D;
         shape.image_width = width;
         shape.image_height = height;
-        return {create(Context(), CL_MEM_READ_WRITE, &format, &shape, nullptr, nullptr),
+        return {create(Context(), CL_MEM_READ_WRITE | flags, &format, &shape, nullptr, nullptr),
                 {Cl().ReleaseMemObject}};
     }
     [[nodiscard]] static cl_uint CountReferences(cl_mem buffer) {
@@ -216,6 +217,57 @@ TEST_P(OpenClNeighbours, AnAdoptedContextAndQueueOutliveTheFacade) {
                  InvalidArgument);
 }
 
+TEST_P(OpenClNeighbours, SynchronizeCoversTheQueuesOfAnotherFacadeInTheContext) {
+    const ClRef<cl_command_queue> queue = NewQueue(Context());
+    const DrvGPU other = DrvGPU::CreateFromExternalOpenCL(0, Context(), Device(), queue.get());
+    GPUBuffer words(&Backend(), 64);
+    SetSlowly(words, 16, 5, other.GetBackend().GetNativeQueue());
+    Backend().Synchronize();
+    EXPECT_EQ(ReadWords(words), Words(16, 5));
+}
+
+TEST_P(OpenClNeighbours, OurOwnHandleIsNeverTakenForHostMemory) {
+    for (const bool checking : {false, true}) {
+        MemoryOptions options;
+        options.checking = checking;
+        Configure(options);
+        const auto device = Memory().AllocateBuffer(64);
+        const auto shared = Memory().AllocateBuffer(64, MemoryType::Shared);
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] {
+                        const ExternalPointerAdapter refused(&Backend(), device->Data(), 64);
+                    }),
+                    HasSubstr("is Device memory"));
+        EXPECT_THROW(Backend().MemcpyDeviceToHost(device->Data(), device->Data(), 8),
+                     InvalidArgument);
+        EXPECT_THAT(MessageOf<InvalidArgument>(
+                        [&] { Backend().MemcpyHostToDevice(shared->Data(), "text", 4); }),
+                    HasSubstr("is Shared memory"));
+    }
+}
+
+TEST_P(OpenClNeighbours, ASharedBufferAndAnAdapterOfItsHandleCopyAsMemmoveDoes) {
+    const auto shared = Memory().AllocateBuffer(kMiB, MemoryType::Shared);
+    if (!Backend().GetDeviceInfo().sharing.fine_grain) shared->Unmap();
+    const auto adapter = GPUBuffer::FromCLMem(&Backend(), shared->GetCLMem());
+    Bytes model = MakeBytes(kMiB);
+    Copy(*shared, model.data(), kMiB);
+    Copy({*adapter, 100}, *shared, kMiB - 100);
+    std::memmove(&model[100], model.data(), kMiB - 100);
+    CopyAsync({*shared, 7}, *adapter, kMiB - 7).Wait();
+    std::memmove(&model[7], model.data(), kMiB - 7);
+    EXPECT_TRUE(SameBytes(ReadBytes(*shared), model));
+}
+
+// A stream in the place of `take_ownership` would otherwise be taken for true.
+static_assert(
+    std::is_constructible_v<ExternalCLBufferAdapter, IBackend*, cl_mem, std::size_t, bool>);
+static_assert(!std::is_constructible_v<ExternalCLBufferAdapter, IBackend*, cl_mem, std::size_t,
+                                       cl_command_queue>);
+static_assert(
+    std::is_constructible_v<ExternalCUDABufferAdapter, IBackend*, void*, std::size_t, bool>);
+static_assert(!std::is_constructible_v<ExternalCUDABufferAdapter, IBackend*, void*, std::size_t,
+                                       CUstream_st*>);
+
 TEST_P(OpenClNeighbours, BuffersOfEveryTypeCopyToAndFromImages) {
     const ClRef<cl_mem> image = NewImage(16, 8);
     if (!image) GTEST_SKIP() << "the device has no images";
@@ -234,6 +286,36 @@ TEST_P(OpenClNeighbours, BuffersOfEveryTypeCopyToAndFromImages) {
         EXPECT_THROW(CopyFromImage(*pixels, NewBuffer(Context(), 512).get()), InvalidArgument);
         EXPECT_TRUE(SameBytes(ReadBytes(*pixels), model)) << ToString(type);
     }
+}
+
+TEST_P(OpenClNeighbours, SubBuffersTakePartInCopiesOfBoxes) {
+    const ClRef<cl_mem> parent = NewBuffer(Context(), 16'384);
+    const auto first = GPUBuffer::FromCLMem(&Backend(), NewPart(parent.get(), 4096, 512).get());
+    const auto second = GPUBuffer::FromCLMem(
+        &Backend(), NewPart(NewBuffer(Context(), 16'384).get(), 8192, 512).get());
+    const Bytes data = MakeBytes(512);
+    Copy(*first, data.data(), data.size());
+    for (const std::size_t column : {0U, 32U})
+        Copy(PitchedCopy{{*second, column}, {64}, {*first, column}, {64}, {32, 8}});
+    EXPECT_TRUE(SameBytes(ReadBytes(*second), data));
+    if (const ClRef<cl_mem> image = NewImage(16, 8)) {
+        Fill(*second, 512, std::uint8_t{0});
+        CopyToImage(image.get(), *first);
+        CopyFromImage(*second, image.get());
+        EXPECT_TRUE(SameBytes(ReadBytes(*second), data));
+    }
+}
+
+TEST_P(OpenClNeighbours, AnImageThatBarsTheHostStillCopies) {
+    const ClRef<cl_mem> image = NewImage(16, 8, CL_MEM_HOST_NO_ACCESS);
+    if (!image) GTEST_SKIP() << "the device has no images";
+    const auto pixels = Memory().AllocateBuffer(512, MemoryType::Host);
+    const Bytes data = MakeBytes(512);
+    Copy(*pixels, data.data(), data.size());
+    CopyToImage(image.get(), *pixels);
+    Fill(*pixels, 512, std::uint8_t{0});
+    CopyFromImage(*pixels, image.get());
+    EXPECT_TRUE(SameBytes(ReadBytes(*pixels), data));
 }
 
 TEST_P(OpenClNeighbours, AFailureAtFirstUseIsOutOfMemoryAtAllocation) {

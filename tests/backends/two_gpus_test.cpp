@@ -290,5 +290,19 @@ TEST_P(FakeGpus, PiecesThatMeetOnTheDeviceTravelTogetherInAnyOrder) {
     EXPECT_EQ(ReadWords(*buffer), words);
 }
 
+TEST_P(FakeGpus, ABatchOnTheDefaultStreamKeepsItsOrderWithBlockingStreams) {
+    DrvGPU gpu = Open(0);
+    void* blocking = nullptr;
+    ASSERT_EQ(Driver().gpu.CreateStream(0, /*blocking=*/true, &blocking), fake::Success);
+    const auto src = gpu.GetMemoryManager().AllocateBuffer(kBytes);
+    const auto dst = gpu.GetMemoryManager().AllocateBuffer(kBytes);
+    SetSlowly(*src, kWords, 7, blocking);
+    std::vector<CopyItem> items;
+    for (std::size_t at = 0; at < kBytes; at += 400) items.push_back({{*dst, at}, {*src, at}, 400});
+    CopyBatch(items);
+    EXPECT_EQ(ReadWords(*dst), Words(kWords, 7));
+    Driver().gpu.DestroyStream(0, blocking);
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -89,5 +89,15 @@ TEST_P(RawBackend, SynchronizeCoversEveryStream) {
     EXPECT_EQ(ReadWords(words), Words(16, 5));
 }
 
+TEST_P(RawBackend, SynchronizeCoversAStreamThatHasGone) {
+    GPUBuffer words(&Backend(), 64);
+    {
+        const Stream stream(Backend());
+        SetSlowly(words, 16, 5, stream.GetNative());
+    }
+    Backend().Synchronize();
+    EXPECT_EQ(ReadWords(words), Words(16, 5));
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -81,7 +81,20 @@ TEST(CustomBackend, GetsPoolingCopiesAndStatistics) {
     EXPECT_EQ(memory.GetPeakMemoryUsage(), 33 * kMiB);
     EXPECT_GT(memory.GetAvailableMemory(), reserved);
     EXPECT_THROW(static_cast<void>(memory.AllocateBuffer(8, MemoryType::Shared)), Unsupported);
+    EXPECT_EQ(RecommendMemory({64}, memory).type, MemoryType::Device);
     EXPECT_THROW(static_cast<void>(CreateBackend(BackendType::Custom)), InvalidArgument);
+}
+
+TEST(CustomBackend, ThatIsPartOfAnotherObjectLivesAsLongAsItsBuffers) {
+    auto whole = std::make_shared<std::array<MinimalBackend, 1>>();
+    const std::weak_ptr<void> watched = whole;
+    auto buffer = DrvGPU(std::shared_ptr<IBackend>(whole, whole->data()))
+                      .GetMemoryManager()
+                      .AllocateBuffer(8);
+    whole.reset();
+    EXPECT_FALSE(watched.expired());
+    buffer.reset();
+    EXPECT_TRUE(watched.expired());
 }
 
 }  // namespace

@@ -13,6 +13,10 @@ TEST_P(Forks, AForkedChildGetsErrorsAndLeavesTheDriverAlone) {
     auto buffer = Memory().AllocateBuffer(64);
     const Bytes data = MakeBytes(64);
     Copy(*buffer, data.data(), data.size());
+    bool deleted = false;
+    auto adapter = std::make_unique<ExternalPointerAdapter>(
+        &Backend(), &deleted, 1,
+        ExternalOptions{{}, {}, false, [](void* flag) { *static_cast<bool*>(flag) = true; }});
     const pid_t child = fork();
     ASSERT_GE(child, 0);
     if (child == 0) {
@@ -21,12 +25,16 @@ TEST_P(Forks, AForkedChildGetsErrorsAndLeavesTheDriverAlone) {
                              !detail::Succeeds([&] { static_cast<void>(Memory().Allocate(64)); }) &&
                              !detail::Succeeds([&] { Backend().Synchronize(); });
         buffer.reset();
-        _exit(refused ? 0 : 1);
+        adapter.reset();
+        _exit(refused && !deleted ? 0 : 1);
     }
     int status = -1;
     ASSERT_EQ(waitpid(child, &status, 0), child);
     EXPECT_EQ(status, 0);
     EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
+    adapter.reset();
+    Backend().Synchronize();
+    EXPECT_TRUE(deleted);
 }
 
 }  // namespace

@@ -1,3 +1,6 @@
+#include <atomic>
+#include <thread>
+
 #include "tests/support/device_test.hpp"
 
 namespace drv_gpu_lib::test {
@@ -101,6 +104,50 @@ TEST_P(Checking, LeavesADedicatedBlockAtTheStartOfItsAllocation) {
     Poke(*buffer, 1001);
     buffer.reset();
     EXPECT_THAT(Errors().TakeOne(), AllOf(HasSubstr("past the end"), HasSubstr("offset 1001")));
+}
+
+TEST_P(Checking, LooksAtABlockThatKernelsHaveWithoutTakingItFromThem) {
+    // Oclgrind aborts when two threads wait for one kernel.
+    const bool alone = Backend().GetDeviceInfo().name.find("Oclgrind") != std::string::npos;
+    for (const MemoryType type : KernelTypes()) {
+        const auto buffer = Memory().AllocateBuffer(8, type);
+        std::atomic<bool> stop{alone};
+        std::thread checks([&] {
+            while (!stop) EXPECT_EQ(Memory().Check(), 0U);
+        });
+        Fill(*buffer, 8, std::uint8_t{0});
+        for (int i = 0; i < 50; ++i) {
+            const DeviceAccess access(*buffer);
+            Add(*buffer, 2, 1);
+        }
+        stop = true;
+        checks.join();
+        EXPECT_EQ(ReadWords(*buffer), Words(2, 50));
+
+        const DeviceAccess access(*buffer);
+        Poke(*buffer, 8);
+        EXPECT_EQ(Memory().Check(), 1U);
+        EXPECT_THAT(Errors().TakeOne(), HasSubstr("past the end"));
+    }
+}
+
+TEST_P(Checking, KeepsItsQuarantineAndGuardsOutOfWhatItTells) {
+    std::size_t asked = 0;
+    MemoryOptions options;
+    options.checking = true;
+    options.budget[MemoryType::Device] = 32 * kMiB;
+    options.on_out_of_memory = [&](const Shortage& shortage) {
+        asked = shortage.bytes;
+        return false;
+    };
+    Configure(options);
+    Memory().Free(Memory().Allocate(12 * kMiB));
+    EXPECT_GT(Memory().GetAvailableMemory(), 30 * kMiB);
+    Memory().SetBudget(8 * kMiB);
+    EXPECT_LE(Memory().GetReservedMemory(), 8 * kMiB);
+    EXPECT_THAT(MessageOf<OutOfMemory>([&] { return Memory().Allocate(10'000'000); }),
+                HasSubstr("10000000 bytes"));
+    EXPECT_EQ(asked, 10'000'000U);
 }
 
 }  // namespace

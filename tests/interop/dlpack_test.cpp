@@ -15,6 +15,7 @@ namespace drv_gpu_lib::test {
 namespace {
 
 constexpr DLDataType kWordType = GetDLDataType<std::uint32_t>();
+static_assert(GetDLDataType<const bool>().code == 6);
 
 class DlPack : public DeviceTest {};
 DRVGPU_RUN_ON_ALL(DlPack);
@@ -55,6 +56,28 @@ TEST_P(DlPack, TheConsumersStreamWaitsForTheProducerAndIsWaitedFor) {
     Add(tools::KernelArgument::Memory(tensor->dl_tensor.data), 16, 1, consumer.GetNative());
     tensor->deleter(tensor);
     EXPECT_EQ(ReadWords(*buffer), Words(16, 2));
+}
+
+TEST_P(DlPack, AnImportIsGivenBackAfterItsLastUseWithoutAWait) {
+    if (GetParam() == "CPU") GTEST_SKIP() << "its tensors come back as Host memory";
+    const auto import = [&] {
+        return FromDLPack(Backend(), ToDLPack(Memory().AllocateBuffer(64), {kWordType, {16}}))
+            .buffer;
+    };
+    auto buffer = import();
+    {
+        const DeviceAccess access(*buffer);
+        buffer.reset();
+        EXPECT_EQ(Memory().GetAllocationCount(), 1U);
+    }
+    Backend().Synchronize();
+    EXPECT_EQ(Memory().GetAllocationCount(), 0U);
+    buffer = import();
+    SetSlowly(*buffer, 16, 1, nullptr, 5);
+    buffer.reset();
+    ExpectEarlyPoll(Memory().GetAllocationCount() == 0);
+    Backend().Synchronize();
+    EXPECT_EQ(Memory().GetAllocationCount(), 0U);
 }
 
 TEST_P(DlPack, BadTensorsAreRefusedAndStayTheCallers) {

@@ -53,6 +53,8 @@ TEST(Advisor, FollowsTheDevice) {
     EXPECT_EQ(Choice({64}, conditions), std::pair(MemoryType::Shared, Delivery::InPlace));
     conditions.device.integrated = true;
     EXPECT_EQ(Choice({kGiB}, conditions).first, MemoryType::Unified);
+    EXPECT_EQ(Choice({9 * kGiB, AccessPattern::Sequential, HostAccess::Never}, conditions).first,
+              MemoryType::Unified);
     conditions.device.memory_types.resize(3);
     EXPECT_EQ(Choice({kGiB}, conditions).first, MemoryType::Shared);
 }

@@ -64,6 +64,34 @@ TEST_P(Arenas, PackSmallObjectsAndReuseTheirRoom) {
     }
 }
 
+TEST_P(Arenas, UseTheirBudgetUpAndGetOverAShortage) {
+    SetBudget(1900 * kKiB, BestType());
+    Arena arena(Memory(), BestType());
+    const auto take = [&] { static_cast<void>(arena.allocate(kKiB)); };
+    {
+        const auto all = Memory().AllocateBuffer(1900 * kKiB, BestType());
+        for (int i = 0; i < 6; ++i) EXPECT_THROW(take(), OutOfMemory);
+    }
+    int taken = 0;
+    while (detail::Succeeds(take)) ++taken;
+    EXPECT_GT(taken, 1850);
+}
+
+TEST_P(Arenas, ReportAFreeOfWhatTheyDoNotHold) {
+    Arena arena(Memory(), BestType());
+    void* const first = arena.allocate(32);
+    arena.deallocate(first, kMiB);
+    EXPECT_THAT(Errors().TakeOne(), HasSubstr("with that size"));
+    arena.deallocate(first, 32);
+    alignas(16) std::array<char, 32> local{};
+    for (void* const wrong : {first, static_cast<void*>(local.data())}) {
+        arena.deallocate(wrong, 32);
+        EXPECT_THAT(Errors().TakeOne(), HasSubstr("Arena::deallocate"));
+    }
+    EXPECT_EQ(arena.allocate(32), first);
+    EXPECT_EQ(arena.allocate(32), static_cast<char*>(first) + 32);
+}
+
 TEST_P(Arenas, GoToKernelsAsAWhole) {
     Arena arena(Memory(), BestType());
     std::pmr::vector<std::uint32_t> small(16, 1, &arena);

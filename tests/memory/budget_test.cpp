@@ -31,6 +31,21 @@ TEST_P(Budgets, IdleMemoryMakesRoomForALargerBlock) {
     }
 }
 
+TEST_P(Budgets, OfAnySizeAreNotLostToOneSmallBlock) {
+    for (const MemoryType type : Types()) {
+        for (const std::size_t budget : {kMiB, 8 * kMiB, 48 * kMiB}) {
+            // Pages have 2 MiB, whatever the budget.
+            if (type == MemoryType::Device && GrowsInPlace() && budget < 48 * kMiB) continue;
+            SetBudget(budget, type);
+            static_cast<void>(Memory().AllocateBuffer(budget / 10 * 6, type));
+            Memory().Synchronize();
+            const auto kept = Memory().AllocateBuffer(budget / 48, type);
+            EXPECT_NO_THROW(static_cast<void>(Memory().AllocateBuffer(budget / 10 * 8, type)))
+                << ToString(type) << " under " << budget;
+        }
+    }
+}
+
 TEST_P(Budgets, AreNotWastedOnAnIdleBlockThatIsTooLarge) {
     SetBudget(128 * kMiB);
     Touch(112 * kMiB);

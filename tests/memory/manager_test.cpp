@@ -184,5 +184,25 @@ TEST_P(Manager, IsExactUnderThreadsThatFreeEachOthersBlocks) {
     EXPECT_EQ(Memory().GetReservedMemory(), 0U);
 }
 
+TEST_P(Manager, LeavesNeitherItsCallbackNorACacheToItsSurvivors) {
+    auto cache = std::make_shared<std::shared_ptr<IMemoryBuffer>>();
+    MemoryOptions options;
+    options.on_out_of_memory = [cache](const Shortage& /*shortage*/) { return !*cache; };
+    Configure(std::move(options));
+    const std::weak_ptr<IMemoryBuffer> cached = *cache = Memory().AllocateBuffer(kMiB);
+    cache.reset();
+    const auto small = Memory().AllocateBuffer(16);
+    auto large = Memory().AllocateBuffer(48 * kMiB, MemoryType::Shared);
+    auto later = Memory().AllocateBuffer(48 * kMiB, MemoryType::Shared);
+    const void* const address = large->Data();
+    Configure({});
+    EXPECT_TRUE(cached.expired());
+    EXPECT_TRUE(detail::FindProtected(address));
+    large.reset();
+    Backend().Synchronize();
+    later.reset();
+    EXPECT_FALSE(detail::FindProtected(address));
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -169,6 +169,19 @@ TEST_P(Order, ABufferOutlivesItsStream) {
     }
 }
 
+TEST_P(Order, ABufferWhoseStreamHasGoneIsFreedAfterTheDefaultOne) {
+    std::shared_ptr<IMemoryBuffer> buffer;
+    {
+        const Stream first(Backend());
+        buffer = Memory().AllocateBuffer(2 * kMiB, first);
+    }
+    Backend().Synchronize();
+    SetSlowly(*buffer, kWords, 1);
+    buffer.reset();
+    const Stream second(Backend());
+    ExpectNewContentsSurvive(*Memory().AllocateBuffer(2 * kMiB, second));
+}
+
 TEST_P(Order, NoMemoryIsStrandedOnIdleOrDeadStreams) {
     const Stream idle(Backend());
     Memory().Free(Memory().Allocate(8 * kMiB, idle));
@@ -190,6 +203,20 @@ TEST_P(Order, AHostThatRunsAheadOfTheDeviceWaitsInsteadOfPinningMore) {
         const auto buffer = Memory().AllocateBuffer(kMiB, MemoryType::Shared);
         buffer->Unmap();
         SetSlowly(*buffer, 1, 1, nullptr, 0.03);
+    }
+    EXPECT_LE(Memory().GetSnapshot().total.peak_reserved_bytes, 16 * kMiB);
+}
+
+TEST_P(Order, AHostThatRunsAheadOnANewStreamEachTimeWaitsToo) {
+    MemoryOptions options;
+    options.max_pending = 4 * kMiB;
+    Configure(options);
+    const auto behind = Memory().AllocateBuffer(kWordBytes);
+    SetSlowly(*behind, 1, 1, nullptr, 5);
+    for (int i = 0; i < 40; ++i) {
+        const Stream stream(Backend());
+        static_cast<void>(behind->Data(stream));
+        static_cast<void>(Memory().AllocateBuffer(kMiB, {MemoryType::Shared, stream}));
     }
     EXPECT_LE(Memory().GetSnapshot().total.peak_reserved_bytes, 16 * kMiB);
 }

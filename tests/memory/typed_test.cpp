@@ -132,5 +132,36 @@ TEST_P(Typed, MappingsMayOverlapAndOutliveTheirBuffer) {
     EXPECT_EQ(last[4], 7);
 }
 
+TEST_P(Typed, AMappingAndAnAccessMayEndInEitherOrder) {
+    const Buffer<int> buffer(Memory(), 8, MemoryType::Shared);
+    const auto is_mapped = [&] { return buffer->GetMappedPointer() != nullptr; };
+    std::optional<DeviceAccess> access(std::in_place, *buffer);
+    std::optional<Mapping<int>> mapping(buffer.Map());
+    access.reset();
+    EXPECT_TRUE(is_mapped());
+    mapping.reset();
+    EXPECT_TRUE(is_mapped());
+
+    buffer->Unmap();
+    mapping.emplace(buffer.Map());
+    access.emplace(*buffer);
+    mapping.reset();
+    EXPECT_FALSE(is_mapped());
+    access.reset();
+    EXPECT_FALSE(is_mapped());
+}
+
+TEST_P(Typed, AnAccessOutlivesItsBuffer) {
+    auto buffer = Memory().AllocateBuffer(8, MemoryType::Shared);
+    const void* const address = buffer->Data();
+    {
+        const DeviceAccess access(*buffer);
+        buffer.reset();
+        EXPECT_EQ(Memory().GetAllocationCount(), 1U);
+        EXPECT_EQ(access.Data(), address);
+    }
+    EXPECT_EQ(Memory().GetAllocationCount(), 0U);
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -69,7 +69,8 @@ private:
     TransferOptions previous_ = GetTransferOptions();
 };
 
-/// Three threads and a ring of 64 KiB slots, used on every device from 32 KiB up.
+/// Three threads and a ring of 64 KiB slots, used on every device: for downloads from 32 KiB, and
+/// for uploads from 2 KiB.
 inline constexpr TransferOptions kForcedStaging{3, kMiB, 32 * kKiB, true};
 
 /// Sets an environment variable for a scope.

@@ -273,7 +273,9 @@ void AddStreams(CudaApi& api) {
     };
     api.StreamIsCapturing = [](CUstream stream, CUstreamCaptureStatus* status) {
         int device = 0;
-        return Give(status, CU_STREAM_CAPTURE_STATUS_NONE,
+        return Give(status,
+                    GetGpu().IsCapturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                                 : CU_STREAM_CAPTURE_STATUS_NONE,
                     GetGpu().GetStreamDevice(Current(), stream, &device));
     };
     api.StreamQuery = [](CUstream stream) {
@@ -308,7 +310,18 @@ void AddStreams(CudaApi& api) {
     };
 }
 
-/// No stream ever captures, so the calls on graphs stay null.
+void AddGraphs(CudaApi& api) {
+    api.StreamGetCaptureInfo = [](CUstream /*stream*/, CUstreamCaptureStatus* status,
+                                  auto... /*rest*/) {
+        return Give(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    };
+    api.UserObjectCreate = [](CUuserObject*, void* data, CUhostFn on_end, unsigned, unsigned) {
+        GetGpu().AddToGraph([=] { on_end(data); });
+        return CUDA_SUCCESS;
+    };
+    api.GraphRetainUserObject = [](auto... /*arguments*/) { return CUDA_SUCCESS; };
+}
+
 CudaApi MakeTable() {
     CudaApi api;
     AddDevices(api);
@@ -316,6 +329,7 @@ CudaApi MakeTable() {
     AddVirtualMemory(api);
     AddCopies(api);
     AddStreams(api);
+    AddGraphs(api);
 #define DRVGPU_SABOTAGE(name, version, suffix) Saboteur<&CudaApi::name>::Install(api, "cu" #name);
     DRVGPU_CUDA_CALLS(DRVGPU_SABOTAGE)
     DRVGPU_SABOTAGE(StreamGetId, 12000, "")

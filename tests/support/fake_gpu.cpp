@@ -96,6 +96,7 @@ Status Gpu::EnterQueue(int current, void* stream, Queue** queue) {
     if (const Status status = Enter(current)) return status;
     *queue = FindQueue(current, stream);
     if (*queue == nullptr) return InvalidHandle;
+    if ((*queue)->capturing) return Refuse("use of a capturing stream", InvalidValue);
     return (*queue)->device == current ? Success
                                        : Refuse("use of another device's stream", InvalidHandle);
 }
@@ -211,11 +212,36 @@ Status Gpu::FinishStream(int current, void* stream, bool wait) {
 Status Gpu::FinishDevice(int current) {
     Lock lock(mutex_);
     if (const Status status = Enter(current)) return status;
+    for (const auto& [handle, queue] : streams_) {
+        if (queue.capturing && queue.device == current)
+            return Refuse("wait for a device during a capture", InvalidValue);
+    }
     std::vector<Serial> goals;
     for (const auto& [serial, work] : pending_) {
         if (work.device == current) goals.push_back(serial);
     }
     return Finish(lock, current, std::move(goals), /*wait=*/true);
+}
+
+void Gpu::SetCapturing(void* stream, bool capturing) {
+    const Lock lock(mutex_);
+    streams_.at(ToNumber(stream)).capturing = capturing;
+}
+
+bool Gpu::IsCapturing(void* stream) {
+    const Lock lock(mutex_);
+    const auto found = streams_.find(ToNumber(stream));
+    return found != streams_.end() && found->second.capturing;
+}
+
+void Gpu::AddToGraph(std::function<void()> on_end) {
+    const Lock lock(mutex_);
+    in_graphs_.push_back(std::move(on_end));
+}
+
+void Gpu::DestroyGraphs() {
+    const Lock lock(mutex_);
+    for (const std::function<void()>& on_end : std::exchange(in_graphs_, {})) on_end();
 }
 
 Status Gpu::CreateEvent(int current, bool timed, void** event) {

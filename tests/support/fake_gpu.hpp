@@ -113,6 +113,13 @@ public:
     Status FinishStream(int current, void* stream, bool wait);
     Status FinishDevice(int current);
 
+    /// A capture takes no work: any use of the stream, or a wait for its device, is a violation.
+    void SetCapturing(void* stream, bool capturing);
+    [[nodiscard]] bool IsCapturing(void* stream);
+    /// `on_end` is called by DestroyGraphs.
+    void AddToGraph(std::function<void()> on_end);
+    void DestroyGraphs();
+
     Status CreateEvent(int current, bool timed, void** event);
     Status DestroyEvent(int current, void* event);
     Status Record(int current, void* event, void* stream);
@@ -165,6 +172,7 @@ private:
         int device = 0;
         bool blocking = true;
         Serial last = 0;
+        bool capturing = false;
     };
     struct Marker {
         int device = 0;
@@ -213,6 +221,7 @@ private:
     std::map<std::pair<int, std::uint64_t>, Queue> implicit_streams_;
     std::map<std::uintptr_t, Marker> events_;
     std::map<Serial, Work> pending_;
+    std::vector<std::function<void()>> in_graphs_;
     /// Handles and serials never recur, so a dead one is always noticed.
     std::uintptr_t next_ = 0x1000;
 };

@@ -246,6 +246,9 @@ Status Gpu::Copy(int current, void* stream, void* dst, const void* src, const Co
     const Reach dst_reach = Classify(current, to, /*by_kernel=*/false);
     const Reach src_reach = Classify(current, from, /*by_kernel=*/false);
     if (dst_reach == Reach::Invalid || src_reach == Reach::Invalid) {
+        // A range that runs out of registered memory gets a plain error.
+        const Area* const area = FindArea((dst_reach == Reach::Invalid ? to : from).begin);
+        if (area != nullptr && area->kind == Kind::Registered) return InvalidValue;
         return Refuse("copy outside accessible memory", InvalidValue);
     }
     if (shape.height == 1 && to.begin < from.begin + from.size && from.begin < to.begin + to.size) {

@@ -265,10 +265,8 @@ protected:
     std::shared_ptr<IQueue> BorrowQueue(void* native) override {
         return std::make_shared<SimulatedQueue>(world_, native);
     }
-    bool SynchronizeContext() override {
-        world_->FinishAll();
-        return true;
-    }
+    [[nodiscard]] bool HasContextWait() const noexcept override { return true; }
+    void SynchronizeContext() override { world_->FinishAll(); }
 
 private:
     std::shared_ptr<SimulatedWorld> world_;

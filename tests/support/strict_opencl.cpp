@@ -208,8 +208,11 @@ void WatchMappings(ClApi& api) {
                               cl_int* result) {
         RequireUnmapped(buffer);
         OpenBooks()->mapped.insert(buffer);
-        return Real().EnqueueMapBuffer(queue, buffer, blocking, flags, offset, size, count, list,
-                                       event, result);
+        void* const address = Real().EnqueueMapBuffer(queue, buffer, blocking, flags, offset, size,
+                                                      count, list, event, result);
+        if (address != nullptr && event != nullptr)
+            OpenBooks()->unflushed[Acquired(*event)] = queue;
+        return address;
     };
     api.EnqueueUnmapMemObject = [](cl_command_queue queue, cl_mem buffer, void* address,
                                    cl_uint count, const cl_event* list, cl_event* event) {

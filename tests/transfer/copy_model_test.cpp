@@ -50,7 +50,7 @@ protected:
 
     /// Sizes around the thresholds of kForcedStaging, and any other.
     std::size_t DrawSize() {
-        constexpr std::array<std::size_t, 6> kEdges = {2,         1024,       32 * kKiB,
+        constexpr std::array<std::size_t, 7> kEdges = {2,         1024,       2 * kKiB,  32 * kKiB,
                                                        64 * kKiB, 256 * kKiB, 512 * kKiB};
         return Below(2) == 0 ? kEdges.at(Below(kEdges.size())) - 1 + Below(3)
                              : 1 + Below(kCapacity);

@@ -11,6 +11,8 @@
 namespace drv_gpu_lib::test {
 namespace {
 
+static_assert(detail::kIsView<std::string_view> && !detail::kIsView<std::array<float, 3>>);
+
 class Copies : public DeviceTest {
 protected:
     [[nodiscard]] std::size_t Copied(Route route) const {
@@ -36,7 +38,11 @@ TEST_P(Copies, LargePageableOnesAreStagedOnlyWhereThatPays) {
     const ScopedTransferOptions forced(kForcedStaging);
     EXPECT_EQ(staged_by(round_trip), 2 * data.size());
     EXPECT_LE(GetTransferStatistics(Backend()).staging_bytes, kForcedStaging.staging_limit);
-    EXPECT_EQ(staged_by([&] { Copy(*device, data.data(), 100); }), 0U);
+    EXPECT_EQ(staged_by([&] { Copy(*device, data.data(), (2 * kKiB) - 1); }), 0U);
+    EXPECT_EQ(staged_by([&] { Copy(*device, data.data(), 2 * kKiB); }), 2 * kKiB);
+    Bytes back(32 * kKiB);
+    EXPECT_EQ(staged_by([&] { Copy(back.data(), *device, back.size() - 1); }), 0U);
+    EXPECT_EQ(staged_by([&] { Copy(back.data(), *device, back.size()); }), back.size());
     EXPECT_EQ(staged_by([&] { Copy(*pinned, *device, data.size()); }), 0U);
     for (const TransferOptions off :
          {TransferOptions{0, kMiB, 1, true}, TransferOptions{3, 0, 1, true}}) {
@@ -93,6 +99,76 @@ TEST_P(Copies, AStalledStreamHoldsUpNoOther) {
     EXPECT_FALSE(stall_over.IsReady());
     for (std::future<void>& copy : waiting) copy.get();
     for (const auto& buffer : slow) EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
+}
+
+TEST_P(Copies, TakeMemoryForPinnedOnlyWhereAndWhileItIs) {
+    if (IsOpenCl() || !Backend().GetDeviceInfo().is_gpu) GTEST_SKIP() << "it cannot register";
+    const ScopedTransferOptions forced(kForcedStaging);
+    Bytes data = MakeBytes(kMiB);
+    const auto device = Memory().AllocateBuffer(data.size());
+    const auto is_staged = [&](std::size_t bytes) {
+        const std::size_t before = Copied(Route::Staged);
+        Copy(*device, data.data(), bytes);
+        return Copied(Route::Staged) != before;
+    };
+    {
+        const HostRegistration first_half(Backend(), data.data(), data.size() / 2);
+        EXPECT_FALSE(is_staged(data.size() / 2));
+        EXPECT_TRUE(is_staged(data.size()));
+    }
+    EXPECT_TRUE(is_staged(data.size() / 2));
+    EXPECT_TRUE(SameBytes(ReadBytes(*device), data));
+}
+
+TEST_P(Copies, ReachARawAllocationOfEveryType) {
+    const Bytes data = MakeBytes(1000);
+    const auto device = Memory().AllocateBuffer(data.size());
+    Copy(*device, data.data(), data.size());
+    for (const MemoryType type : Types()) {
+        const DevicePointer raw{Backend(), Memory().Allocate(2000, AllocationOptions{type})};
+        Fill(raw, 2000, std::uint8_t{9});
+        CopyAsync(raw, *device, data.size()).Wait();
+        Bytes back(2000);
+        Copy(back.data(), raw, back.size());
+        Bytes expected = data;
+        expected.resize(2000, 9);
+        EXPECT_TRUE(SameBytes(back, expected)) << ToString(type);
+        Memory().Free(raw.pointer);
+    }
+}
+
+TEST_P(Copies, OfARawAllocationInABatchFollowItsKernel) {
+    if (!Backend().GetDeviceInfo().sharing.fine_grain) GTEST_SKIP() << "no memory is coherent";
+    const Stream stream(Backend());
+    const auto device = Memory().AllocateBuffer(64, stream);
+    std::uint32_t value = 0;
+    for (const MemoryType type : {MemoryType::Shared, MemoryType::Unified}) {
+        void* const raw = Memory().Allocate(64, {type, stream});
+        SetSlowly(tools::KernelArgument::Pointer(raw), 16, ++value, stream.GetNative());
+        CopyBatchAsync({{*device, DevicePointer{Backend(), raw}, 64}}, stream).Wait();
+        EXPECT_EQ(ReadWords(*device), Words(16, value)) << ToString(type);
+        Memory().Free(raw);
+    }
+}
+
+TEST_P(Copies, TakeAShortRangeThatIsOnlyPartlyRegistered) {
+    if (IsOpenCl()) GTEST_SKIP() << "OpenCL cannot register memory";
+    const Bytes data = MakeBytes(16 * kKiB);
+    Bytes host = data;
+    const HostRegistration front(Backend(), host.data(), 4 * kKiB);
+    const auto device = Memory().AllocateBuffer(data.size());
+    Copy(*device, host.data(), host.size());
+    std::fill(host.begin(), host.end(), 0);
+    Copy(host.data(), *device, host.size());
+    EXPECT_TRUE(SameBytes(host, data));
+    host.back() = host[14 * kKiB] = 0;
+    Copy(PitchedCopy{host.data(), {2 * kKiB}, *device, {2 * kKiB}, {kKiB, 8}});
+    EXPECT_EQ(std::pair(host[14 * kKiB], host.back()), std::pair(data[14 * kKiB], std::uint8_t{0}));
+}
+
+TEST_P(Copies, AnEmptyBatchIsDoneOnAnyStream) {
+    const Stream stream(Backend());
+    EXPECT_TRUE(CopyBatchAsync({}, StreamRef::FromNative(stream.GetNative())).IsReady());
 }
 
 TEST_P(Copies, ReachRawAllocationsAndRegisteredMemory) {

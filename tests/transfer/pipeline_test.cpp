@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "tests/support/device_test.hpp"
+#include "tests/support/vector_buffer.hpp"
 
 namespace drv_gpu_lib::test {
 namespace {
@@ -125,6 +126,20 @@ TEST_P(Pipelines, SeeAnOverlapWhateverItsEndsAreCalled) {
                     }),
                     HasSubstr("overwrite"));
     }
+    VectorBuffer own(2400);
+    EXPECT_THROW(RunPipeline(Memory(), {own, 12}, own, 1200, AddOne(), {kRecord, 0, 0, 4, nullptr}),
+                 InvalidArgument);
+}
+
+TEST_P(Pipelines, OfFramesFitTheirChunksToThePinnedBudget) {
+    SetBudget(8 * kMiB, MemoryType::Shared);
+    std::size_t delivered = 0;
+    FramePipeline pipeline(Memory(), AddOne(),
+                           [&](const void* /*results*/, std::size_t bytes) { delivered += bytes; },
+                           {kRecord, 0, 0, 4, nullptr});
+    pipeline.Push(CountFrom(0, 3000).data(), 12'000);
+    pipeline.Flush();
+    EXPECT_EQ(delivered, 12'000U);
 }
 
 TEST_P(Pipelines, TakeEveryTypeOfBuffer) {

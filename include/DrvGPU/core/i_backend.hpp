@@ -70,7 +70,7 @@ public:
     void MemcpyDeviceToHost(void* dst, const void* src, std::size_t size_bytes);
     void MemcpyDeviceToDevice(void* dst, const void* src, std::size_t size_bytes);
 
-    /// Waits for the whole context; on OpenCL, for every queue the library has been told of.
+    /// Waits for the whole context; on OpenCL, for every queue of it that the library has known.
     void Synchronize();
 
     /// Memory of any type straight from the driver, mapped for the host if it can be.
@@ -102,8 +102,11 @@ protected:
     [[nodiscard]] virtual std::shared_ptr<IQueue> OpenDefaultQueue() = 0;
     [[nodiscard]] virtual std::shared_ptr<IQueue> CreateQueue(bool timed) = 0;
     [[nodiscard]] virtual std::shared_ptr<IQueue> BorrowQueue(void* native) = 0;
-    /// Waits for every stream of the context, or gives false if the driver has no such call.
-    virtual bool SynchronizeContext() { return false; }
+    /// Whether SynchronizeContext waits for every stream of the context. If not, Synchronize goes
+    /// on to finish each queue that any backend of the context has had, closed Streams' too: so
+    /// a borrowed queue must keep its handle alive.
+    [[nodiscard]] virtual bool HasContextWait() const noexcept { return false; }
+    virtual void SynchronizeContext() {}
     /// Frees a pointer from the vendor's own allocator, or gives false if it is not one.
     virtual bool FreeForeign(void* /*pointer*/) { return false; }
 
@@ -126,8 +129,16 @@ public:
     [[nodiscard]] static TimelinePtr Borrow(IBackend& backend, void* native);
     /// The same timeline for each call that names the same stream.
     [[nodiscard]] static TimelinePtr Bare(IBackend& backend, void* native);
+    /// For the end of a Stream from Create or Borrow.
+    static void Close(IBackend& backend, const TimelinePtr& timeline) noexcept;
+    /// For when Synchronize is refused: waits for each Stream that is not capturing a graph.
+    static void FinishWhatCanBe(IBackend& backend);
     /// The one object that the copy engine keeps for each backend, made by `make` on first use.
     [[nodiscard]] static void* TransferState(IBackend& backend, std::shared_ptr<void> (*make)());
+
+private:
+    [[nodiscard]] static TimelinePtr Track(IBackend& backend, std::shared_ptr<IQueue> queue,
+                                           Timeline::Kind kind);
 };
 
 /// Shares ownership of a backend that is held in a shared_ptr, and only points to any other.
@@ -136,6 +147,9 @@ public:
 
 /// Waits until what was freed outside the pools is back with the driver. The caller holds no lock.
 void AwaitUnpooledFrees(IBackend& backend) noexcept;
+
+/// Throws InvalidArgument if `stream` is capturing a graph.
+void RefuseAllocationInCapture(const Timeline& stream);
 
 /// AllocateMemory for a caller that holds no lock, and so can wait for earlier frees if it must.
 [[nodiscard]] Allocation AllocateUnpooled(IBackend& backend, const AllocationRequest& request);

@@ -92,7 +92,7 @@ private:
 
     void Close() noexcept {
         if (!timeline_ || detail::IsProcessHalted()) return;
-        if (timeline_ != detail::BackendStreams::Default(*backend_)) timeline_->Close();
+        detail::BackendStreams::Close(*backend_, timeline_);
     }
 
     std::shared_ptr<IBackend> backend_;
@@ -103,6 +103,7 @@ private:
 
 /// Names a stream in a call: a Stream, a bare native handle, or, when left empty, the default.
 /// A bare handle costs an event at each free, and must outlive the memory tied to it.
+/// It refers to a Stream as a string_view does to a string: moving or destroying that voids it.
 class StreamRef {
 public:
     StreamRef() = default;

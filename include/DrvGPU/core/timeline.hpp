@@ -54,8 +54,12 @@ public:
 
     /// Covers the open ticket with an event now, if that is possible.
     void Seal() noexcept;
-    /// Seals for the last time. The handle is never used again.
-    void Close() noexcept;
+    /// Whether the last Seal met a capture, and so has to be repeated.
+    [[nodiscard]] bool OwesSeal() const noexcept {
+        return owes_seal_.load(std::memory_order_relaxed);
+    }
+    /// Seals for the last time, unless nobody holds a ticket. The handle is never used again.
+    void Close(bool has_tickets = true) noexcept;
     /// For a bare handle that may by now name another stream: orders that after the earlier one.
     void Rejoin();
     /// Closes the open ticket and returns it, to pass to MarkReached after a device-wide wait.
@@ -89,6 +93,7 @@ private:
     std::atomic<Ticket> open_{1};
     std::atomic<Ticket> reached_{0};
     std::atomic<bool> closed_{false};
+    std::atomic<bool> owes_seal_{false};
     const std::shared_ptr<IQueue> queue_;
     const Kind kind_;
     const bool can_capture_;

@@ -8,13 +8,13 @@
 
 #include <complex>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "DrvGPU/memory/external_cl_buffer_adapter.hpp"
 #include "DrvGPU/memory/external_pointer_adapter.hpp"
 #include "DrvGPU/memory/gpu_buffer.hpp"
 
@@ -32,13 +32,14 @@ struct TensorLayout {
 
 template <typename T>
 [[nodiscard]] constexpr DLDataType GetDLDataType() noexcept {
+    using Plain = std::remove_cv_t<T>;
     constexpr bool kComplex =
-        std::is_same_v<T, std::complex<float>> || std::is_same_v<T, std::complex<double>>;
+        std::is_same_v<Plain, std::complex<float>> || std::is_same_v<Plain, std::complex<double>>;
     static_assert(kComplex || std::is_arithmetic_v<T>, "fill in a DLDataType for this type");
     std::uint8_t code = std::is_signed_v<T> ? kDLInt : kDLUInt;
     if (std::is_floating_point_v<T>) code = kDLFloat;
     if (kComplex) code = kDLComplex;
-    if (std::is_same_v<T, bool>) code = 6;  // kDLBool, from DLPack 0.8
+    if (std::is_same_v<Plain, bool>) code = 6;  // kDLBool, from DLPack 0.8
     return {code, 8 * sizeof(T), 1};
 }
 
@@ -172,6 +173,15 @@ inline void CheckDLDevice(const IBackend& backend, DLDevice device) {
                           backend.Describe());
 }
 
+/// Wraps in its constructor, so that no allocation can fail once the deleter is ours to call.
+class ImportedHandle final : public GPUBuffer {
+public:
+    ImportedHandle(IBackend& backend, void* handle, std::size_t size, StreamRef stream,
+                   std::function<void(void*)> deleter)
+        : GPUBuffer(
+              WrapHandle(&backend, handle, size, /*consume=*/false, stream, std::move(deleter))) {}
+};
+
 template <typename Managed>
 [[nodiscard]] ImportedTensor ImportTensor(IBackend& backend, Managed* managed, StreamRef stream) {
     const DLTensor& tensor = managed->dl_tensor;
@@ -197,13 +207,8 @@ template <typename Managed>
         if (reach.before > tensor.byte_offset)
             throw InvalidArgument("the tensor starts before its buffer");
         layout.byte_offset = tensor.byte_offset;
-        auto adapter = std::make_unique<ExternalCLBufferAdapter>(
-            &backend, static_cast<cl_mem>(tensor.data),
-            SaturatingAdd(layout.byte_offset, reach.after), false, stream);
-        imported.buffer.reset(adapter.release(), [release](IMemoryBuffer* dying) {
-            Attempt("releasing a tensor", [&] { std::unique_ptr<IMemoryBuffer>(dying)->Wait(); });
-            release(nullptr);
-        });
+        imported.buffer = std::make_shared<ImportedHandle>(
+            backend, tensor.data, SaturatingAdd(layout.byte_offset, reach.after), stream, release);
     } else {
         layout.byte_offset = reach.before;
         imported.buffer = std::make_shared<ExternalPointerAdapter>(

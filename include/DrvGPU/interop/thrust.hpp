@@ -34,8 +34,8 @@ private:
     StreamRef stream_;
 };
 
-/// The allocator of a thrust::device_vector. It works on the default stream, as Thrust's containers
-/// do, so work on another stream must be finished before the vector goes.
+/// The allocator of a thrust::device_vector. It works on stream 0 as Thrust's containers do, also
+/// where another was adopted, so work on another stream must be finished before the vector goes.
 template <typename T>
 class ThrustAllocator : public thrust::device_malloc_allocator<T> {
 public:
@@ -55,8 +55,8 @@ public:
         : memory_(other.GetManager()) {}
 
     [[nodiscard]] pointer allocate(std::size_t count) {
-        return pointer(
-            static_cast<T*>(memory_->Allocate(detail::SaturatingMultiply(count, sizeof(T)))));
+        return pointer(static_cast<T*>(
+            memory_->Allocate(detail::SaturatingMultiply(count, sizeof(T)), StreamRef(nullptr))));
     }
     void deallocate(pointer block, std::size_t /*count*/) noexcept { memory_->Free(block.get()); }
     // NOLINTEND(readability-identifier-naming,google-explicit-constructor)

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "DrvGPU/core/abilities.hpp"
@@ -52,6 +53,17 @@ struct CopyItem {
 void CopyBatch(const std::vector<CopyItem>& items);
 Event CopyBatchAsync(const std::vector<CopyItem>& items, StreamRef stream = {});
 
+namespace detail {
+
+/// Whether T, like a string_view or a span and unlike a std::array, has its elements elsewhere.
+template <typename T, typename = void>
+inline constexpr bool kIsView = false;
+template <typename T>
+inline constexpr bool kIsView<T, std::void_t<decltype(std::declval<const T&>().data())>> =
+    !std::is_aggregate_v<T>;
+
+}  // namespace detail
+
 /// The bytes that a fill repeats: those of the value's own type, so 1.0 is not 1.0F. It refers to
 /// them, and does not copy them.
 struct Pattern {
@@ -60,6 +72,7 @@ struct Pattern {
     Pattern(const T& value) noexcept  // NOLINT(google-explicit-constructor): Fill(buffer, n, 1.0F)
         : data(&value), size(sizeof(T)) {
         static_assert(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> &&
+                          !detail::kIsView<T> &&
                           !(std::is_array_v<T> && std::is_same_v<std::remove_extent_t<T>, char>),
                       "a pattern is a plain value, or a pointer and a size");
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "DrvGPU/memory/i_memory_buffer.hpp"
 
 namespace drv_gpu_lib {
@@ -8,6 +10,7 @@ namespace drv_gpu_lib {
 /// memory back at the same address. Where memory is coherent nothing moves, so portable code puts
 /// one around every launch on Shared, SVM or Unified memory. Scopes may overlap. One on a
 /// Device buffer, or on a buffer that was unmapped already, only takes it for the stream.
+/// It keeps the memory alive; only a buffer of a class of your own must outlive it.
 class DeviceAccess {
 public:
     /// For kernels on the buffer's own stream.
@@ -16,6 +19,7 @@ public:
             throw InvalidArgument("kernels cannot reach Host memory: use Shared, or copy it");
         }
         if (detail::Storage* const storage = detail::GetStorage(buffer)) {
+            storage_ = storage->shared_from_this();
             storage->BeginAccess();
         } else if (buffer.GetMappedPointer() != nullptr) {
             remap_ = true;
@@ -34,7 +38,7 @@ public:
     /// A failure, such as a kernel's fault, goes to the error handler.
     ~DeviceAccess() {
         detail::Attempt("~DeviceAccess", [&] {
-            if (detail::Storage* const storage = detail::GetStorage(buffer_)) storage->EndAccess();
+            if (storage_) storage_->EndAccess();
             if (remap_) buffer_.Map();
         });
     }
@@ -42,18 +46,19 @@ public:
     /// The address for kernels.
     template <typename T = void>
     [[nodiscard]] T* Data() const {
-        return buffer_.Data<T>();
+        return storage_ ? static_cast<T*>(storage_->GetBlock().pointer) : buffer_.Data<T>();
     }
 
     /// The cl_mem for kernels in this scope, or null where there is none. Do not retain it.
     [[nodiscard]] cl_mem GetCLMem() const noexcept {
-        const detail::Storage* const storage = detail::GetStorage(buffer_);
-        return storage == nullptr ? nullptr : static_cast<cl_mem>(storage->GetBlock().handle);
+        return storage_ ? static_cast<cl_mem>(storage_->GetBlock().handle) : nullptr;
     }
 
 private:
+    std::shared_ptr<detail::Storage> storage_;
+    // For a buffer of another class:
     IMemoryBuffer& buffer_;
-    bool remap_ = false;  // for a buffer of another class
+    bool remap_ = false;
 };
 
 }  // namespace drv_gpu_lib

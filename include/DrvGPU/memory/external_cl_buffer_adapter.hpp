@@ -25,6 +25,11 @@ public:
         : StoredBuffer(
               detail::WrapHandle(backend, external_buffer, size, take_ownership, owner_queue)) {}
 
+    /// A queue in the place of `take_ownership` would be taken for true.
+    template <typename Queue>
+    ExternalCLBufferAdapter(IBackend* backend, cl_mem external_buffer, std::size_t size,
+                            Queue* queue) = delete;
+
     using StoredBuffer::GetCLMem;
 
     /// Whether the handle can be used: always, until the process exits or forks.

@@ -21,6 +21,7 @@ struct ExternalOptions {
     /// Free it with the vendor's own call after its last use.
     bool take_ownership = false;
     /// Or call this after its last use. That may be later than the adapter's end, on any thread.
+    /// It is not called once the process is exiting, nor in a forked child.
     std::function<void(void*)> deleter;
 };
 
@@ -53,6 +54,10 @@ public:
                          bool take_ownership = false, StreamRef owner_stream = {})
         : ExternalPointerAdapter(Require(backend), pointer, size,
                                  {owner_stream, std::nullopt, take_ownership, nullptr}) {}
+    /// A stream in the place of `take_ownership` would be taken for true.
+    template <typename Native>
+    VendorPointerAdapter(IBackend* backend, void* pointer, std::size_t size,
+                         Native* stream) = delete;
 
 private:
     static IBackend* Require(IBackend* backend) {

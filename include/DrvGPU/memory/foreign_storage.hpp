@@ -8,38 +8,59 @@
 #include <utility>
 
 #include "DrvGPU/core/stream.hpp"
-#include "DrvGPU/memory/storage.hpp"
+#include "DrvGPU/memory/unpooled_storage.hpp"
 
 // Storage over memory that someone else allocated. If one of these throws, the caller still owns
 // what it passed.
 
 namespace drv_gpu_lib::detail {
 
-[[nodiscard]] inline std::shared_ptr<UnpooledStorage> WrapForeign(
-    const std::shared_ptr<IBackend>& backend, const ForeignMemory& memory, std::size_t size,
-    StreamRef stream) {
+/// Lets go of what we hold of foreign memory, and then tells its owner.
+struct ForeignOwner {
+    ForeignOwner() = default;
+    ForeignOwner(const ForeignOwner&) = delete;
+    ForeignOwner& operator=(const ForeignOwner&) = delete;
+    ~ForeignOwner() {
+        ours.reset();
+        if (deleter && !IsProcessHalted()) Attempt("a buffer's deleter", [&] { deleter(address); });
+    }
+
+    std::shared_ptr<void> ours;
+    std::function<void(void*)> deleter;
+    void* address = nullptr;
+};
+
+[[nodiscard]] inline std::shared_ptr<Storage> WrapForeign(const std::shared_ptr<IBackend>& backend,
+                                                          const ForeignMemory& memory,
+                                                          std::size_t size, StreamRef stream,
+                                                          std::function<void(void*)> deleter) {
     if (size > memory.allocation.size) {
         throw InvalidArgument("the size of " + std::to_string(size) + " bytes exceeds the " +
                               std::to_string(memory.allocation.size) + " that the memory has");
     }
     const std::shared_ptr<IBackend>& server = memory.server ? memory.server : backend;
     auto storage = std::make_shared<UnpooledStorage>(server, stream.Resolve(*server));
+    auto owner = std::make_shared<ForeignOwner>();
     storage->Assign(memory.allocation.block, size, memory.type, MemoryFlags::Default);
+    storage->Hold(owner, /*awaited=*/deleter != nullptr);
+    owner->ours = memory.allocation.owner;
+    owner->deleter = std::move(deleter);
+    owner->address = memory.allocation.block.pointer;
     return storage;
 }
 
 /// Without `size`, the whole buffer. `consume` also takes over the caller's reference.
-[[nodiscard]] inline std::shared_ptr<Storage> WrapHandle(IBackend* backend, void* handle,
-                                                         std::optional<std::size_t> size,
-                                                         bool consume, StreamRef stream) {
+[[nodiscard]] inline std::shared_ptr<Storage> WrapHandle(
+    IBackend* backend, void* handle, std::optional<std::size_t> size, bool consume,
+    StreamRef stream, std::function<void(void*)> deleter = nullptr) {
     const std::shared_ptr<IBackend> alive = KeepAlive(backend);
     auto* const handles = alive->Find<IHandleImport>();
     if (handles == nullptr) {
         throw InvalidArgument("a cl_mem needs an OpenCL backend, not " + alive->Describe());
     }
-    ForeignMemory memory = handles->ImportHandle(handle);
-    auto storage = WrapForeign(alive, memory, size.value_or(memory.allocation.size), stream);
-    storage->Hold(std::move(memory.allocation.owner));
+    const ForeignMemory memory = handles->ImportHandle(handle);
+    auto storage = WrapForeign(alive, memory, size.value_or(memory.allocation.size), stream,
+                               std::move(deleter));
     if (consume) handles->ReleaseHandle(handle);
     return storage;
 }
@@ -63,6 +84,11 @@ struct PointerClaim {
     ForeignMemory memory{
         {{pointer}, kUnlimited, nullptr}, claim.type.value_or(MemoryType::Host), {}};
     if (driver != nullptr) memory = driver->ImportPointer(pointer, size, claim.type);
+    if (driver != nullptr && memory.type != MemoryType::Device &&
+        FindProtected(pointer) == MemoryType::Device) {
+        throw InvalidArgument(FormatAddress(pointer) + " is Device memory that " +
+                              alive->Describe() + " cannot reach by address: use its buffer");
+    }
     if (claim.type && claim.type != memory.type) {
         throw InvalidArgument(FormatAddress(pointer) + " is " + ToString(memory.type) +
                               " memory on " + alive->Describe() + ", not " + ToString(*claim.type));
@@ -75,26 +101,7 @@ struct PointerClaim {
         }
         claim.deleter = driver->GetDeleter(pointer, memory.type);
     }
-
-    struct Owner {
-        Owner() = default;
-        Owner(const Owner&) = delete;
-        Owner& operator=(const Owner&) = delete;
-        ~Owner() {
-            mapping.reset();
-            if (deleter) Attempt("a buffer's deleter", [&] { deleter(address); });
-        }
-        std::shared_ptr<void> mapping;
-        std::function<void(void*)> deleter;
-        void* address = nullptr;
-    };
-    auto owner = std::make_shared<Owner>();
-    auto storage = WrapForeign(alive, memory, size, claim.stream);
-    owner->mapping = std::move(memory.allocation.owner);
-    owner->deleter = std::move(claim.deleter);
-    owner->address = pointer;
-    storage->Hold(std::move(owner));
-    return storage;
+    return WrapForeign(alive, memory, size, claim.stream, std::move(claim.deleter));
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -6,6 +6,7 @@
 
 #include "DrvGPU/memory/foreign_storage.hpp"
 #include "DrvGPU/memory/stored_buffer.hpp"
+#include "DrvGPU/memory/unpooled_storage.hpp"
 
 namespace drv_gpu_lib {
 

@@ -38,10 +38,12 @@ public:
         return *this;
     }
 
-    /// Waits for the device, since any stream may be using the memory.
+    /// Waits for the device, since any stream may be using the memory. Work on it of other devices
+    /// must be finished, and during a graph capture so must that of bare handles.
     ~HostRegistration() {
         if (!pinned_.owner || detail::IsProcessHalted()) return;
-        detail::Attempt("~HostRegistration", [&] { backend_->Synchronize(); });
+        if (detail::Attempt("~HostRegistration", [&] { backend_->Synchronize(); })) return;
+        detail::Succeeds([&] { detail::BackendStreams::FinishWhatCanBe(*backend_); });
     }
 
     /// The address for kernels, which may differ from the host's.

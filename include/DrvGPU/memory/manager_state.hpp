@@ -48,7 +48,10 @@ public:
     [[nodiscard]] std::shared_ptr<Storage> AllocateStorage(std::size_t size,
                                                            const AllocationOptions& options);
     /// For the end of a storage from AllocateStorage.
-    void FreeStorage(void* pointer, const FenceSet& fences, bool recycle) noexcept;
+    void FreeStorage(void* pointer, std::size_t size, const FenceSet& fences,
+                     bool recycle) noexcept;
+    /// The same for later. It keeps the pools alive, and nothing else.
+    [[nodiscard]] Storage::LateRelease MakeLateFree(const Block& block, std::size_t size);
 
     [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
     [[nodiscard]] Usage GetUsage();
@@ -71,6 +74,8 @@ public:
     void Abandon() noexcept;
 
 private:
+    using ShortageCallback = decltype(MemoryOptions::on_out_of_memory);
+
     struct Placement {
         PoolBlock block;
         MemoryType type;
@@ -84,14 +89,17 @@ private:
     [[nodiscard]] TimelinePtr Admit(const AllocationOptions& options, std::size_t size);
     [[nodiscard]] Placement Allocate(std::size_t size, const AllocationOptions& options,
                                      const TimelinePtr& stream, BlockState owner);
-    [[nodiscard]] Placement Place(const PoolRequest& request, const AllocationOptions& options,
-                                  const TimelinePtr& stream);
-    [[nodiscard]] PoolBlock PlaceOrAsk(MemoryType type, const PoolRequest& request,
+    /// `size` is the caller's; in checking mode `request` is for more.
+    [[nodiscard]] Placement Place(std::size_t size, const PoolRequest& request,
+                                  const AllocationOptions& options, const TimelinePtr& stream);
+    [[nodiscard]] PoolBlock PlaceOrAsk(Shortage shortage, const PoolRequest& request,
                                        const TimelinePtr& stream);
     [[nodiscard]] std::string DescribeShortage(std::size_t size, MemoryType type,
                                                const std::string& reason);
     void FreeRawSlowly(void* pointer, const StreamRef* stream) noexcept;
     void Free(void* pointer, const FreeOrder& order);
+    /// Gives back what is idle, without waiting for anything.
+    void Shrink() noexcept;
     [[nodiscard]] TypePool& GetPool(MemoryType type);
     [[nodiscard]] UsageLedger::Totals GetTotals();
     /// The `most` largest live blocks, in words. With `leaks`, only the raw ones, with their sum.
@@ -100,6 +108,12 @@ private:
     std::shared_ptr<IBackend> backend_;
     TimelinePtr default_stream_;
     MemoryOptions options_;
+    /// Null once the manager has gone: what it refers to may have gone too.
+    std::shared_ptr<ShortageCallback> on_out_of_memory_;
+    SpinLock callback_lock_;
+    /// The manager has gone and no arena has allocated since, so nothing needs a cache.
+    std::atomic<bool> shrinking_{false};
+    std::atomic<std::size_t> freed_since_shrink_{0};
     std::shared_ptr<PoolSet> pools_;
     /// The blocks that the log follows, plus one if every allocation must be seen.
     std::atomic<std::size_t> inspected_{0};

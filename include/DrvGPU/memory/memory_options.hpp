@@ -40,11 +40,12 @@ struct MemoryOptions {
 
     /// Grow in place where the backend can; with false, by slabs.
     bool virtual_memory = true;
-    /// How much freed memory of a stream may be waiting for the device before an allocation waits
-    /// for it instead of growing the pool. Twice the request is always allowed.
+    /// How much freed memory may be waiting for the device before an allocation waits for it
+    /// instead of growing the pool. Each live Stream may have as much again. Twice the request is
+    /// always allowed.
     std::size_t max_pending = 64 * kMiB;
     /// Called, with no lock held, before an allocation fails. True means: memory was freed, try
-    /// again.
+    /// again. It is destroyed with the manager.
     std::function<bool(const Shortage&)> on_out_of_memory;
 };
 

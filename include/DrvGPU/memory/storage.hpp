@@ -4,8 +4,10 @@
 #include <atomic>
 #include <cstddef>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -23,6 +25,8 @@ namespace drv_gpu_lib::detail {
 class Storage : public std::enable_shared_from_this<Storage> {
 public:
     using TimelinePtr = std::shared_ptr<Timeline>;
+    /// Gives memory back after some fences. It does not throw.
+    using LateRelease = std::function<void(FenceSet)>;
 
     Storage(std::shared_ptr<IBackend> backend, TimelinePtr home) noexcept
         : backend_(std::move(backend)), home_(std::move(home)) {}
@@ -134,48 +138,40 @@ public:
         SetMapped(false);
     }
 
-    /// These two bracket a scope in which kernels have the memory. Scopes may overlap in any way:
-    /// when the last ends, the memory goes back to the side that had it before the first.
+    /// These two bracket a scope in which kernels have the memory, and the next two one in which
+    /// the host has it. Scopes may overlap in any way. When the last of a kind ends, the memory
+    /// goes to those of the other kind, or else back to the side that had it before any.
     void BeginAccess() {
+        static_cast<void>(GetHome());  // If that has gone, its heir must wait for it.
         PrepareUnmap();
-        const std::lock_guard lock(mapping_mutex_);
-        const bool was_mapped = IsMapped();
-        SetMapped(false);
-        if (accesses_++ == 0) map_after_access_ = was_mapped;
+        BeginScope(accesses_, /*mapped=*/false);
     }
 
     void EndAccess() {
         RequireRunningProcess();
         std::exception_ptr failure;
         try {
-            if (map_after_access_) Wait();
+            if (IsWantedByHost()) WaitOutsideCaptures();
         } catch (...) {
             failure = std::current_exception();
         }
         const std::lock_guard lock(mapping_mutex_);
         const bool last = --accesses_ == 0;
+        owed_to_host_ = last && IsWantedByHost();
         if (failure) std::rethrow_exception(failure);
-        if (last && map_after_access_) SetMapped(true);
+        if (owed_to_host_) SetMapped(true);
     }
 
-    /// The same for a scope in which the host has it.
     void BeginMapping() {
         PrepareMap();
-        const std::lock_guard lock(mapping_mutex_);
-        const bool was_mapped = IsMapped();
-        SetMapped(true);
-        if (mappings_++ == 0) unmap_after_mapping_ = !was_mapped;
+        BeginScope(mappings_, /*mapped=*/true);
     }
 
     void EndMapping() {
         if (IsProcessHalted()) return;
-        std::unique_lock lock(mapping_mutex_);
-        if (mappings_ == 1 && unmap_after_mapping_) {
-            lock.unlock();
-            Attempt("~Mapping", [&] { PrepareUnmap(); });
-            lock.lock();
-        }
-        if (--mappings_ == 0 && unmap_after_mapping_) SetMapped(false);
+        if (mappings_ == 1 && IsWantedByDevice()) Attempt("~Mapping", [&] { PrepareUnmap(); });
+        const std::lock_guard lock(mapping_mutex_);
+        if (--mappings_ == 0 && IsWantedByDevice()) SetMapped(false);
     }
 
     /// An asynchronous copy is using the host address, which dies with the mapping.
@@ -195,9 +191,13 @@ public:
 protected:
     [[nodiscard]] bool HasEscaped() const noexcept { return escaped_.load(); }
 
+    /// For a graph that outlives the storage. By then the application may have destroyed its
+    /// streams, so the result must keep nothing alive that would use them.
+    [[nodiscard]] virtual LateRelease MakeLateRelease() = 0;
+
     /// For destructors: undoes any advice, and gives the fences that the release must follow. If
-    /// those cannot be listed it waits instead.
-    [[nodiscard]] FenceSet Retire() noexcept {
+    /// those cannot be listed it waits instead. With no result, the release is left to graphs.
+    [[nodiscard]] std::optional<FenceSet> Retire() noexcept {
         FenceSet fences;
         if (advised_) {
             Attempt("resetting advice", [&] {
@@ -212,16 +212,42 @@ protected:
             }
         };
         add(home_);
+        if (home_->IsClosed()) add(BackendStreams::Default(*backend_));
         std::for_each(others_.begin(), others_.end(), add);
-        return fences;
+        if (!remains_) return fences;
+        std::exchange(remains_, nullptr)->fences = std::move(fences);
+        return std::nullopt;
     }
 
 private:
+    /// What the storage and its graphs share. The last of them releases the memory.
+    struct Remains {
+        explicit Remains(LateRelease late) noexcept : release(std::move(late)) {}
+        Remains(const Remains&) = delete;
+        Remains& operator=(const Remains&) = delete;
+        ~Remains() {
+            if (!IsProcessHalted()) Succeeds([&] { release(std::move(fences)); });
+        }
+
+        LateRelease release;
+        FenceSet fences;
+    };
+
     void PrepareMap() {
         if (type_ == MemoryType::Device) {
             throw InvalidArgument("Device memory cannot be mapped: copy it, or use Shared memory");
         }
         Wait();
+    }
+
+    /// What a capturing stream was given has not run, and is no reason to keep the host out.
+    void WaitOutsideCaptures() {
+        const auto finish = [](const TimelinePtr& stream) {
+            if (stream->IsClosed() || !stream->GetQueue().IsCapturing()) stream->Finish();
+        };
+        const TimelinePtr home = GetHome();
+        for (const TimelinePtr& other : CopyOthers()) finish(other);
+        finish(home);
     }
 
     void PrepareUnmap() {
@@ -230,9 +256,24 @@ private:
         host_side_busy_ = false;
     }
 
+    void BeginScope(std::atomic<unsigned>& count, bool mapped) {
+        const std::lock_guard lock(mapping_mutex_);
+        if (accesses_ == 0 && mappings_ == 0) mapped_before_scopes_ = IsMapped() || owed_to_host_;
+        SetMapped(mapped);
+        ++count;
+    }
+
+    [[nodiscard]] bool IsWantedByHost() const noexcept {
+        return mappings_ != 0 || mapped_before_scopes_;
+    }
+    [[nodiscard]] bool IsWantedByDevice() const noexcept {
+        return accesses_ != 0 || !mapped_before_scopes_;
+    }
+
     void SetMapped(bool mapped) {
         if (block_.mapping != nullptr) mapped ? block_.mapping->Map() : block_.mapping->Unmap();
         mapped_ = mapped;
+        owed_to_host_ = false;
     }
 
     static void Order(const TimelinePtr& earlier, Timeline& later) {
@@ -261,10 +302,13 @@ private:
     void KeepForGraph(Timeline& stream) {
         auto* const graphs = backend_->Find<IGraphCapture>();
         ReleaseFinished();
+        std::unique_lock lock(mutex_);
+        if (!remains_) remains_ = std::make_shared<Remains>(MakeLateRelease());
+        lock.unlock();
         // A driver that cannot say when a graph has gone leaves only one safe answer: never.
         ReleaseWhenSet(graphs != nullptr ? graphs->WatchGraph(stream.GetQueue())
                                          : std::make_shared<const std::atomic<bool>>(false),
-                       shared_from_this());
+                       remains_);
     }
 
     std::shared_ptr<IBackend> backend_;
@@ -276,45 +320,17 @@ private:
     std::atomic<bool> host_side_busy_{false};
     std::atomic<bool> escaped_{false};
     std::atomic<bool> advised_{false};
-    std::atomic<bool> map_after_access_{false};
+    // The next four change only under `mapping_mutex_`.
+    std::atomic<bool> mapped_before_scopes_{false};
+    std::atomic<unsigned> accesses_{0};
+    std::atomic<unsigned> mappings_{0};
+    bool owed_to_host_ = false;  // The end of an access failed to give the memory back.
     std::mutex mapping_mutex_;
-    unsigned accesses_ = 0;
-    unsigned mappings_ = 0;
-    bool unmap_after_mapping_ = false;
     std::mutex mutex_;
     Fence birth_;
     TimelinePtr home_;
     std::vector<TimelinePtr> others_;
-};
-
-/// Memory that no pool manages: straight from a driver, or someone else's.
-class UnpooledStorage final : public Storage {
-public:
-    using Storage::Storage;
-
-    [[nodiscard]] static std::shared_ptr<Storage> Allocate(IBackend* backend,
-                                                           const AllocationRequest& request) {
-        const std::shared_ptr<IBackend> alive = KeepAlive(backend);
-        if ((request.flags & MemoryFlags::HostFallback) != 0) {
-            throw InvalidArgument("MemoryFlags::HostFallback needs a MemoryManager");
-        }
-        auto storage = std::make_shared<UnpooledStorage>(alive, BackendStreams::Default(*alive));
-        Allocation allocation = AllocateUnpooled(*alive, request);
-        storage->Assign(allocation.block, request.size, request.type, request.flags);
-        storage->Hold(std::move(allocation.owner));
-        return storage;
-    }
-
-    ~UnpooledStorage() override {
-        if (IsProcessHalted() || !owner_ || IsOpaque()) return;
-        ReleaseAfter(Retire(), std::move(owner_));
-    }
-
-    /// `owner` is released after the last use of the memory.
-    void Hold(std::shared_ptr<void> owner) noexcept { owner_ = std::move(owner); }
-
-private:
-    std::shared_ptr<void> owner_;
+    std::shared_ptr<Remains> remains_;  // null until a graph takes the memory
 };
 
 }  // namespace drv_gpu_lib::detail

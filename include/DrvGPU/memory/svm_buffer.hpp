@@ -6,6 +6,7 @@
 
 #include "DrvGPU/memory/stored_buffer.hpp"
 #include "DrvGPU/memory/svm_capabilities.hpp"
+#include "DrvGPU/memory/unpooled_storage.hpp"
 
 namespace drv_gpu_lib {
 

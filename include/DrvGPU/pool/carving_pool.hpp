@@ -47,7 +47,7 @@ public:
             lock.lock();
             if (void* const pointer = Reuse(want)) return pointer;
         }
-        if (!source_.GrowsInPlace() && bytes >= ChunkSource::kOwnSlabBytes) return nullptr;
+        if (source_.IsTooLargeToCarve(bytes)) return nullptr;
         // Other threads on the same stream may take the new room first.
         for (Lane& lane = lanes_.Acquire(stream);;) {
             Grow(&lane, want.zone, bytes, request.pressed);
@@ -194,7 +194,7 @@ private:
         if (TakeFromLanes(lane, want, /*busy_too=*/false) && fits()) return pointer;
 
         const bool may_wait = context_.IsStreamOrdered() &&
-                              (want.request.pressed || HasBacklog(lane, want)) &&
+                              (want.request.pressed || IsBacklog(GetPendingBytes(lane), want)) &&
                               !want.stream->GetQueue().IsCapturing();
         if (may_wait && AwaitPending(lane) && fits()) return pointer;
         if (may_wait && want.request.pressed && TakeFromLanes(lane, want, /*busy_too=*/true))
@@ -203,18 +203,31 @@ private:
     }
 
     /// Whether the host has run so far ahead of the device that waiting beats growing.
-    [[nodiscard]] bool HasBacklog(Lane& lane, const Want& want) const noexcept {
-        const std::lock_guard lock(lane.account.lock);
-        return lane.GetPendingBytes() > std::max(context_.max_pending, 2 * want.bytes);
+    [[nodiscard]] bool IsBacklog(std::size_t pending_bytes, const Want& want) const noexcept {
+        return pending_bytes > std::max(context_.max_pending, 2 * want.bytes);
     }
 
-    /// What the host must wait for to keep its backlog bounded.
+    [[nodiscard]] static std::size_t GetPendingBytes(Lane& lane) noexcept {
+        const std::lock_guard lock(lane.account.lock);
+        return lane.GetPendingBytes();
+    }
+
+    /// What the host must wait for to keep its backlog bounded. Another live Stream bounds its own.
+    /// Those that have gone, or may have, can be any number, so theirs counts for everyone.
     [[nodiscard]] FenceSet GetBacklog(const Want& want) {
         FenceSet fences;
-        Lane& lane = lanes_.Acquire(want.stream);
-        if (context_.IsStreamOrdered() || !HasBacklog(lane, want)) return fences;
-        const std::lock_guard lock(lane.account.lock);
-        lane.CollectPending(fences, lane.GetPendingBytes() / 2);
+        if (context_.IsStreamOrdered()) return fences;
+        const auto counts = [&](const Lane& lane) {
+            const TimelinePtr& stream = lane.GetStream();
+            return !stream || stream == want.stream || stream->IsClosed() || stream->IsBare();
+        };
+        std::size_t pending = 0;
+        lanes_.ForEach([&](Lane& lane) { pending += counts(lane) ? GetPendingBytes(lane) : 0; });
+        if (!IsBacklog(pending, want)) return fences;
+        lanes_.ForEach([&](Lane& lane) {
+            const std::lock_guard lock(lane.account.lock);
+            if (counts(lane)) lane.CollectPending(fences, lane.GetPendingBytes() / 2);
+        });
         return fences;
     }
 

@@ -23,9 +23,6 @@ public:
     /// Where to grow: a range of a reservation, or with `begin` 0, a new slab.
     using Plan = Range;
 
-    /// With slabs, a block of this size or more gets an allocation of its own: one small neighbour
-    /// that stays would otherwise keep all of it from going back.
-    static constexpr std::size_t kOwnSlabBytes = 32 * kMiB;
     /// Keeps a run of blocks within what a Heap can describe.
     static constexpr std::size_t kLargestRun = 512 * kGiB;
 
@@ -36,7 +33,11 @@ public:
         if (ability != nullptr && ability->GetPageSize() != 0) virtual_ = ability;
     }
 
-    [[nodiscard]] bool GrowsInPlace() const noexcept { return virtual_ != nullptr; }
+    /// With slabs, a large block gets an allocation of its own: one small neighbour that stays
+    /// would otherwise keep all of it from going back.
+    [[nodiscard]] bool IsTooLargeToCarve(std::size_t bytes) const noexcept {
+        return virtual_ == nullptr && bytes >= std::min(32 * kMiB, GetSlabLimit());
+    }
 
     /// Blocks may not span this address: different allocations can lie side by side.
     [[nodiscard]] bool IsBoundary(std::uintptr_t address) const noexcept {
@@ -55,9 +56,8 @@ public:
             const std::size_t step = zone == Zone::Small
                                          ? std::min(reserved / 16, 16 * kMiB)
                                          : std::clamp(reserved / 4, 4 * kMiB, 64 * kMiB);
-            // One block that stays keeps its whole slab, so a slab is a small share of the limit.
-            const std::size_t slab =
-                AlignUp(std::max(bytes, std::min(step, context_.budget.GetLimit() / 32)), 2 * kMiB);
+            const std::size_t unit = std::min(2 * kMiB, FloorPowerOfTwo(GetSlabLimit()));
+            const std::size_t slab = AlignUp(std::max(bytes, std::min(step, GetSlabLimit())), unit);
             return Plan{0, exact || slab > room ? AlignUp(bytes, granule_) : slab, zone};
         }
         const std::size_t page = virtual_->GetPageSize();
@@ -176,6 +176,11 @@ private:
     [[nodiscard]] const std::map<std::uintptr_t, std::size_t>& GetVacancies(
         Zone zone) const noexcept {
         return vacancies_[static_cast<std::size_t>(zone)];
+    }
+
+    /// One block that stays keeps its whole slab, so a slab is a small share of the limit.
+    [[nodiscard]] std::size_t GetSlabLimit() const noexcept {
+        return std::max(context_.budget.GetLimit() / 32, 64 * kKiB);
     }
 
     /// A chunk costs the same driver calls whatever its size, but can only go back whole, so each

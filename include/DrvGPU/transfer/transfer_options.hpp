@@ -25,7 +25,8 @@ struct TransferOptions {
     unsigned threads = detail::GetDefaultCopyThreads();
     /// The pinned memory that each backend may keep for staging, apart from any manager's budget.
     std::size_t staging_limit = detail::GetSizeSetting("DRVGPU_STAGING", 64 * kMiB);
-    /// Blocking copies of less than this are left to the driver.
+    /// Blocking downloads of less than this, and uploads of less than a sixteenth of it, are left
+    /// to the driver.
     std::size_t staging_threshold = detail::GetSizeSetting("DRVGPU_STAGING_THRESHOLD", 512 * kKiB);
     /// Stage even where host and device share memory, as if the GPU were discrete.
     bool always_stage = false;

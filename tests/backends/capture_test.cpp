@@ -1,0 +1,144 @@
+// Graph captures on the CUDA double, which notices what a real driver would only crash on.
+
+#include <optional>
+
+#include "tests/support/device_test.hpp"
+#include "tests/support/fake_drivers.hpp"
+
+namespace drv_gpu_lib::test {
+namespace {
+
+class Captures : public DeviceTest {
+protected:
+    [[nodiscard]] static fake::Gpu& Gpu() { return fake::FindCuda()->gpu; }
+
+    /// A stream of the application's.
+    [[nodiscard]] static void* MakeHandle() {
+        void* handle = nullptr;
+        EXPECT_EQ(Gpu().CreateStream(0, /*blocking=*/false, &handle), fake::Success);
+        return handle;
+    }
+    /// With null it adopts nothing.
+    [[nodiscard]] static DrvGPU Open(void* adopted) {
+        const ExternalHandles handles{nullptr, nullptr, adopted};
+        return DrvGPU(fake::FindCuda()->open(0, &handles));
+    }
+    template <typename Work>
+    static void Capture(void* handle, Work work) {
+        Gpu().SetCapturing(handle, true);
+        EXPECT_NO_THROW(work());
+        Gpu().SetCapturing(handle, false);
+    }
+};
+DRVGPU_RUN_ON(Captures, "FakeCUDA");
+
+TEST_P(Captures, AStreamMayGoBeforeTheGraphThatKeepsItsMemory) {
+    const std::size_t handles = Gpu().CountHandles();
+    for (const bool adopted : {false, true}) {
+        void* const handle = MakeHandle();
+        std::optional<DrvGPU> gpu = Open(adopted ? handle : nullptr);
+        std::vector<std::shared_ptr<IMemoryBuffer>> buffers = {
+            gpu->GetMemoryManager().AllocateBuffer(64),
+            std::make_shared<GPUBuffer>(&gpu->GetBackend(), 64)};
+        std::vector<void*> addresses;
+        Capture(handle, [&] {
+            for (const auto& buffer : buffers)
+                addresses.push_back(buffer->Data(StreamRef::FromNative(handle)));
+        });
+        buffers.clear();
+        EXPECT_EQ(gpu->GetMemoryManager().GetAllocationCount(), 1U);
+        if (adopted) gpu.reset();
+        Gpu().DestroyStream(0, handle);
+        Backend().Synchronize();
+        for (void* const address : addresses) EXPECT_TRUE(Gpu().Examine(address));
+        Gpu().DestroyGraphs();
+        Backend().Synchronize();
+        if (gpu) {
+            EXPECT_EQ(gpu->GetMemoryManager().GetAllocationCount(), 0U);
+        }
+        gpu.reset();
+        for (void* const address : addresses) EXPECT_FALSE(Gpu().Examine(address));
+    }
+    EXPECT_EQ(Gpu().CountHandles(), handles);
+}
+
+TEST_P(Captures, AnAccessInOneLeavesLaterAccessesWhole) {
+    const Stream stream(Backend());
+    const auto buffer = Memory().AllocateBuffer(64, MemoryType::Shared);
+    Capture(stream.GetNative(), [&] { const DeviceAccess access(*buffer, stream); });
+    EXPECT_NE(buffer->GetMappedPointer(), nullptr);
+    {
+        const DeviceAccess access(*buffer, stream);
+        SetSlowly(*buffer, 16, 7, stream.GetNative());
+    }
+    EXPECT_EQ(*buffer->Data<std::uint32_t>(), 7U);
+    Gpu().DestroyGraphs();
+}
+
+TEST_P(Captures, NoWaitForTheWholeDeviceBreaksOne) {
+    Gpu().Configure({/*concurrent_managed=*/false});
+    DrvGPU other = Open(nullptr);
+    Gpu().Configure({});
+    const auto unified = other.GetMemoryManager().AllocateBuffer(64, MemoryType::Unified);
+    const Stream stream(Backend());
+    Capture(stream.GetNative(), [&] {
+        EXPECT_THROW(other.Synchronize(), InvalidArgument);
+        static_cast<void>(DeviceAccess(*unified));
+        EXPECT_THAT(Errors().TakeOne(), HasSubstr("graph capture"));
+    });
+    static_cast<void>(DeviceAccess(*unified));
+    EXPECT_NE(unified->GetMappedPointer(), nullptr);
+}
+
+TEST_P(Captures, UnpooledMemoryIsRefusedOnAnAdoptedStreamInOne) {
+    const Stream stream(Backend());
+    const DrvGPU gpu = Open(stream.GetNative());
+    Capture(stream.GetNative(), [&] {
+        EXPECT_THROW(static_cast<void>(gpu.GetBackend().Allocate(64, MemoryFlags::Zeroed)),
+                     InvalidArgument);
+        EXPECT_THROW(GPUBuffer(&gpu.GetBackend(), 64), InvalidArgument);
+    });
+}
+
+TEST_P(Captures, ARegistrationThatEndsInOneStillWaitsForTheOtherStreams) {
+    const Stream copying(Backend());
+    const Stream capturing(Backend());
+    Words host(16);
+    std::optional<HostRegistration> pinned(std::in_place, Backend(), host.data(), 64);
+    const auto device = Memory().AllocateBuffer(64, copying);
+    SetSlowly(*device, 16, 7, copying.GetNative());
+    CopyAsync(host.data(), *device, 64, copying);
+    Capture(capturing.GetNative(), [&] { pinned.reset(); });
+    EXPECT_THAT(Errors().TakeOne(), HasSubstr("~HostRegistration"));
+    EXPECT_EQ(host, Words(16, 7));
+}
+
+TEST_P(Captures, WhatIsFreedOnAHandleInOneIsReusedWhenTheHandleIsNamedAgain) {
+    for (const bool known_before : {true, false}) {
+        SetBudget(64 * kMiB);
+        const Stream owner(Backend());
+        const StreamRef handle = StreamRef::FromNative(owner.GetNative());
+        void* const block = Memory().Allocate(48 * kMiB, known_before ? handle : StreamRef());
+        Capture(owner.GetNative(), [&] { Memory().Free(block, handle); });
+        EXPECT_EQ(Memory().Allocate(0, handle), nullptr);
+        EXPECT_NO_THROW(Memory().Free(Memory().Allocate(48 * kMiB)));
+    }
+}
+
+TEST_P(Captures, AFacadeMayGoDuringOneAndItsMemoryStillReturns) {
+    const std::size_t handles = Gpu().CountHandles();
+    void* handle = nullptr;
+    ASSERT_EQ(Gpu().CreateStream(1, /*blocking=*/false, &handle), fake::Success);
+    Capture(handle, [&] {
+        const DrvGPU gpu(fake::FindCuda()->open(1, nullptr));
+        static_cast<void>(
+            gpu.GetMemoryManager().AllocateBuffer(64)->Data(StreamRef::FromNative(handle)));
+    });
+    Gpu().DestroyGraphs();
+    Gpu().DestroyStream(1, handle);
+    fake::FindCuda()->open(1, nullptr)->Synchronize();
+    EXPECT_EQ(Gpu().CountHandles(), handles);
+}
+
+}  // namespace
+}  // namespace drv_gpu_lib::test
