@@ -20,6 +20,26 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(sys.argv.pop(1)).resolve()
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
 CUDA = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parent.parent
+HEADERS_OF_0_1 = {
+    ".": "drv_gpu version",
+    "core": """abilities allocation backend_type backends device_info errors event i_backend
+        memory_kinds native_handles queue sizes stream""",
+    "diagnostics": "statistics tags",
+    "interop": "cuda cuda_memory_resource device_guard dlpack hip mpi opencl thrust",
+    "memory": """advisor arena buffer buffer_view copy device_access external_cl_buffer_adapter
+        external_pointer_adapter gpu_buffer host_registration i_memory_buffer images managed
+        memory_manager memory_options memory_type migration pipeline pitched_buffer place
+        svm_buffer svm_capabilities""",
+    "transfer": "transfer_options",
+}
+# One rank that starts no daemon and uses no network, whoever runs the tests.
+LONE_MPI_RANK = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_ess_singleton_isolated": "1",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self",
+}
 
 
 def run(*command, stdin=None, **environment):
@@ -38,6 +58,34 @@ def run(*command, stdin=None, **environment):
 def in_parallel(function, items):
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(function, items))
+
+
+def find_interop_libraries():
+    """The flags to compile and to link with, by library; None for a library that is missing."""
+
+    def has(header):
+        return any((root / header).exists() for root in (Path("/usr/include"), CUDA / "include"))
+
+    found = dict.fromkeys(["OPENCL", "HIP", "DLPACK", "MPI", "CUDA"])
+    toolkit = [f"-isystem{CUDA / folder}" for folder in ("include", "include/cccl")]
+    if has("CL/cl.h") and (loader := find_library("OpenCL")):
+        headers = [] if Path("/usr/include/CL").exists() else toolkit
+        found["OPENCL"] = ["-DCL_TARGET_OPENCL_VERSION=300", *headers], [f"-l:{loader}"]
+    if has("hip/hip_runtime_api.h"):
+        found["HIP"] = ["-D__HIP_PLATFORM_AMD__"], []
+    # The build may have found PyTorch's header, which has the versioned tensor.
+    newer = re.findall(r"NEW_DLPACK_INCLUDE_DIR:\w+=(/.*)", (BUILD / "CMakeCache.txt").read_text())
+    if newer or has("dlpack/dlpack.h"):
+        found["DLPACK"] = [f"-isystem{folder}" for folder in newer], []
+    if shutil.which("pkg-config") and subprocess.call(["pkg-config", "--exists", "ompi-c"]) == 0:
+        folders = shlex.split(run("pkg-config", "--cflags-only-I", "ompi-c"))
+        headers = [folder.replace("-I", "-isystem", 1) for folder in folders]
+        libraries = shlex.split(run("pkg-config", "--libs", "ompi-c"))
+        found["MPI"] = ["-DOMPI_SKIP_MPICXX", *headers], libraries
+    if has("cuda/memory_resource") or has("cccl/cuda/memory_resource"):
+        libraries = [f"-L{CUDA / 'lib64'}", "-lcudart_static", "-lrt"]
+        found["CUDA"] = ["-DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE", *toolkit], libraries
+    return found
 
 
 class Package(unittest.TestCase):
@@ -127,6 +175,50 @@ class Package(unittest.TestCase):
         (package,) = (self.work / "packages").glob("drvgpu_*.deb")
         run("dpkg-deb", "--extract", package, self.work / "root")
         self.build_consumer("packaged", f"-DCMAKE_PREFIX_PATH={self.work / 'root/usr'}")
+
+    def test_the_program_of_version_0_1_includes_each_public_header_and_nothing_private(self):
+        text = "".join(path.read_text() for path in (SOURCE / "tests/package/api_0_1").iterdir())
+        included = re.findall(r'^#include "DrvGPU/(.*)\.hpp"', text, re.MULTILINE)
+        public = {
+            Path(folder, name) for folder, names in HEADERS_OF_0_1.items() for name in names.split()
+        }
+        self.assertEqual(set(map(Path, included)), public)
+        self.assertNotRegex(text, r"\bdetail\b")
+
+    def test_the_program_of_version_0_1_builds_and_passes_on_each_backend(self):
+        folder = self.work / "api_0_1"
+        folder.mkdir()
+        interop = find_interop_libraries()
+        flags = ["-std=c++17", "-O0", *WARNINGS, f"-I{self.prefix}/include"]
+        libraries = [f"-L{self.libraries}", f"-Wl,-rpath,{self.libraries}", "-ldrvgpu"]
+        for name, found in interop.items():
+            if found:
+                flags += [f"-DWITH_{name}", *found[0]]
+                libraries += found[1]
+
+        def build(source):
+            run("g++", *flags, "-c", source, "-o", folder / f"{source.stem}.o")
+            return folder / f"{source.stem}.o"
+
+        objects = in_parallel(build, sorted((SOURCE / "tests/package/api_0_1").glob("*.cpp")))
+        run("g++", *objects, "-o", folder / "app", *libraries, "-pthread", "-ldl")
+        required = ["cpu", *os.environ.get("DRVGPU_TEST_REQUIRE", "").lower().split(",")]
+        for backend in ("cpu", "opencl", "cuda", "hip"):
+            with self.subTest(backend):
+                result = subprocess.run(
+                    [folder / "app", folder],
+                    env=os.environ | LONE_MPI_RANK | {"DRVGPU_BACKEND": backend},
+                    capture_output=True,
+                    text=True,
+                    timeout=120,
+                )
+                if result.returncode == 77 and backend not in required:
+                    self.skipTest(result.stderr.strip())
+                self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
+                self.assertRegex(result.stdout, rf"(?i)0 of \d+ checks failed on {backend} ")
+        for name, found in interop.items():
+            with self.subTest(name):
+                self.require(found, name)
 
     def compile_headers(self, headers, *options):
         text = "".join(f"#include <{header}>\n" for header in headers)
