@@ -5,8 +5,8 @@
 #include "DrvGPU/core/system.hpp"
 #include "benchmarks/harness.hpp"
 #include "benchmarks/peers.hpp"
-#include "src/tools/allocation_workloads.hpp"
-#include "src/tools/timing.hpp"
+#include "tools/workloads/allocation_workloads.hpp"
+#include "tools/workloads/timing.hpp"
 
 namespace drv_gpu_lib::benchmarks {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "src/tools/allocators.hpp"
+#include "tools/workloads/allocators.hpp"
 
 // What DrvGPU is measured against. Each peer calls its own API, with its best settings.
 

@@ -6,8 +6,8 @@
 
 #include "benchmarks/harness.hpp"
 #include "benchmarks/peers.hpp"
-#include "src/tools/kernels.hpp"
-#include "src/tools/timing.hpp"
+#include "tools/workloads/kernels.hpp"
+#include "tools/workloads/timing.hpp"
 
 namespace drv_gpu_lib::benchmarks {
 namespace {

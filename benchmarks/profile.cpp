@@ -1,6 +1,6 @@
 // The device's memory profile, as `drvgpu bench` shows it.
 
-#include "src/tools/profile.hpp"
+#include "tools/profile/profile.hpp"
 
 #include <algorithm>
 #include <iostream>

@@ -6,9 +6,9 @@
 
 #include "benchmarks/harness.hpp"
 #include "benchmarks/peers.hpp"
-#include "src/tools/copy_workloads.hpp"
-#include "src/tools/kernels.hpp"
-#include "src/tools/timing.hpp"
+#include "tools/workloads/copy_workloads.hpp"
+#include "tools/workloads/kernels.hpp"
+#include "tools/workloads/timing.hpp"
 
 namespace drv_gpu_lib::benchmarks {
 namespace {

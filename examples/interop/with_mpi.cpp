@@ -6,7 +6,7 @@
 
 #include "DrvGPU/interop/mpi.hpp"
 #include "examples/example.hpp"
-#include "src/tools/kernels.hpp"
+#include "tools/workloads/kernels.hpp"
 
 using namespace drv_gpu_lib;
 

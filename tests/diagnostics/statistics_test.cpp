@@ -1,7 +1,7 @@
 #include <random>
 #include <thread>
 
-#include "src/tools/allocation_workloads.hpp"
+#include "tools/workloads/allocation_workloads.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/temporary_folder.hpp"
 

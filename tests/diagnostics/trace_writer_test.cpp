@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "src/tools/trace.hpp"
+#include "tools/trace/trace.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/temporary_folder.hpp"
 

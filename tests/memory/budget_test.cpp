@@ -2,7 +2,7 @@
 #include <random>
 #include <thread>
 
-#include "src/tools/allocation_workloads.hpp"
+#include "tools/workloads/allocation_workloads.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace drv_gpu_lib::test {

@@ -5,7 +5,7 @@
 
 #include "DrvGPU/core/system.hpp"
 #include "src/core/text.hpp"
-#include "src/tools/timing.hpp"
+#include "tools/workloads/timing.hpp"
 #include "tests/support/fake_drivers.hpp"
 #include "tests/support/faults.hpp"
 #include "tests/support/test_kernels.hpp"

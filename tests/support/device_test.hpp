@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "DrvGPU/drv_gpu.hpp"
-#include "src/tools/kernels.hpp"
+#include "tools/workloads/kernels.hpp"
 
 namespace drv_gpu_lib::test {
 

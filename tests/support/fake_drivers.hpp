@@ -4,7 +4,7 @@
 #include <string>
 
 #include "DrvGPU/core/backends.hpp"
-#include "src/tools/kernels.hpp"
+#include "tools/workloads/kernels.hpp"
 #include "tests/support/fake_gpu.hpp"
 
 // The CUDA and HIP backends over a fake::Gpu each. Every call can also be failed through FaultPlan.

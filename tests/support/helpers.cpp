@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "DrvGPU/core/system.hpp"
-#include "src/tools/copy_workloads.hpp"
+#include "tools/workloads/copy_workloads.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace drv_gpu_lib::test {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "src/tools/kernels.hpp"
+#include "tools/workloads/kernels.hpp"
 
 namespace drv_gpu_lib::test {
 

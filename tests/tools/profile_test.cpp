@@ -1,4 +1,4 @@
-#include "src/tools/profile.hpp"
+#include "tools/profile/profile.hpp"
 
 #include "tests/support/device_test.hpp"
 

@@ -1,4 +1,4 @@
-#include "src/tools/trace.hpp"
+#include "tools/trace/trace.hpp"
 
 #include <random>
 #include <sstream>

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "DrvGPU/core/system.hpp"
-#include "src/tools/copy_workloads.hpp"
+#include "tools/workloads/copy_workloads.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/vector_buffer.hpp"
 
