@@ -1,9 +1,19 @@
+# This folder is also a project of its own: cmake -S examples -B build -DCMAKE_PREFIX_PATH=PREFIX
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  cmake_minimum_required(VERSION 3.22)
+  project(DrvGPUExamples LANGUAGES CXX)
+  include(standalone.cmake)
+  add_subdirectory(kernels)
+endif()
+
 # drvgpu_example(file BACKENDS ... [LIBRARIES ...] [ARGUMENTS ...]): a program, and a test of it on
 # each of the backends.
 function(drvgpu_example file)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "BACKENDS;LIBRARIES;ARGUMENTS")
   cmake_path(GET file STEM name)
-  drvgpu_program(${name} SOURCES ${file} LIBRARIES ${arg_LIBRARIES})
+  add_executable(${name} ${file})
+  target_link_libraries(${name} PRIVATE DrvGPU::DrvGPU ${arg_LIBRARIES})
+  drvgpu_configure(${name})
   set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   drvgpu_test_on(example.${name} "${arg_BACKENDS}" ${name} ${arg_ARGUMENTS})
@@ -20,13 +30,13 @@ set(with_kernels opencl coarse cuda hip)
 drvgpu_example(basic_allocation.cpp BACKENDS cpu opencl cuda hip)
 drvgpu_example(shared_buffer.cpp BACKENDS cpu ${with_kernels})
 foreach(name svm_buffer linked_list metadata_and_bulk zero_copy overlap two_devices)
-  drvgpu_example(${name}.cpp BACKENDS ${with_kernels} LIBRARIES drvgpu_tools)
+  drvgpu_example(${name}.cpp BACKENDS ${with_kernels} LIBRARIES drvgpu_kernels)
 endforeach()
 if(DRVGPU_BUILD_TESTS)
   set_property(TEST example.two_devices.opencl example.two_devices.coarse
     APPEND PROPERTY ENVIRONMENT "POCL_DEVICES=pthread pthread")
 endif()
-drvgpu_example(uppercase_file.cpp BACKENDS opencl cuda hip LIBRARIES drvgpu_tools
+drvgpu_example(uppercase_file.cpp BACKENDS opencl cuda hip LIBRARIES drvgpu_kernels
   ARGUMENTS ${PROJECT_SOURCE_DIR}/benchmarks/traces/llm_decode.csv)
 
 find_library(DRVGPU_OPENCL_LIBRARY NAMES OpenCL libOpenCL.so.1)

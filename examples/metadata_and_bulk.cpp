@@ -5,7 +5,7 @@
 
 #include "DrvGPU/drv_gpu.hpp"
 #include "example.hpp"
-#include "tools/workloads/kernels.hpp"
+#include "kernels/kernels.hpp"
 
 namespace {
 

@@ -2,7 +2,7 @@
 
 #include "DrvGPU/drv_gpu.hpp"
 #include "example.hpp"
-#include "tools/workloads/kernels.hpp"
+#include "kernels/kernels.hpp"
 
 int main() {
     return example::Run([] {

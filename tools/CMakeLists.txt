@@ -1,13 +1,8 @@
-# What the command, the examples, the benchmarks and the tests share. It is not installed.
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/kernels kernels)
+find_package(Iconv REQUIRED)
+
+# What the command, the benchmarks and the tests share. It is not installed.
 file(GLOB sources CONFIGURE_DEPENDS trace/*.cpp profile/*.cpp workloads/*.cpp)
 add_library(drvgpu_tools STATIC ${sources})
 drvgpu_configure(drvgpu_tools)
-target_link_libraries(drvgpu_tools PUBLIC DrvGPU::DrvGPU)
-foreach(sdk opencl cuda)
-  if(TARGET drvgpu_${sdk}_sdk)
-    target_link_libraries(drvgpu_tools PRIVATE drvgpu_${sdk}_sdk)
-  endif()
-endforeach()
-if(TARGET drvgpu_cuda_sdk)
-  target_compile_definitions(drvgpu_tools PRIVATE DRVGPU_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
-endif()
+target_link_libraries(drvgpu_tools PUBLIC DrvGPU::DrvGPU drvgpu_kernels PRIVATE Iconv::Iconv)

@@ -4,10 +4,10 @@
 #include <boost/compute/container/vector.hpp>
 #include <vector>
 
+#include "../example.hpp"
 #include "DrvGPU/drv_gpu.hpp"
 #include "DrvGPU/interop/opencl.hpp"
-#include "examples/example.hpp"
-#include "examples/interop/references.hpp"
+#include "references.hpp"
 
 int main() {
     return example::Run([] {

@@ -4,9 +4,9 @@
 
 #include <vector>
 
+#include "../example.hpp"
 #include "DrvGPU/drv_gpu.hpp"
 #include "DrvGPU/interop/opencl.hpp"
-#include "examples/example.hpp"
 
 int main() {
     return example::Run([] {

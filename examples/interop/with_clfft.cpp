@@ -6,9 +6,9 @@
 #include <complex>
 #include <vector>
 
+#include "../example.hpp"
 #include "DrvGPU/drv_gpu.hpp"
 #include "DrvGPU/interop/opencl.hpp"
-#include "examples/example.hpp"
 
 int main() {
     return example::Run([] {

@@ -8,11 +8,11 @@
 
 #include <vector>
 
+#include "../example.hpp"
 #include "DrvGPU/drv_gpu.hpp"
 #include "DrvGPU/interop/cuda.hpp"
 #include "DrvGPU/interop/cuda_memory_resource.hpp"
 #include "DrvGPU/interop/thrust.hpp"
-#include "examples/example.hpp"
 
 using namespace drv_gpu_lib;
 

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <vector>
 
+#include "../example.hpp"
+#include "../kernels/kernels.hpp"
 #include "DrvGPU/interop/mpi.hpp"
-#include "examples/example.hpp"
-#include "tools/workloads/kernels.hpp"
 
 using namespace drv_gpu_lib;
 

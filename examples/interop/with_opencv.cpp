@@ -3,10 +3,10 @@
 #include <opencv2/core.hpp>
 #include <opencv2/core/ocl.hpp>
 
+#include "../example.hpp"
 #include "DrvGPU/drv_gpu.hpp"
 #include "DrvGPU/interop/opencl.hpp"
-#include "examples/example.hpp"
-#include "examples/interop/references.hpp"
+#include "references.hpp"
 
 int main() {
     return example::Run([] {

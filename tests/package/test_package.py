@@ -119,6 +119,22 @@ class Package(unittest.TestCase):
         if (BUILD / "bin/drvgpu").exists():
             self.assertIn("CPU", run(self.prefix / "bin/drvgpu", "info"))
 
+    def test_the_examples_build_outside_the_tree_against_the_prefix(self):
+        source = shutil.copytree(SOURCE / "examples", self.work / "examples")
+        folder = self.work / "examples built"
+        # With no build type nothing is optimised, and a virtual architecture needs no assembler.
+        options = ["-DCMAKE_BUILD_TYPE=", "-DCMAKE_CUDA_ARCHITECTURES=75-virtual"]
+        run("cmake", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={self.prefix}", *options)
+        run("cmake", "--build", folder, "--parallel", len(os.sched_getaffinity(0)))
+        programs = folder / "bin"
+        self.assertIn("4 KiB", run(programs / "basic_allocation"))
+
+        names = {path.stem for path in source.rglob("*.c[pu]*") if "int main(" in path.read_text()}
+        self.assertIn("zero_copy", names)
+        missing = sorted(names - {path.name for path in programs.iterdir()})
+        self.assertEqual([name for name in missing if (BUILD / "bin" / name).exists()], [])
+        self.require(not missing, f"a library of {', '.join(missing)}")
+
     def test_pkg_config_serves_each_compiler_and_standard(self):
         self.require(shutil.which("pkg-config"), "pkg-config")
         link = self.work / "link"

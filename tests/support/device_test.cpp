@@ -5,10 +5,10 @@
 
 #include "DrvGPU/core/system.hpp"
 #include "src/core/text.hpp"
-#include "tools/workloads/timing.hpp"
 #include "tests/support/fake_drivers.hpp"
 #include "tests/support/faults.hpp"
 #include "tests/support/test_kernels.hpp"
+#include "tools/workloads/timing.hpp"
 
 #ifdef DRVGPU_HAS_OPENCL
 #include "tests/support/strict_opencl.hpp"
@@ -98,10 +98,19 @@ bool IsRequired(const std::string& name) {
     return false;
 }
 
-void NoteUse([[maybe_unused]] const tools::KernelArgument& argument) {
+/// The launcher would take a Shared buffer for the default queue to get its cl_mem, and so could
+/// supply an order that a test means to check. This reads the handle with no effect on the buffer.
+tools::KernelArgument PrepareArgument(tools::KernelArgument argument) {
+    if (IMemoryBuffer* const buffer = argument.GetSharedBuffer()) {
+        const detail::Storage* const storage = detail::GetStorage(*buffer);
+        void* const handle = storage == nullptr ? nullptr : storage->GetBlock().handle;
+        argument = handle != nullptr ? tools::KernelArgument::Memory(handle)
+                                     : tools::KernelArgument::Pointer(buffer->Data());
+    }
 #ifdef DRVGPU_HAS_OPENCL
     strict_cl::NoteKernelArgument(*static_cast<const void* const*>(argument.GetBytes()));
 #endif
+    return argument;
 }
 
 }  // namespace
@@ -189,21 +198,21 @@ void DeviceTest::ExpectEarlyPoll(bool ready) const {
 
 void DeviceTest::Add(const tools::KernelArgument& words, std::size_t count, std::uint32_t value,
                      void* stream) {
-    NoteUse(words);
-    GetRigWithKernels(GetParam()).kernels->Run("add", {count, stream}, {words, count, value});
+    const tools::KernelArgument memory = PrepareArgument(words);
+    GetRigWithKernels(GetParam()).kernels->Run("add", {count, stream}, {memory, count, value});
 }
 
 void DeviceTest::SetSlowly(const tools::KernelArgument& words, std::size_t count,
                            std::uint32_t value, void* stream, double slowness) {
-    NoteUse(words);
+    const tools::KernelArgument memory = PrepareArgument(words);
     const Rig& rig = GetRigWithKernels(GetParam());
     const auto spins = static_cast<std::uint32_t>(rig.slow_spins * slowness);
-    rig.kernels->Run("set_slowly", {1, stream, 1}, {words, count, value, spins, 0U});
+    rig.kernels->Run("set_slowly", {1, stream, 1}, {memory, count, value, spins, 0U});
 }
 
 void DeviceTest::Poke(const tools::KernelArgument& bytes, std::int64_t offset, void* stream) {
-    NoteUse(bytes);
-    GetRigWithKernels(GetParam()).kernels->Run("poke", {1, stream, 1}, {bytes, offset});
+    const tools::KernelArgument memory = PrepareArgument(bytes);
+    GetRigWithKernels(GetParam()).kernels->Run("poke", {1, stream, 1}, {memory, offset});
 }
 
 void DeviceTest::Stall(void* stream, double slowness) {

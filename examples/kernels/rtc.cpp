@@ -5,9 +5,8 @@
 #include <mutex>
 
 #include "DrvGPU/core/abilities.hpp"
-#include "backends/providers.hpp"
-#include "src/system/shared_library.hpp"
-#include "tools/workloads/kernels.hpp"
+#include "kernels.hpp"
+#include "runtime_library.hpp"
 
 namespace drv_gpu_lib::tools {
 namespace {
@@ -32,33 +31,46 @@ struct Toolchain {
     std::vector<std::string> compiler_names;
     std::string compiler_prefix;
     std::string binary;  // what the compiler's getter calls its output
-    std::string architecture_flag;
-    BackendType runtime;
+    BackendType runtime = BackendType::CUDA;
+    std::vector<std::string> runtime_names;
     std::string runtime_prefix;
     std::string launch;
 };
 
-Toolchain GetToolchain(const DeviceInfo& device) {
-    if (device.vendor != "NVIDIA") {
+Toolchain GetAmdToolchain() {
+    Toolchain tools;
+    tools.runtime = BackendType::ROCm;
+    tools.runtime_names = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5",
+                           "libamdhip64.so"};
+    tools.runtime_prefix = "hip";
+    tools.launch = "hipModuleLaunchKernel";
+    tools.compiler_names = {"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so.5"};
+    tools.compiler_prefix = "hiprtc";
+    tools.binary = "Code";
+    try {
+        const RuntimeLibrary compiler(tools.compiler_names);
+    } catch (const Unsupported&) {
         // Before ROCm 5.3 the compiler is a part of the runtime.
-        std::vector<std::string> names = {"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so.5"};
-        if (!detail::SharedLibrary::IsInstalled(names))
-            names = detail::GetRuntimeNames(BackendType::ROCm);
-        return {names,
-                "hiprtc",
-                "Code",
-                "--gpu-architecture=",
-                BackendType::ROCm,
-                "hip",
-                "hipModuleLaunchKernel"};
+        tools.compiler_names = tools.runtime_names;
     }
-    std::vector<std::string> names = {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2",
-                                      "libnvrtc.so", "/usr/local/cuda/lib64/libnvrtc.so"};
+    return tools;
+}
+
+/// Also for HIP on its NVIDIA platform.
+Toolchain GetNvidiaToolchain() {
+    Toolchain tools;
+    tools.runtime = BackendType::CUDA;
+    tools.runtime_names = {"libcuda.so.1"};
+    tools.runtime_prefix = "cu";
+    tools.launch = "cuLaunchKernel";
+    tools.compiler_names = {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so",
+                            "/usr/local/cuda/lib64/libnvrtc.so"};
 #ifdef DRVGPU_CUDA_LIBRARY_DIR
-    names.emplace_back(DRVGPU_CUDA_LIBRARY_DIR "/libnvrtc.so");
+    tools.compiler_names.emplace_back(DRVGPU_CUDA_LIBRARY_DIR "/libnvrtc.so");
 #endif
-    return {names, "nvrtc",         "CUBIN", "--gpu-architecture=", BackendType::CUDA,
-            "cu",  "cuLaunchKernel"};
+    tools.compiler_prefix = "nvrtc";
+    tools.binary = "CUBIN";
+    return tools;
 }
 
 void CheckRtc(int result, const std::string& call) {
@@ -67,16 +79,13 @@ void CheckRtc(int result, const std::string& call) {
 }
 
 template <typename... Arguments>
-int CallSymbol(const detail::SharedLibrary& library, const std::string& symbol,
-               Arguments... arguments) {
-    int (*function)(Arguments...) = nullptr;
-    library.Bind(function, symbol.c_str());
-    return function(arguments...);
+int CallSymbol(const RuntimeLibrary& library, const std::string& symbol, Arguments... arguments) {
+    return library.Find<int(Arguments...)>(symbol)(arguments...);
 }
 
 std::string CompileToBinary(const Toolchain& tools, const DeviceInfo& device,
                             const std::string& source) {
-    const detail::SharedLibrary compiler(tools.compiler_names);
+    const RuntimeLibrary compiler(tools.compiler_names);
     const auto call = [&](const std::string& name, auto... arguments) {
         return CallSymbol(compiler, tools.compiler_prefix + name, arguments...);
     };
@@ -94,7 +103,7 @@ std::string CompileToBinary(const Toolchain& tools, const DeviceInfo& device,
         CheckRtc(call("Get" + what, program, bytes.data()), "getting the " + what);
         return bytes;
     };
-    const std::string flag = tools.architecture_flag + device.architecture;
+    const std::string flag = "--gpu-architecture=" + device.architecture;
     const char* const option = flag.c_str();
     if (call("CompileProgram", program, device.architecture.empty() ? 0 : 1, &option) != 0) {
         throw DeviceError("the kernels do not compile:\n" + fetch("ProgramLog"));
@@ -107,10 +116,11 @@ public:
     RtcKernels(IBackend& backend, ICurrentDevice& device, const std::string& source)
         : backend_(backend),
           device_(device),
-          tools_(GetToolchain(backend.GetDeviceInfo())),
-          runtime_(detail::GetRuntimeNames(tools_.runtime)) {
+          tools_(backend.GetDeviceInfo().vendor == "NVIDIA" ? GetNvidiaToolchain()
+                                                            : GetAmdToolchain()),
+          runtime_(tools_.runtime_names),
+          launch_(runtime_.Find<LaunchFunction>(tools_.launch)) {
         const std::string binary = CompileToBinary(tools_, backend.GetDeviceInfo(), source);
-        runtime_.Bind(launch_, tools_.launch.c_str());
         const std::shared_ptr<void> current = MakeCurrent();
         CheckRtc(
             CallSymbol(runtime_, tools_.runtime_prefix + "ModuleLoadData", &module_, binary.data()),
@@ -119,12 +129,14 @@ public:
     RtcKernels(const RtcKernels&) = delete;
     RtcKernels& operator=(const RtcKernels&) = delete;
     ~RtcKernels() override {
-        if (detail::IsProcessHalted()) return;
-        detail::Succeeds([&] {
+        try {
             backend_.Synchronize();
             const std::shared_ptr<void> current = MakeCurrent();
             CallSymbol(runtime_, tools_.runtime_prefix + "ModuleUnload", module_);
-        });
+        } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+            // A kernel may still be running, or the device has failed. Leaving the module loaded is
+            // safe, since it goes with its context.
+        }
     }
 
     void Run(const std::string& name, const Launch& launch,
@@ -151,6 +163,9 @@ public:
     }
 
 private:
+    using LaunchFunction = int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                               unsigned, void*, const void**, void**);
+
     /// On HIP's NVIDIA platform a thread has no driver context until the runtime has needed one.
     [[nodiscard]] std::shared_ptr<void> MakeCurrent() const {
         std::shared_ptr<void> current = device_.MakeCurrent();
@@ -165,9 +180,8 @@ private:
     IBackend& backend_;
     ICurrentDevice& device_;
     Toolchain tools_;
-    detail::SharedLibrary runtime_;
-    int (*launch_)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                   void*, const void**, void**) = nullptr;
+    RuntimeLibrary runtime_;
+    LaunchFunction* launch_;
     void* module_ = nullptr;
     std::mutex mutex_;
     std::map<std::string, void*> functions_;
