@@ -1,6 +1,8 @@
 #include "DrvGPU/core/sizes.hpp"
 
+#include <algorithm>
 #include <array>
+#include <charconv>
 #include <cstdint>
 #include <iomanip>
 #include <locale>
@@ -13,24 +15,40 @@
 namespace drv_gpu_lib {
 namespace {
 
-/// Digits with at most one point. A long double holds every 64-bit count exactly.
-std::optional<long double> ParseDecimal(std::string_view text) {
-    long double digits = 0;
-    long double scale = 1;
-    bool after_point = false;
-    bool any_digit = false;
-    for (const char letter : text) {
-        if (letter == '.') {
-            if (after_point) return std::nullopt;
-            after_point = true;
-            continue;
-        }
-        any_digit = true;
-        digits = (digits * 10) + (letter - '0');
-        if (after_point) scale *= 10;
+/// Holds the product of any two 64-bit numbers.
+__extension__ using Product = unsigned __int128;
+
+/// The digits before and after a point. They stay apart because a double would round a count
+/// above 2^53.
+struct Decimal {
+    std::string_view integer;
+    std::string_view fraction;
+
+    /// `text` has only digits and points. Empty unless it has a digit, and one point at most.
+    static std::optional<Decimal> Split(std::string_view text) {
+        const std::size_t point = std::min(text.find('.'), text.size());
+        const Decimal number{text.substr(0, point), text.substr(std::min(point + 1, text.size()))};
+        if (number.integer.empty() && number.fraction.empty()) return std::nullopt;
+        if (number.fraction.find('.') != std::string_view::npos) return std::nullopt;
+        return number;
     }
-    return any_digit ? std::optional(digits / scale) : std::nullopt;
-}
+
+    [[nodiscard]] bool IsInteger() const {
+        return fraction.find_first_not_of('0') == std::string_view::npos;
+    }
+
+    /// The product, rounded down. Empty if the digits before the point exceed 64 bits.
+    [[nodiscard]] std::optional<Product> Times(std::size_t factor) const {
+        std::uint64_t value = 0;
+        const auto result = std::from_chars(integer.data(), integer.data() + integer.size(), value);
+        if (result.ec == std::errc::result_out_of_range) return std::nullopt;
+        // Long multiplication from the last digit is exact for a fraction of any length.
+        Product carry = 0;
+        for (auto digit = fraction.rbegin(); digit != fraction.rend(); ++digit)
+            carry = (carry + (Product{factor} * static_cast<unsigned>(*digit - '0'))) / 10;
+        return (Product{value} * factor) + carry;
+    }
+};
 
 std::optional<std::size_t> ParseUnit(std::string_view unit) {
     if (unit.empty() || unit == "b" || unit == "byte" || unit == "bytes") return 1;
@@ -57,30 +75,32 @@ std::string FormatBytes(std::size_t bytes) {
 
 std::size_t ParseSize(std::string_view text, std::size_t whole) {
     const auto refuse = [&](const char* reason) {
-        return InvalidArgument("'" + std::string(text) + "' is not a size: " + reason);
+        std::ostringstream message;
+        message << std::quoted(text, '\'') << " is not a size: " << reason;
+        return InvalidArgument(message.str());
     };
     const std::string lower = detail::ToLower(detail::TrimSpace(text));
     if (lower == "unlimited") return kUnlimited;
     const std::string_view view = lower;
     const std::size_t split = std::min(view.find_first_not_of("0123456789."), view.size());
-    const std::optional<long double> number = ParseDecimal(view.substr(0, split));
+    const std::optional<Decimal> number = Decimal::Split(view.substr(0, split));
     const std::string_view unit = detail::TrimSpace(view.substr(split));
     constexpr const char* kForms = "write it like 4096, 512mb, 1.5 GiB or 80%";
     if (!number) throw refuse(kForms);
     if (unit == "%") {
         if (whole == 0) throw refuse("there is nothing here to take a share of");
-        if (*number > 100) throw refuse("a share cannot exceed 100%");
-        return static_cast<std::size_t>(*number * static_cast<long double>(whole) / 100);
+        const std::optional<Product> hundredfold = number->Times(whole);
+        const Product all = Product{whole} * 100;
+        if (!hundredfold || *hundredfold > all || (*hundredfold == all && !number->IsInteger()))
+            throw refuse("a share cannot exceed 100%");
+        return static_cast<std::size_t>(*hundredfold / 100);
     }
     const std::optional<std::size_t> factor = ParseUnit(unit);
     if (!factor) throw refuse(kForms);
-    const long double bytes = *number * static_cast<long double>(*factor);
-    if (!(bytes <= static_cast<long double>(kUnlimited))) throw refuse("it exceeds 64 bits");
-    const auto result = static_cast<std::size_t>(bytes);
-    if (*factor == 1 && static_cast<long double>(result) != bytes) {
-        throw refuse("a fraction needs a unit");
-    }
-    return result;
+    const std::optional<Product> bytes = number->Times(*factor);
+    if (!bytes || *bytes > kUnlimited) throw refuse("it exceeds 64 bits");
+    if (*factor == 1 && !number->IsInteger()) throw refuse("a fraction needs a unit");
+    return static_cast<std::size_t>(*bytes);
 }
 
 void detail::ThrowOutOfRange(std::size_t offset, std::size_t bytes, std::size_t capacity) {

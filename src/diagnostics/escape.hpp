@@ -1,6 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <cwchar>
+#include <iomanip>
+#include <locale>
+#include <sstream>
 #include <string>
 #include <string_view>
 
@@ -9,18 +13,19 @@
 namespace drv_gpu_lib::detail {
 
 /// The length of the well-formed UTF-8 character that `text` starts with, or 0.
-[[nodiscard]] inline std::size_t MeasureCharacter(std::string_view text) noexcept {
-    const auto at = [&](std::size_t i) -> unsigned { return static_cast<unsigned char>(text[i]); };
-    if (at(0) < 0x80) return 1;
-    if (at(0) < 0xC2 || at(0) > 0xF4) return 0;
-    const std::size_t length = 2U + (at(0) >= 0xE0 ? 1U : 0U) + (at(0) >= 0xF0 ? 1U : 0U);
-    if (text.size() < length) return 0;
-    for (std::size_t i = 1; i < length; ++i) {
-        if ((at(i) & 0xC0U) != 0x80) return 0;
-    }
-    const bool overlong = (at(0) == 0xE0 && at(1) < 0xA0) || (at(0) == 0xF0 && at(1) < 0x90);
-    const bool beyond = (at(0) == 0xED && at(1) > 0x9F) || (at(0) == 0xF4 && at(1) > 0x8F);
-    return overlong || beyond ? 0 : length;
+[[nodiscard]] inline std::size_t MeasureCharacter(std::string_view text) {
+    if (static_cast<unsigned char>(text[0]) < 0x80) return 1;
+    // This facet converts between UTF-8 and UTF-32 in every locale.
+    const auto& utf8 =
+        std::use_facet<std::codecvt<char32_t, char, std::mbstate_t>>(std::locale::classic());
+    std::mbstate_t state{};
+    const char* read = text.data();
+    char32_t code = 0;
+    char32_t* written = &code;
+    utf8.in(state, text.data(), text.data() + text.size(), read, &code, &code + 1, written);
+    // Some versions of libstdc++ let surrogates through, which UTF-8 forbids.
+    const bool surrogate = code >= 0xD800 && code < 0xE000;
+    return written == &code || surrogate ? 0 : static_cast<std::size_t>(read - text.data());
 }
 
 /// One line of valid UTF-8, of `limit` bytes at most. Control characters and stray bytes become
@@ -35,6 +40,13 @@ namespace drv_gpu_lib::detail {
         text.remove_prefix(std::max<std::size_t>(length, 1));
     }
     return printable;
+}
+
+/// MakePrintable between apostrophes, with a backslash before each apostrophe and backslash in it.
+[[nodiscard]] inline std::string QuoteForMessage(std::string_view text, std::size_t limit = 200) {
+    std::ostringstream quoted;
+    quoted << std::quoted(MakePrintable(text, limit), '\'');
+    return quoted.str();
 }
 
 /// Whether a spreadsheet would run a cell that starts so, or the cell starts with the apostrophe

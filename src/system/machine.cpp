@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <fstream>
-#include <sstream>
 #include <thread>
 #include <vector>
 
@@ -26,12 +26,21 @@ std::optional<std::string> FindField(const char* path, std::string_view key) {
     return std::nullopt;
 }
 
+/// The number that `text` starts with. Empty if there is none, or it is negative or too large.
+std::optional<std::size_t> ParseLeadingCount(std::string_view text) {
+    std::size_t count = 0;
+    const auto result = std::from_chars(text.data(), text.data() + text.size(), count);
+    return result.ec == std::errc() ? std::optional(count) : std::nullopt;
+}
+
 /// The positive numbers that a file starts with. "max" and -1, which mean no limit, end the list.
 std::vector<std::size_t> ReadLimits(const std::string& path) {
     std::ifstream file(path);
     std::vector<std::size_t> numbers;
-    for (long long number = 0; file >> number && number > 0;) {
-        numbers.push_back(static_cast<std::size_t>(number));
+    for (std::string word; file >> word;) {
+        const std::size_t number = ParseLeadingCount(word).value_or(0);
+        if (number == 0) break;
+        numbers.push_back(number);
     }
     return numbers;
 }
@@ -70,10 +79,10 @@ std::size_t GetHostMemory() {
 }
 
 std::optional<std::size_t> GetFreeHostMemory() {
-    std::istringstream field(FindField("/proc/meminfo", "MemAvailable").value_or(""));
-    std::size_t kibibytes = 0;
-    if (!(field >> kibibytes)) return std::nullopt;
-    return std::min(kibibytes * kKiB, GetHostMemory());
+    const std::optional<std::size_t> kibibytes =
+        ParseLeadingCount(FindField("/proc/meminfo", "MemAvailable").value_or(""));
+    if (!kibibytes) return std::nullopt;
+    return std::min(*kibibytes * kKiB, GetHostMemory());
 }
 
 unsigned GetUsableCores() {

@@ -21,14 +21,15 @@ class Bench(CommandTest):
 
     def test_says_why_a_backend_has_no_profile(self):
         # The budget keeps the copies small.
-        options = ["--backend", "cpu", "--kernel", "k:1:1:1"]
+        options = ["--backend", "cpu", "--kernel", "k:+1e9: 2.5:.001"]
         run = self.run_command("bench", *options, DRVGPU_BUDGET="64M")
         self.assertIn("driver GB/s", run.stdout)
         self.assertRegex(run.stdout, "profile was skipped: .* has no kernel compiler")
         self.assertIn("no roofline", run.stderr)
 
     def test_refuses_bad_options_before_it_measures(self):
-        for text in ("k", "k:1:2", ":1:2:3", "k:1:2:0", "k:-1:2:3", "k:1:2:3ms", "k:nan:2:3"):
+        numbers = ("0", "-1", "3ms", "nan", "inf", "1e999", "1,5", "")
+        for text in ("k", "k:1:2", ":1:2:3", *(f"k:1:2:{number}" for number in numbers)):
             errors = self.run_command("bench", "--kernel", text, status=1).stderr
             self.assertIn("NAME:FLOPS:BYTES:SECONDS", errors)
             self.assertNotIn("measuring", errors)

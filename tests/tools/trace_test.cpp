@@ -67,6 +67,53 @@ TEST(TraceReader, TakesByteOrderMarks) {
     ExpectPlain(big);
 }
 
+/// The file that holds `text` after a byte order mark.
+std::string ToUtf16File(const std::u16string& text, bool big_endian) {
+    std::string bytes;
+    for (const char16_t unit : u"\uFEFF" + text) {
+        const auto high = static_cast<char>(unit >> 8U);
+        const auto low = static_cast<char>(unit & 0xFFU);
+        bytes += {big_endian ? high : low, big_endian ? low : high};
+    }
+    return bytes;
+}
+
+TEST(TraceReader, DecodesUtf16AcrossTheBlocksThatItReads) {
+    const std::u16string start = u"op,id,bytes,stream,tag\nalloc,1,8,0,";
+    // Blank lines move the tag, one unit at a time, across the end of the first 64 KiB.
+    for (std::size_t before_end = 0; before_end < 6; ++before_end) {
+        std::u16string text = start + u"\u00E9\u4E2D\U0001F600!\n";
+        text.insert(start.find(u'\n'), (32 * kKiB) - 1 - start.size() - before_end, u'\n');
+        for (const bool big_endian : {false, true}) {
+            EXPECT_THAT(ParseTrace(ToUtf16File(text, big_endian)).tags,
+                        ::testing::ElementsAre("", "\u00E9\u4E2D\U0001F600!"));
+        }
+    }
+}
+
+TEST(TraceReader, MarksHalfASurrogatePairAndWarnsOfUtf16ThatWasCutOff) {
+    const std::string file =
+        ToUtf16File(u"op,id,bytes,stream,tag\nalloc,1,8,0,x\xD83Dy\xDE00z\nfree", false);
+    const Trace trace = ParseTrace(file.substr(0, file.size() - 1));
+    EXPECT_THAT(trace.tags, ::testing::ElementsAre("", "x?y?z"));
+    EXPECT_THAT(trace.warnings, ::testing::ElementsAre(HasSubstr("t.csv:3: left out")));
+}
+
+TEST(TraceReader, KeepsOnlyWellFormedUtf8InATag) {
+    for (const auto& [written, read] : std::vector<std::pair<std::string, std::string>>{
+             {"\u00E9\uFFFD\U0010FFFF", "\u00E9\uFFFD\U0010FFFF"},
+             {"\u00E9\xFF", "\u00E9?"},
+             {"\xE9t\xE9", "?t?"},
+             {"\xC0\xAF", "??"},
+             {"\xE0\x9F\xBF", "???"},
+             {"\xED\xA0\x80", "???"},
+             {"\xF4\x90\x80\x80", "????"},
+             {"\xF0\x9F\x98", "???"}}) {
+        EXPECT_EQ(ParseTrace("op,id,bytes,stream,tag\nalloc,1,8,0," + written + "\n").tags.at(1),
+                  read);
+    }
+}
+
 TEST(TraceReader, TakesAnyLineEnd) {
     ExpectPlain(Replaced("\n", "\r\n"));
     ExpectPlain(Replaced("\n", "\r"));
@@ -84,6 +131,11 @@ TEST(TraceReader, TakesQuotes) {
 TEST(TraceReader, TakesOtherCaseAndColumnOrder) {
     ExpectPlain(
         "Stream,,BYTES,Id,Op\n0,x,100,1,ALLOC\n7,,50.0,2,Alloc\n0,,,1,Free\n0,,20,1,alloc\n");
+}
+
+TEST(TraceReader, TakesAnExponentWhereEveryDigitIsWritten) {
+    ExpectPlain(Replaced("100", "1.00E+02", Replaced("50", "5.000000000000000000e+01")));
+    ExpectPlain(Replaced(",7", ",7E+00"));
 }
 
 TEST(TraceReader, TakesAColumnNameWrittenAsWords) {
@@ -126,8 +178,11 @@ TEST(TraceReader, NamesTheFileLineAndCauseOfAnythingAmbiguous) {
              {"free,9,1,0", "'9' is freed, but is not live"},
              {"free,2,51,0", "freed with 51 bytes, but was allocated with 50"},
              {"realloc,3,1,0", "the operation is 'realloc'"},
+             {"it's,3,1,0", "the operation is 'it\\'s'"},
              {"alloc,3,-1,0", "bytes is '-1'"},
              {"alloc,3,1.05E+06,0", "bytes is '1.05E+06'"},
+             {"alloc,3,1.055E+02,0", "bytes is '1.055E+02'"},
+             {"alloc,3,E+0,0", "bytes is 'E+0'"},
              {"alloc,3,1.000,0", "bytes is '1.000'"},
              {"alloc,3,18446744073709551616,0", "not a whole number"},
              {"alloc,3,18446744073709551615,0", "no machine can address"},

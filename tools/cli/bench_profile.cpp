@@ -1,8 +1,10 @@
 #include "tools/cli/bench_profile.hpp"
 
 #include <algorithm>
-#include <locale>
+#include <charconv>
+#include <optional>
 
+#include "src/core/text.hpp"
 #include "src/diagnostics/escape.hpp"
 #include "src/diagnostics/table.hpp"
 #include "tools/profile/profile.hpp"
@@ -52,23 +54,30 @@ Json MakeRoofline(const Json& groups, const std::vector<UserKernel>& kernels) {
             {"kernels", placed}};
 }
 
+/// Within these bounds no quotient of two overflows.
+std::optional<double> ParseQuantity(std::string_view text) {
+    if (text.substr(0, 1) == "+") text.remove_prefix(1);
+    double value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    const bool whole = error == std::errc() && end == text.data() + text.size();
+    return whole && value >= 1e-30 && value <= 1e30 ? std::optional(value) : std::nullopt;
+}
+
 }  // namespace
 
 UserKernel ParseUserKernel(const std::string& text) {
-    const std::string usage = "--kernel '" + detail::MakePrintable(text) +
-                              "': expected NAME:FLOPS:BYTES:SECONDS, such as saxpy:2e9:12e9:0.005";
+    const std::string usage = "--kernel " + detail::QuoteForMessage(text) +
+                              ": expected NAME:FLOPS:BYTES:SECONDS, such as saxpy:2e9:12e9:0.005";
     std::string rest = text;
     const auto take_last = [&](const std::string& field) {
         const std::size_t colon = rest.rfind(':');
         if (colon == std::string::npos || colon == 0) throw InvalidArgument(usage);
-        std::istringstream digits(rest.substr(colon + 1));
-        digits.imbue(std::locale::classic());
+        const std::optional<double> value =
+            ParseQuantity(detail::TrimSpace(std::string_view(rest).substr(colon + 1)));
         rest.resize(colon);
-        double value = 0;
-        // Within these bounds no quotient of two overflows.
-        if (!(digits >> value) || !digits.eof() || value < 1e-30 || value > 1e30)
+        if (!value)
             throw InvalidArgument(usage + "; " + field + " is not a number from 1e-30 to 1e30");
-        return value;
+        return *value;
     };
     UserKernel kernel;
     kernel.seconds = take_last("SECONDS");

@@ -29,7 +29,7 @@ struct Tally {
 
     void Add(std::size_t size) noexcept {
         ++count;
-        bytes = detail::SaturatingAdd(bytes, size);
+        if (__builtin_add_overflow(bytes, size, &bytes)) bytes = kUnlimited;
     }
 };
 

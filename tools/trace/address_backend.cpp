@@ -61,9 +61,11 @@ std::vector<AddressRange> AddressBackend::ListHeld() const {
 Allocation AddressBackend::ReserveAddresses(std::size_t bytes) {
     // A page is left out after each, so that two allocations never look like one range.
     const std::size_t step = detail::AlignUp(bytes, GetPageSize()) + GetPageSize();
-    if (step > kUnlimited - next_address_) throw OutOfMemory("no addresses are left");
+    std::uintptr_t end = 0;
+    if (__builtin_add_overflow(next_address_, step, &end))
+        throw OutOfMemory("no addresses are left");
     void* const address = reinterpret_cast<void*>(next_address_);
-    next_address_ += step;
+    next_address_ = end;
     return {{address}, bytes, nullptr};
 }
 

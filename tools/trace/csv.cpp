@@ -1,6 +1,8 @@
 #include "tools/trace/csv.hpp"
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdint>
 
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/core/sizes.hpp"
@@ -9,13 +11,12 @@
 namespace drv_gpu_lib::tools {
 namespace {
 
-void AppendUtf8(std::string& text, char32_t code) {
-    const unsigned extra =
-        (code >= 0x80 ? 1U : 0U) + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
-    const unsigned lead = extra == 0 ? 0 : (0xFF80U >> extra) & 0xFFU;
-    text += static_cast<char>(lead | (code >> (6 * extra)));
-    for (unsigned i = extra; i-- > 0;)
-        text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
+/// The byte order mark tells the converter the order.
+iconv_t OpenUtf16Converter() {
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if (reinterpret_cast<std::intptr_t>(converter) == -1)
+        throw InvalidArgument("this system's iconv cannot read UTF-16: save the file as UTF-8");
+    return converter;
 }
 
 }  // namespace
@@ -23,23 +24,22 @@ void AppendUtf8(std::string& text, char32_t code) {
 LineReader::LineReader(std::istream& input, std::size_t limit) : input_(input), allowance_(limit) {}
 
 void LineReader::DecodeUtf16() {
-    std::string text;
-    for (std::size_t at = position_; at + 1 < block_.size(); at += 2) {
-        const auto byte = [&](bool high) -> char32_t {
-            return static_cast<unsigned char>(block_[at + (high == big_endian_ ? 0 : 1)]);
-        };
-        const char32_t unit = (byte(true) << 8U) | byte(false);
-        if (unit >= 0xD800 && unit < 0xDC00) {
-            surrogate_ = unit;
-            continue;
-        }
-        const bool paired = surrogate_ != 0 && unit >= 0xDC00 && unit < 0xE000;
-        AppendUtf8(text,
-                   paired ? 0x10000 + ((surrogate_ - 0xD800) << 10U) + (unit - 0xDC00) : unit);
-        surrogate_ = 0;
+    undecoded_ += block_;
+    block_.resize(2 * undecoded_.size());  // Two bytes of UTF-16 become three at most.
+    char* in = undecoded_.data();
+    char* out = block_.data();
+    std::size_t in_left = undecoded_.size();
+    std::size_t out_left = block_.size();
+    while (iconv(utf16_.get(), &in, &in_left, &out, &out_left) == static_cast<std::size_t>(-1) &&
+           errno == EILSEQ) {
+        // Half of a surrogate pair is shown as a stray byte of UTF-8 is.
+        *out++ = '?';
+        --out_left;
+        in += 2;
+        in_left -= 2;
     }
-    block_ = std::move(text);
-    position_ = 0;
+    block_.resize(block_.size() - out_left);
+    undecoded_.erase(0, undecoded_.size() - in_left);
 }
 
 bool LineReader::Refill() {
@@ -59,9 +59,7 @@ bool LineReader::Refill() {
             throw InvalidArgument(
                 "the file is compressed, or a workbook: unpack it, or save it as CSV");
         }
-        big_endian_ = starts("\xFE\xFF");
-        utf16_ = big_endian_ || starts("\xFF\xFE");
-        if (utf16_) position_ = 2;
+        if (starts("\xFE\xFF") || starts("\xFF\xFE")) utf16_.reset(OpenUtf16Converter());
         if (starts("\xEF\xBB\xBF")) position_ = 3;
         started_ = true;
     }

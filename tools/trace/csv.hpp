@@ -1,9 +1,13 @@
 #pragma once
 
+#include <iconv.h>
+
 #include <cstddef>
 #include <istream>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace drv_gpu_lib::tools {
@@ -36,9 +40,10 @@ private:
     std::string line_;
     std::size_t number_ = 0;
     bool started_ = false;
-    bool utf16_ = false;
-    bool big_endian_ = false;
-    char32_t surrogate_ = 0;
+    /// Null unless the file is in UTF-16.
+    std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> utf16_{nullptr, iconv_close};
+    /// The start of a character that the last block of the file ended in.
+    std::string undecoded_;
     bool after_cr_ = false;
     bool unfinished_ = false;
 };

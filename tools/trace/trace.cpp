@@ -36,7 +36,7 @@ struct Header {
 };
 
 std::string Show(std::string_view cell) {
-    return "'" + detail::MakePrintable(cell, 40) + "'";
+    return detail::QuoteForMessage(cell, 40);
 }
 
 std::optional<std::uint64_t> ParseDigits(std::string_view text, int base) {
@@ -44,6 +44,20 @@ std::optional<std::uint64_t> ParseDigits(std::string_view text, int base) {
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
     return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
                                                                     : std::nullopt;
+}
+
+/// A whole number such as "8.388608E+06". One that stops short of its last digit, as "8.39E+06"
+/// does, may have been rounded, and gives nothing.
+std::optional<std::uint64_t> ParseScientific(std::string_view text) {
+    const std::size_t mark = std::min(text.find("E+"), text.find("e+"));
+    if (mark == std::string_view::npos || (mark != 1 && text[1] != '.')) return std::nullopt;
+    const std::string_view fraction = mark == 1 ? std::string_view() : text.substr(2, mark - 2);
+    const std::optional<std::uint64_t> exponent = ParseDigits(text.substr(mark + 2), 10);
+    if (!exponent || *exponent > fraction.size() ||
+        fraction.find_first_not_of('0', *exponent) != std::string_view::npos) {
+        return std::nullopt;
+    }
+    return ParseDigits(text[0] + std::string(fraction.substr(0, *exponent)), 10);
 }
 
 std::uint64_t ParseNumber(std::string_view cell, std::string_view column, bool hexadecimal) {
@@ -56,6 +70,7 @@ std::uint64_t ParseNumber(std::string_view cell, std::string_view column, bool h
         digits.remove_suffix(2);  // how a column of floats writes a whole number
     }
     if (const auto value = ParseDigits(digits, hexadecimal ? 16 : 10)) return *value;
+    if (const auto value = hexadecimal ? std::nullopt : ParseScientific(cell)) return *value;
     throw InvalidArgument(std::string(column) + " is " + (cell.empty() ? "empty" : Show(cell)) +
                           ", not a whole number from 0 to 2^64 - 1 in plain digits");
 }
@@ -258,7 +273,9 @@ private:
         TraceBlock block{GetNumber(kBytes), 0, GetType()};
         if (live_.count(id) != 0)
             throw InvalidArgument(Show(GetCell(kId)) + " is allocated while it is live");
-        if (block.bytes > detail::kLargestRequest - live_bytes_) {
+        std::size_t live_bytes = 0;
+        if (__builtin_add_overflow(live_bytes_, block.bytes, &live_bytes) ||
+            live_bytes > detail::kLargestRequest) {
             throw InvalidArgument("the live bytes pass 2^56, which no machine can address");
         }
         std::string_view tag = GetCell(kTag);
@@ -273,7 +290,7 @@ private:
         const auto index = static_cast<std::uint32_t>(trace_.blocks.size());
         trace_.blocks.push_back(block);
         live_.emplace(id, index);
-        live_bytes_ += block.bytes;
+        live_bytes_ = live_bytes;
         if (live_bytes_ > trace_.peak_live_bytes) {
             trace_.peak_live_bytes = live_bytes_;
             trace_.peak_event = trace_.events.size();
