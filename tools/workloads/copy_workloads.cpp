@@ -1,23 +1,35 @@
 #include "tools/workloads/copy_workloads.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <future>
+#include <thread>
 
 #include "tools/workloads/timing.hpp"
-#include "src/transfer/copy_team.hpp"
 
 namespace drv_gpu_lib::tools {
 namespace {
 
-/// Calls `visit(offset, word, size)` for each 8 bytes of the pattern, on several threads.
+/// Calls `visit(offset, word, size)` for each 8 bytes of the pattern, on several threads if there
+/// are many.
 template <typename Visit>
 void ForEachWord(std::size_t bytes, std::uint64_t seed, Visit visit) {
-    detail::RunInParallel(bytes, [&](std::size_t begin, std::size_t size) {
+    const auto visit_range = [&](std::size_t begin, std::size_t end) {
         const auto word_at = [&](std::size_t at) { return (at + seed) * 0x9E3779B97F4A7C15U; };
         std::size_t at = begin;
-        for (; at + 8 <= begin + size; at += 8) visit(at, word_at(at), std::size_t{8});
-        if (at != begin + size) visit(at, word_at(at), begin + size - at);
-    });
+        for (; at + 8 <= end; at += 8) visit(at, word_at(at), std::size_t{8});
+        if (at != end) visit(at, word_at(at), end - at);
+    };
+    static const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
+    const std::size_t share = std::max(8 * kMiB, detail::AlignUp((bytes / threads) + 1, 8));
+    std::vector<std::future<void>> helpers;
+    for (std::size_t begin = share; begin < bytes; begin += share) {
+        helpers.push_back(
+            std::async(std::launch::async, visit_range, begin, std::min(begin + share, bytes)));
+    }
+    visit_range(0, std::min(share, bytes));
+    for (std::future<void>& helper : helpers) helper.get();
 }
 
 std::uint64_t GetFreshSeed() {
