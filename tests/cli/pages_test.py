@@ -110,6 +110,10 @@ class Pages(CommandTest):
         page = self.open_page("b.html")
         self.assertIn(f"The profile was skipped: {result['profile']['skipped']}.", page.texts)
         self.assertIn("Device from pageable, upload", page.texts)
+        self.assertIn("This device is not a GPU: these figures are a CPU's.", page.texts)
+        self.assertEqual(
+            [text for text in page.texts if "speed-up" in text or "\u00d7" in text], []
+        )
 
     def test_the_profile_and_kernels_on_its_roofline(self):
         self.require_backend("opencl")

@@ -1,10 +1,9 @@
 #include <cstring>
 
-#include "DrvGPU/core/system.hpp"
+#include "src/diagnostics/table.hpp"
 #include "tools/cli/bench_profile.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/page.hpp"
-#include "src/diagnostics/table.hpp"
 #include "tools/workloads/allocation_workloads.hpp"
 #include "tools/workloads/copy_workloads.hpp"
 
@@ -38,14 +37,24 @@ Json MeasureAllocation(IBackend& backend, std::size_t room) {
     return rows;
 }
 
-/// The driver's own copy of the same bytes, with no staging and no threads.
-void CopyByDriver(IBackend& backend, const Region& dst, const Region& src, std::size_t bytes) {
-    if (dst.OnHost() && src.OnHost()) {
-        std::memcpy(dst.Address(), src.Address(), bytes);
-        return;
-    }
-    IQueue& queue = detail::BackendStreams::Default(backend)->GetQueue();
-    queue.CopyAndFinish(dst, src, bytes);
+/// The driver's own copy of the same bytes, with no staging and no threads. Mapped memory that the
+/// driver's calls do not take is copied with memcpy, as a program without DrvGPU would.
+tools::HostCopy GetDriverCopy(IBackend& backend, IMemoryBuffer& buffer, CopyDirection direction) {
+    const MemoryType type = buffer.GetType();
+    const bool managed = type == MemoryType::SVM || type == MemoryType::Unified;
+    // On OpenCL the backend's copies take only a cl_mem.
+    const bool by_driver =
+        type == MemoryType::Device || (managed && backend.GetType() != BackendType::OPENCL);
+    const bool upload = direction == CopyDirection::Upload;
+    return [&backend, memory = buffer.Data(), by_driver, upload](void* host, std::size_t bytes) {
+        if (!by_driver) {
+            std::memcpy(upload ? memory : host, upload ? host : memory, bytes);
+        } else if (upload) {
+            backend.MemcpyHostToDevice(memory, host, bytes);
+        } else {
+            backend.MemcpyDeviceToHost(host, memory, bytes);
+        }
+    };
 }
 
 class CopyBench {
@@ -90,13 +99,9 @@ private:
 
     void AddHostCopies(const std::string& name, IMemoryBuffer& buffer, tools::HostArena arena) {
         Announce("copies: " + name);
-        const Region region = detail::GetStorage(buffer)->GetRegion();
         for (const CopyDirection direction : {CopyDirection::Upload, CopyDirection::Download}) {
             const bool upload = direction == CopyDirection::Upload;
-            const tools::HostCopy driver = [&](std::byte* host, std::size_t bytes) {
-                const Region other{Space::Pageable, host, 0};
-                CopyByDriver(backend_, upload ? region : other, upload ? other : region, bytes);
-            };
+            const tools::HostCopy driver = GetDriverCopy(backend_, buffer, direction);
             for (const std::size_t bytes : sizes_) {
                 if (bytes > buffer.GetSize()) continue;
                 Add(name, upload ? "upload" : "download", bytes,
@@ -129,18 +134,28 @@ private:
 
 void PrintTables(const Json& results) {
     const auto number = [](const Json& row, const char* key) { return row.at(key).get<double>(); };
-    detail::Table allocation({"Allocation", "DrvGPU ns", "driver ns", "speed-up"});
+    // A ratio to a CPU's runtime would be taken for one to a GPU's driver.
+    const bool compare = results.at("is_gpu");
+    const auto with_speed_up = [&](std::vector<std::string> cells, const std::string& speed_up) {
+        if (compare) cells.push_back(speed_up);
+        return cells;
+    };
+    detail::Table allocation(with_speed_up({"Allocation", "DrvGPU ns", "driver ns"}, "speed-up"));
     for (const Json& row : results.at("allocation")) {
-        allocation.Add({row.at("workload"), FormatNumber(number(row, "ns")),
-                        FormatNumber(number(row, "driver_ns")),
-                        FormatNumber(number(row, "driver_ns") / number(row, "ns")) + "x"});
+        const double ours = number(row, "ns");
+        const double driver = number(row, "driver_ns");
+        allocation.Add(with_speed_up({row.at("workload"), FormatNumber(ours), FormatNumber(driver)},
+                                     FormatNumber(driver / ours) + "x"));
     }
-    detail::Table copies({"Copy", "direction", "size", "DrvGPU GB/s", "driver GB/s", "speed-up"});
+    detail::Table copies(
+        with_speed_up({"Copy", "direction", "size", "DrvGPU GB/s", "driver GB/s"}, "speed-up"));
     for (const Json& row : results.at("copies")) {
-        copies.Add({row.at("memory"), row.at("direction"), FormatBytes(row.at("bytes")),
-                    FormatNumber(number(row, "gb_per_s")),
-                    FormatNumber(number(row, "driver_gb_per_s")),
-                    FormatNumber(number(row, "gb_per_s") / number(row, "driver_gb_per_s")) + "x"});
+        const double ours = number(row, "gb_per_s");
+        const double driver = number(row, "driver_gb_per_s");
+        copies.Add(
+            with_speed_up({row.at("memory"), row.at("direction"), FormatBytes(row.at("bytes")),
+                           FormatNumber(ours), FormatNumber(driver)},
+                          FormatNumber(ours / driver) + "x"));
     }
     std::cout << allocation.Format() << '\n' << copies.Format();
 }
@@ -155,9 +170,9 @@ void RunBench(const BenchArguments& arguments) {
     const std::shared_ptr<IBackend> backend = arguments.OpenBackend();
     const DeviceInfo& device = backend->GetDeviceInfo();
     // A half of what is free on either side, so that other programs can go on.
-    const std::size_t room = std::min(MemoryManager(backend.get()).GetAvailableMemory(),
-                                      detail::GetFreeHostMemory().value_or(kGiB)) /
-                             2;
+    const std::size_t host_room = CreateBackend(BackendType::CPU)->GetFreeMemory().value_or(kGiB);
+    const std::size_t room =
+        std::min(MemoryManager(backend.get()).GetAvailableMemory(), host_room) / 2;
     const std::size_t largest =
         std::min({room / 8, device.max_allocation / 2, device.is_gpu ? 256 * kMiB : 64 * kMiB});
     if (largest < 4 * kKiB)
@@ -170,7 +185,8 @@ void RunBench(const BenchArguments& arguments) {
 
     Json results = {{"version", GetVersion()},
                     {"backend", ToString(backend->GetType())},
-                    {"device", device.name}};
+                    {"device", device.name},
+                    {"is_gpu", device.is_gpu}};
     results["allocation"] = MeasureAllocation(*backend, room);
     results["copies"] = CopyBench(*backend, sizes).Run(/*all_types=*/!arguments.quick);
     results["profile"] = arguments.quick ? Json{{"skipped", "--quick leaves it out"}}
@@ -178,7 +194,7 @@ void RunBench(const BenchArguments& arguments) {
     if (arguments.json) {
         Print(results);
     } else {
-        std::cout << backend->Describe() << "; all data verified\n\n";
+        std::cout << backend->Describe() << "; all data verified\n" << GetCpuNotice(device) << '\n';
         PrintTables(results);
         PrintProfile(results.at("profile"));
     }

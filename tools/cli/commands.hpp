@@ -20,6 +20,10 @@ struct CommonArguments {
     [[nodiscard]] std::shared_ptr<IBackend> OpenBackend() const;
 };
 
+/// For a device that is not a GPU, a line which says so and that the figures are a CPU's; else
+/// empty.
+[[nodiscard]] std::string GetCpuNotice(const DeviceInfo& device);
+
 void RunInfo(const CommonArguments& arguments);
 
 struct ReplayArguments : CommonArguments {

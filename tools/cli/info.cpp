@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "DrvGPU/drv_gpu.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
@@ -43,18 +45,33 @@ void PrintDevice(const DeviceInfo& device) {
               << (device.sharing.atomics ? ", with atomics" : "") << '\n';
 }
 
+std::vector<BackendStatus> ProbeAll() {
+    return {ProbeBackend(BackendType::CUDA), ProbeBackend(BackendType::ROCm),
+            ProbeBackend(BackendType::OPENCL), ProbeBackend(BackendType::CPU)};
+}
+
+bool HasGpu(const std::vector<BackendStatus>& backends) {
+    return std::any_of(backends.begin(), backends.end(), [](const BackendStatus& backend) {
+        return std::any_of(backend.devices.begin(), backend.devices.end(),
+                           [](const DeviceInfo& device) { return device.is_gpu; });
+    });
+}
+
 /// With a backend or a device named, only that, and it must exist.
 std::vector<BackendStatus> Survey(const CommonArguments& arguments) {
-    if (!arguments.backend && !arguments.device) {
-        return {ProbeBackend(BackendType::CUDA), ProbeBackend(BackendType::ROCm),
-                ProbeBackend(BackendType::OPENCL), ProbeBackend(BackendType::CPU)};
-    }
+    if (!arguments.backend && !arguments.device) return ProbeAll();
     const std::shared_ptr<IBackend> backend = arguments.OpenBackend();
     if (!arguments.device) return {ProbeBackend(backend->GetType())};
     return {{backend->GetType(), {backend->GetDeviceInfo()}, {}}};
 }
 
 }  // namespace
+
+std::string GetCpuNotice(const DeviceInfo& device) {
+    if (device.is_gpu) return {};
+    return std::string(HasGpu(ProbeAll()) ? "This device is not a GPU" : "No GPU was found") +
+           ": these figures are a CPU's, and say nothing of the speed on a GPU.\n";
+}
 
 void RunInfo(const CommonArguments& arguments) {
     const std::vector<BackendStatus> backends = Survey(arguments);
@@ -79,6 +96,8 @@ void RunInfo(const CommonArguments& arguments) {
         for (const DeviceInfo& device : backend.devices) PrintDevice(device);
     }
     std::cout << "The automatic choice is " << chosen << ".\n";
+    if (!HasGpu(backends) && !HasGpu(ProbeAll()))
+        std::cout << "No GPU was found: whatever is measured here is a CPU's figure.\n";
 }
 
 }  // namespace drv_gpu_lib::cli

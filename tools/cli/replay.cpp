@@ -1,6 +1,6 @@
+#include "src/diagnostics/table.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
-#include "src/diagnostics/table.hpp"
 #include "tools/workloads/allocation_workloads.hpp"
 #include "tools/workloads/timing.hpp"
 
@@ -61,6 +61,7 @@ void RunReplay(const ReplayArguments& arguments) {
         Print({{"file", arguments.file},
                {"backend", ToString(backend->GetType())},
                {"device", backend->GetDeviceInfo().name},
+               {"is_gpu", backend->GetDeviceInfo().is_gpu},
                {"events", trace.events.size()},
                {"peak_live_bytes", result.peak_live},
                {"peak_reserved_bytes", result.peak_reserved},
@@ -76,10 +77,10 @@ void RunReplay(const ReplayArguments& arguments) {
     table.Add({"pool, cold", FormatNumber(result.cold_ns)});
     if (result.driver_ns) table.Add({"raw driver", FormatNumber(*result.driver_ns)});
     std::cout << arguments.file << " on " << backend->Describe() << '\n'
-              << trace.events.size() << " events; peak " << FormatBytes(result.peak_live)
-              << " live, " << FormatBytes(result.peak_reserved) << " reserved ("
-              << FormatNumber(footprint) << "x); " << FormatNumber(100 * result.hit_rate)
-              << "% of a warm run served by the pool\n"
+              << GetCpuNotice(backend->GetDeviceInfo()) << trace.events.size() << " events; peak "
+              << FormatBytes(result.peak_live) << " live, " << FormatBytes(result.peak_reserved)
+              << " reserved (" << FormatNumber(footprint) << "x); "
+              << FormatNumber(100 * result.hit_rate) << "% of a warm run served by the pool\n"
               << table.Format();
 }
 

@@ -36,12 +36,14 @@ function allocationCard() {
     svg("text", { x: toX(x.ends[0]), y: toY(i) - 10 }, row.workload),
     dot(toX(row.driver_ns), toY(i), 5, "orange", formatTime(row.driver_ns)),
     dot(toX(row.ns), toY(i), 5, "blue", formatTime(row.ns))]);
+  // A ratio to a CPU's runtime would be taken for one to a GPU's driver.
+  const onGpu = (cell) => (data.is_gpu ? [cell] : []);
   return grid(
     card(title, plot({ title, x, y, xLabel: "time" }, draw),
       legend([["raw driver", "orange"], ["DrvGPU", "blue"]])),
-    card("In figures", table(["workload", "DrvGPU", "raw driver", "speed-up"], rows.map((row) =>
-      [row.workload, formatTime(row.ns), formatTime(row.driver_ns),
-       `${formatNumber(row.driver_ns / row.ns)}×`]))));
+    card("In figures", table(["workload", "DrvGPU", "raw driver", ...onGpu("speed-up")],
+      rows.map((row) => [row.workload, formatTime(row.ns), formatTime(row.driver_ns),
+                         ...onGpu(`${formatNumber(row.driver_ns / row.ns)}×`)]))));
 }
 
 function comparisonCard({ title, unit, results }, remark) {
@@ -125,6 +127,7 @@ function profileSections({ skipped, groups, roofline }) {
 }
 
 show(data.device, `${data.backend} backend · every result verified · DrvGPU ${data.version}`,
+  data.is_gpu ? [] : note("This device is not a GPU: these figures are a CPU's."),
   profileSections(data.profile),
   heading("Allocation"), allocationCard(),
   heading("Copies"), grid(copyCards()));
