@@ -45,6 +45,7 @@ public:
     void Free(void* pointer, std::size_t /*bytes*/, const Stream& stream) override {
         CheckRuntime(cudaFreeAsync(pointer, stream.GetNative<cudaStream_t>()));
     }
+    void Trim() override { CheckRuntime(cudaMemPoolTrimTo(pool_.get(), 0)); }
     std::size_t GetPeakReserved() override {
         std::uint64_t bytes = 0;
         CheckRuntime(cudaMemPoolGetAttribute(pool_.get(), cudaMemPoolAttrReservedMemHigh, &bytes));

@@ -23,7 +23,13 @@ struct Result {
 void Register(const std::shared_ptr<IBackend>& backend, const std::string& name,
               std::function<Result()> run);
 
-void RegisterAllocation(const std::shared_ptr<IBackend>& backend);
+struct Contenders;
+
+void RegisterAllocation(const std::shared_ptr<IBackend>& backend, const Contenders& contenders);
+void RegisterReplay(const std::shared_ptr<IBackend>& backend, const Contenders& contenders);
+void RegisterDiagnostics(const std::shared_ptr<IBackend>& backend, const Contenders& contenders);
+void RegisterManyStreams(const std::shared_ptr<IBackend>& backend, const Contenders& contenders);
+void RegisterManyHoles(const std::shared_ptr<IBackend>& backend, const Contenders& contenders);
 void RegisterPlacement(const std::shared_ptr<IBackend>& backend);
 void RegisterTransfer(const std::shared_ptr<IBackend>& backend);
 void RegisterProfile(const std::shared_ptr<IBackend>& backend);

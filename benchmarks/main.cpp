@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iostream>
 
+#include "DrvGPU/interop/device_guard.hpp"
+#include "benchmarks/contenders.hpp"
 #include "benchmarks/harness.hpp"
 
 namespace drv_gpu_lib::benchmarks {
@@ -16,7 +18,12 @@ void RegisterAll() {
         if (ProbeBackend(type).devices.empty()) continue;
         const std::shared_ptr<IBackend> backend = CreateBackend(type);
         benchmark::AddCustomContext(ToString(type), backend->GetDeviceInfo().name);
-        RegisterAllocation(backend);
+        const Contenders contenders = ListContenders(*backend);
+        RegisterAllocation(backend, contenders);
+        RegisterReplay(backend, contenders);
+        RegisterDiagnostics(backend, contenders);
+        RegisterManyStreams(backend, contenders);
+        RegisterManyHoles(backend, contenders);
         RegisterPlacement(backend);
         RegisterTransfer(backend);
         RegisterProfile(backend);
@@ -32,9 +39,7 @@ void Register(const std::shared_ptr<IBackend>& backend, const std::string& name,
         while (state.KeepRunning()) {
             try {
                 // The peers call the vendor's runtime, which acts on the current device.
-                auto* const device = backend->Find<ICurrentDevice>();
-                const std::shared_ptr<void> current =
-                    device == nullptr ? nullptr : device->MakeCurrent();
+                const DeviceGuard current(*backend);
                 const Result result = run();
                 state.SetIterationTime(result.seconds);
                 for (const auto& [key, value] : result.counters) state.counters[key] = value;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <iostream>
 
-#include "DrvGPU/core/system.hpp"
 #include "benchmarks/harness.hpp"
 
 namespace drv_gpu_lib::benchmarks {
@@ -20,9 +19,9 @@ std::string JoinWords(std::string name) {
 }  // namespace
 
 void RegisterProfile(const std::shared_ptr<IBackend>& backend) {
-    const std::size_t room = std::min(MemoryManager(backend.get()).GetAvailableMemory(),
-                                      detail::GetFreeHostMemory().value_or(kGiB)) /
-                             2;
+    const std::size_t on_host = CreateBackend(BackendType::CPU)->GetFreeMemory().value_or(kGiB);
+    const std::size_t room =
+        std::min(MemoryManager(backend.get()).GetAvailableMemory(), on_host) / 2;
     std::shared_ptr<tools::Profiler> profiler;
     try {
         profiler = std::make_shared<tools::Profiler>(

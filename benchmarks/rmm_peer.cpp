@@ -1,7 +1,8 @@
+#include <rmm/aligned.hpp>
 #include <rmm/cuda_device.hpp>
-#include <rmm/mr/device/arena_memory_resource.hpp>
-#include <rmm/mr/device/cuda_memory_resource.hpp>
-#include <rmm/mr/device/pool_memory_resource.hpp>
+#include <rmm/mr/arena_memory_resource.hpp>
+#include <rmm/mr/cuda_memory_resource.hpp>
+#include <rmm/mr/pool_memory_resource.hpp>
 
 #include <type_traits>
 
@@ -10,20 +11,21 @@
 namespace drv_gpu_lib::benchmarks {
 namespace {
 
-using Upstream = rmm::mr::cuda_memory_resource;
-using RmmPool = rmm::mr::pool_memory_resource<Upstream>;
+using RmmPool = rmm::mr::pool_memory_resource;
 
 template <typename Resource>
 class Rmm final : public tools::Allocator {
 public:
-    explicit Rmm(std::size_t initial_bytes) : resource_(&upstream_, initial_bytes) {}
+    explicit Rmm(std::size_t initial_bytes)
+        : resource_(rmm::mr::cuda_memory_resource(), initial_bytes) {}
 
     void* Allocate(std::size_t bytes, const Stream& stream) override {
-        return resource_.allocate(bytes, rmm::cuda_stream_view(stream.GetNative<cudaStream_t>()));
+        return resource_.allocate(stream.GetNative<cudaStream_t>(), bytes,
+                                  rmm::CUDA_ALLOCATION_ALIGNMENT);
     }
     void Free(void* pointer, std::size_t bytes, const Stream& stream) override {
-        resource_.deallocate(pointer, bytes,
-                             rmm::cuda_stream_view(stream.GetNative<cudaStream_t>()));
+        resource_.deallocate(stream.GetNative<cudaStream_t>(), pointer, bytes,
+                             rmm::CUDA_ALLOCATION_ALIGNMENT);
     }
     std::size_t GetPeakReserved() override {
         if constexpr (std::is_same_v<Resource, RmmPool>) return resource_.pool_size();
@@ -31,7 +33,6 @@ public:
     }
 
 private:
-    Upstream upstream_;
     Resource resource_;
 };
 
@@ -42,7 +43,7 @@ AllocatorPtr MakeRmmPool() {
 }
 
 AllocatorPtr MakeRmmArena() {
-    return std::make_unique<Rmm<rmm::mr::arena_memory_resource<Upstream>>>(
+    return std::make_unique<Rmm<rmm::mr::arena_memory_resource>>(
         rmm::percent_of_free_device_memory(75));
 }
 

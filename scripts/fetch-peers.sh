@@ -1,18 +1,42 @@
 #!/usr/bin/env bash
-# Unpacks the headers and libraries of RMM's and PyTorch's allocators from their makers' wheels into
-# build/peers, where the presets look for them. It downloads about 600 MB, and installs nothing.
+# Puts what the benchmarks compare DrvGPU with into build/peers, where the presets look for it: the
+# headers and libraries of RMM's and PyTorch's allocators from their makers' wheels, and the source of
+# DrvGPU 0.1 from this repository's history. It downloads about 600 MB, and installs nothing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-[[ -e build/peers/complete ]] && exit 0
+
+peers=build/peers
+wheels=(librmm-cu13==26.10.0 rapids-logger==0.3.0 torch==2.11.0)
+commit_0_1=ed1490d3ae2d030396cc132f09a05a1ebe18ee5f
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-python3 -m venv "$work/venv"
-"$work/venv/bin/pip" download --quiet --no-cache-dir --no-deps --dest "$work" \
-    librmm-cu13==25.10.0 rapids-logger==0.1.19 torch==2.11.0
-mkdir -p build/peers
-unzip -qo "$work"/librmm*.whl 'librmm/*' -d build/peers
-unzip -qo "$work"/rapids_logger*.whl 'rapids_logger/*' -d build/peers
-unzip -qo "$work"/torch*.whl 'torch/include/c10/*' 'torch/include/torch/headeronly/*' \
-    torch/include/ATen/dlpack.h torch/lib/libc10.so torch/lib/libc10_cuda.so -d build/peers
-touch build/peers/complete
+mkdir -p $peers
+
+# A stamp names what was unpacked, and is written last.
+is_stamped() { [[ -e $1 && $(<"$1") == "$2" ]]; }
+
+if ! is_stamped $peers/complete "${wheels[*]}"; then
+    python3 -m venv "$work/venv"
+    "$work/venv/bin/pip" download --quiet --no-cache-dir --no-deps --dest "$work" "${wheels[@]}"
+    rm -rf $peers/{complete,librmm,rapids_logger,torch}
+    # With -DD the files get the present time, so that what was built from other versions is rebuilt.
+    unzip -qDD "$work"/librmm*.whl 'librmm/*' -d $peers
+    unzip -qDD "$work"/rapids_logger*.whl 'rapids_logger/*' -d $peers
+    unzip -qDD "$work"/torch*.whl 'torch/include/c10/*' 'torch/include/torch/headeronly/*' \
+        torch/include/ATen/dlpack.h torch/lib/libc10.so torch/lib/libc10_cuda.so -d $peers
+    echo "${wheels[*]}" >$peers/complete
+fi
+
+source_0_1=$peers/drvgpu-0.1
+if is_stamped $source_0_1/complete $commit_0_1; then
+    exit
+elif ! git cat-file -e "$commit_0_1^{commit}" 2>/dev/null; then
+    echo "Leaving out DrvGPU 0.1: this checkout's history lacks commit ${commit_0_1:0:7}."
+    exit
+fi
+rm -rf $source_0_1
+mkdir $source_0_1
+git archive $commit_0_1 include src/{core,diagnostics,memory,system,transfer} backends |
+    tar -xm -C $source_0_1
+echo $commit_0_1 >$source_0_1/complete

@@ -6,43 +6,28 @@
 #include <vector>
 
 #include "DrvGPU/drv_gpu.hpp"
+#include "tools/workloads/allocator_interface.hpp"
 
 namespace drv_gpu_lib::tools {
 
-/// An allocator under measurement. Ours is behind the same virtual calls as its peers.
-class Allocator {
+/// Gives pointers for a Stream.
+class Allocator : public BasicAllocator<void*, Stream> {
 public:
-    virtual ~Allocator() = default;
-
-    [[nodiscard]] virtual void* Allocate(std::size_t bytes, const Stream& stream) = 0;
-    virtual void Free(void* pointer, std::size_t bytes, const Stream& stream) = 0;
     /// For traces that have other types than Device.
     [[nodiscard]] virtual void* AllocateAs(MemoryType /*type*/, std::size_t bytes,
                                            const Stream& stream) {
         return Allocate(bytes, stream);
     }
-    /// The stream is about to be destroyed, and all of its blocks have been freed.
-    virtual void ForgetStream(const Stream& /*stream*/) {}
-    /// The most that it has held from the driver, or 0 if it cannot tell.
-    [[nodiscard]] virtual std::size_t GetPeakReserved() { return 0; }
-    /// The allocations that needed no memory from the driver, or 0 if it cannot tell.
-    [[nodiscard]] virtual std::size_t GetCacheHits() { return 0; }
 };
 
-class PoolAllocator : public Allocator {
+/// What all the ways into a MemoryManager have in common.
+template <typename Interface>
+class ManagerAllocator : public Interface {
 public:
-    explicit PoolAllocator(IBackend& backend, MemoryOptions options = {})
+    explicit ManagerAllocator(IBackend& backend, MemoryOptions options = {})
         : memory_(&backend, std::move(options)) {}
 
-    void* Allocate(std::size_t bytes, const Stream& stream) override {
-        return memory_.Allocate(bytes, stream);
-    }
-    void Free(void* pointer, std::size_t /*bytes*/, const Stream& stream) override {
-        memory_.Free(pointer, stream);
-    }
-    void* AllocateAs(MemoryType type, std::size_t bytes, const Stream& stream) override {
-        return memory_.Allocate(bytes, {type, stream});
-    }
+    void Trim() override { memory_.Trim(); }
     std::size_t GetPeakReserved() override {
         return memory_.GetSnapshot().total.peak_reserved_bytes;
     }
@@ -52,6 +37,22 @@ public:
 
 private:
     MemoryManager memory_;
+};
+
+/// MemoryManager::Allocate on a Stream.
+class PoolAllocator : public ManagerAllocator<Allocator> {
+public:
+    using ManagerAllocator::ManagerAllocator;
+
+    void* Allocate(std::size_t bytes, const Stream& stream) override {
+        return GetManager().Allocate(bytes, stream);
+    }
+    void Free(void* pointer, std::size_t /*bytes*/, const Stream& stream) override {
+        GetManager().Free(pointer, stream);
+    }
+    void* AllocateAs(MemoryType type, std::size_t bytes, const Stream& stream) override {
+        return GetManager().Allocate(bytes, {type, stream});
+    }
 };
 
 /// The driver's own allocation and release, with no pool. For one thread.

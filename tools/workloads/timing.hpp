@@ -29,6 +29,42 @@ template <typename Measure>
     return GetMedian(std::move(samples));
 }
 
+/// The mean and the slowest of calls that are timed one by one. Each time includes a reading of the
+/// clock.
+class CallTimes {
+public:
+    template <typename Call>
+    void Time(Call&& call) {
+        const double seconds = TimeOnce(call);
+        slowest_ = std::max(slowest_, seconds);
+        total_ += seconds;
+        ++count_;
+    }
+
+    [[nodiscard]] double GetSlowest() const noexcept { return slowest_; }
+    [[nodiscard]] double GetMean() const noexcept {
+        return count_ == 0 ? 0 : total_ / static_cast<double>(count_);
+    }
+
+private:
+    double slowest_ = 0;
+    double total_ = 0;
+    std::size_t count_ = 0;
+};
+
+class Deadline {
+public:
+    explicit Deadline(double seconds_from_now) : length_(seconds_from_now) {}
+
+    [[nodiscard]] bool HasPassed() const {
+        return std::chrono::steady_clock::now() - start_ >= length_;
+    }
+
+private:
+    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+    std::chrono::duration<double> length_;
+};
+
 /// The seconds that one call of `step` takes: after a warm-up, the median of five batches that
 /// together last about `duration`.
 template <typename Step>
