@@ -1,5 +1,8 @@
 """Prints each workload of a drvgpu_benchmarks JSON file as a row: DrvGPU beside its peers.
 
+A row opens with how many times better DrvGPU is than the best peer. Each of its other doors follows
+on a line of its own, and so does version 0.1, which is no peer.
+
 With --plot FILE it also draws copy rate against size, which needs matplotlib.
 """
 
@@ -12,8 +15,17 @@ from pathlib import Path
 from statistics import median
 
 OURS = "DrvGPU"
+EARLIER = "DrvGPU-0.1"
 UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "B": 1}
-FIGURES = ("real_time", "GBps", "cold_ms", "footprint", "hit_rate", "completed")
+TIMES = ("real_time", "first_ns", "slowest_ns")
+RANKED = (*TIMES, "GBps", "cold_ms", "footprint", "reserved_MiB")
+FIGURES = (*RANKED, "hit_rate", "completed", "holes", "trims")
+# The large and the small form of the workloads that show how a cost grows.
+SCALES = (
+    ("/streams/1000/", "/streams/10/"),
+    ("/holes/500000/", "/holes/5000/"),
+    ("/trace/8/", "/trace/1/"),
+)
 
 
 @dataclass
@@ -50,26 +62,63 @@ def load(path: Path) -> Run:
 
 def format_time(nanoseconds: float) -> str:
     for unit, scale in (("s", 1e9), ("ms", 1e6), ("us", 1e3)):
-        if nanoseconds >= scale:
+        if nanoseconds >= 0.9995 * scale:  # Three digits would round the rest up to 1e+03.
             return f"{nanoseconds / scale:.3g} {unit}"
     return f"{nanoseconds:.3g} ns"
 
 
 def describe(figure: str, value: float) -> str:
-    if figure == "real_time":
+    if figure in TIMES:
         return format_time(value)
-    return f"{value:.3f}" if figure in ("footprint", "hit_rate") else f"{value:.3g}"
+    if figure in ("footprint", "hit_rate"):
+        return f"{value:.3f}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def format_lead(figure: str, ours: float, others: list[float]) -> str:
+    """How many times better ours is than the best of the others, as the opening of a line."""
+    if figure not in RANKED or not others or not ours:
+        return ""
+    ratio = ours / max(others) if figure == "GBps" else min(others) / ours
+    return f"{ratio:.2f}x | "
 
 
 def compare(figure: str, contenders: dict[str, dict[str, float]]) -> str:
-    """One figure of each contender, and how many times better ours is than the best peer's."""
+    """One figure of each contender. With no peer, the other doors are set against the raw one."""
     values = {name: figures[figure] for name, figures in contenders.items() if figure in figures}
-    text = ", ".join(f"{name} {describe(figure, value)}" for name, value in values.items())
-    peers = [value for name, value in values.items() if not name.startswith(OURS)]
-    if not peers or not values.get(OURS):
-        return text
-    ratio = values[OURS] / max(peers) if figure == "GBps" else min(peers) / values[OURS]
-    return f"{ratio:.2f}x | {text}"
+    peers = {name: value for name, value in values.items() if not name.startswith(OURS)}
+    row = ({OURS: values[OURS]} if OURS in values else {}) | peers
+    if figure not in RANKED:
+        row = values
+    raw = values.get(OURS, 0)
+    listed = ", ".join(f"{name} {describe(figure, value)}" for name, value in row.items())
+    lines = [format_lead(figure, raw, list(peers.values())) + listed]
+    for name, value in values.items():
+        if name in row:
+            continue
+        if name == EARLIER:
+            opening = f"{OURS} against 0.1: {format_lead(figure, raw, [value])}0.1 "
+        elif peers or not raw:
+            opening = f"{name}: {format_lead(figure, value, list(peers.values()))}"
+        else:
+            opening = f"{name}: costs {value / raw:.2f}x of {OURS} | "
+        lines.append(f"    {opening}{describe(figure, value)}")
+    return "\n".join(lines)
+
+
+def report_growth(run: Run) -> None:
+    for workload, contenders in run.workloads.items():
+        for large, small in SCALES:
+            if large not in f"{workload}/":
+                continue
+            base = f"{workload}/".replace(large, small).removesuffix("/")
+            ratios = [
+                f"{name} {contenders[name]['real_time'] / figures['real_time']:.2f}x"
+                for name, figures in run.workloads.get(base, {}).items()
+                if name in contenders
+            ]
+            if ratios:
+                print(f"time of {workload} over {base}: {', '.join(ratios)}")
 
 
 def report(run: Run) -> None:
@@ -87,6 +136,7 @@ def report(run: Run) -> None:
         for name, figures in contenders.items():
             if "/replay/" in workload and "footprint" in figures:
                 footprints[f"{workload.split('/')[0]} {name}"].append(figures["footprint"])
+    report_growth(run)
     for name, values in footprints.items():
         print(f"geometric mean footprint, {name}: {math.prod(values) ** (1 / len(values)):.3f}")
     for error in run.errors:
