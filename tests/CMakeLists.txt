@@ -79,6 +79,13 @@ drvgpu_program(drvgpu_kernel_fault SOURCES programs/kernel_fault.cpp LIBRARIES d
 target_compile_options(drvgpu_kernel_fault PRIVATE -O0)
 drvgpu_test_on(kernel_fault "${survivors}" drvgpu_kernel_fault)
 
+include(${PROJECT_SOURCE_DIR}/cmake/Rmm.cmake)
+if(TARGET drvgpu_rmm_sdk AND NOT DRVGPU_SANITIZE)
+  drvgpu_program(drvgpu_rmm_resource SOURCES programs/rmm_resource.cpp LIBRARIES drvgpu_rmm_sdk)
+  target_compile_options(drvgpu_rmm_resource PRIVATE -O0)
+  drvgpu_test_on(rmm cuda drvgpu_rmm_resource)
+endif()
+
 # PyTorch's copy of the DLPack header is newer than Debian's, and covers the versioned tensor.
 find_path(DRVGPU_NEW_DLPACK_INCLUDE_DIR ATen/dlpack.h)
 find_path(DRVGPU_DLPACK_INCLUDE_DIR dlpack/dlpack.h)

@@ -269,6 +269,8 @@ class Package(unittest.TestCase):
         self.require(database.exists(), "the compilation database")
         options |= set(re.findall(r"-isystem ?/\S+", database.read_text()))
         options = [option.replace(" ", "") for option in sorted(options)]
+        # RMM needs the CCCL that it comes with, which is newer than the toolkit's.
+        options.sort(key=lambda option: not option.endswith("/rapids"))
         options += [
             "-DCL_TARGET_OPENCL_VERSION=300",
             "-D__HIP_PLATFORM_AMD__",

@@ -1,7 +1,12 @@
 #pragma once
 
 #include <cuda/memory_resource>
+// Where CCCL has <cuda/stream>, the other header is deprecated.
+#if __has_include(<cuda/stream>)
+#include <cuda/stream>
+#else
 #include <cuda/stream_ref>
+#endif
 
 #include <cstddef>
 
