@@ -45,6 +45,11 @@ protected:
         return {Cl().CreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr),
                 {Cl().ReleaseMemObject}};
     }
+    /// 512 bytes of a buffer that only the part keeps alive.
+    [[nodiscard]] std::shared_ptr<GPUBuffer> WrapNewPart(std::size_t offset) const {
+        return GPUBuffer::FromCLMem(&Backend(),
+                                    NewPart(NewBuffer(Context(), 16'384).get(), offset, 512).get());
+    }
     /// Of four bytes a pixel. Null where the device has no images.
     [[nodiscard]] ClRef<cl_mem> NewImage(std::size_t width, std::size_t height,
                                          cl_mem_flags flags = 0) const {
@@ -67,6 +72,23 @@ protected:
         const Bytes data = MakeBytes(buffer.GetSize(), 5);
         EXPECT_TRUE(buffer.CopyFromHost(data.data(), data.size()));
         EXPECT_TRUE(SameBytes(ReadBytes(buffer), data));
+    }
+    /// `context` is not that of Backend().
+    void ExpectToOutliveAFacade(cl_context context, cl_command_queue queue) const {
+        {
+            const DrvGPU gpu = DrvGPU::CreateFromExternalOpenCL(0, context, Device(), queue);
+            EXPECT_EQ(gpu.GetBackend().GetNativeQueue(), queue);
+            const auto buffer = gpu.GetMemoryManager().AllocateBuffer(4 * kMiB);
+            for (std::uint32_t value = 0; value < 10; ++value) FillAsync(*buffer, 4 * kMiB, value);
+            EXPECT_EQ(ReadWords(*buffer), Words(kMiB, 9));
+        }
+        const int value = 1;
+        EXPECT_EQ(Cl().EnqueueWriteBuffer(queue, NewBuffer(context, 4).get(), CL_TRUE, 0, 4, &value,
+                                          0, nullptr, nullptr),
+                  CL_SUCCESS);
+        EXPECT_THROW(
+            static_cast<void>(DrvGPU::CreateFromExternalOpenCL(0, Context(), Device(), queue)),
+            InvalidArgument);
     }
 };
 DRVGPU_RUN_ON(OpenClNeighbours, "OpenCL");
@@ -109,10 +131,16 @@ TEST_P(OpenClNeighbours, ABadWrapIsRefusedAndTheCallerKeepsItsReference) {
     EXPECT_THAT(refusal(&Backend(), foreign.get(), 8, NewQueue(NewContext().get()).get()),
                 HasSubstr("another context"));
     EXPECT_EQ(CountReferences(foreign.get()), 1U);
-    if (const ClRef<cl_mem> image = NewImage(4, 4)) {
-        EXPECT_THAT(refusal(&Backend(), image.get(), 8), HasSubstr("image"));
-        EXPECT_EQ(CountReferences(image.get()), 1U);
-    }
+}
+
+TEST_P(OpenClNeighbours, AnImageIsNotWrappedAndTheCallerKeepsItsReference) {
+    const ClRef<cl_mem> image = NewImage(4, 4);
+    if (!image) GTEST_SKIP() << "the device has no images";
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] {
+                    const ExternalCLBufferAdapter adapter(&Backend(), image.get(), 8, true);
+                }),
+                HasSubstr("image"));
+    EXPECT_EQ(CountReferences(image.get()), 1U);
 }
 
 TEST_P(OpenClNeighbours, BuffersThatBarTheHostOrLiveElsewhereStillCopy) {
@@ -173,17 +201,19 @@ TEST_P(OpenClNeighbours, APlainHandleIsNeverRecycledAndOneForAQueueIs) {
     }
 }
 
-TEST_P(OpenClNeighbours, ARecycledBlockIsSafeOnAnUnknownOrOutOfOrderQueue) {
+TEST_P(OpenClNeighbours, ARecycledBlockIsSafeOnAnUnknownQueue) {
     const ClRef<cl_command_queue> unknown = NewQueue(Context());
     SetSlowly(*Memory().AllocateBuffer(64), 16, 1);
     const auto plain = Memory().AllocateBuffer(64);
     SetSlowly(tools::KernelArgument::Memory(plain->GetCLMem()), 16, 2, unknown.get(), 0);
     Stream::Borrow(Backend(), unknown.get()).Synchronize();
     EXPECT_EQ(ReadWords(*plain), Words(16, 2));
+}
 
+TEST_P(OpenClNeighbours, ARecycledBlockIsSafeOnAnOutOfOrderQueue) {
     const ClRef<cl_command_queue> loose =
         NewQueue(Context(), CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
-    if (!loose) return;
+    if (!loose) GTEST_SKIP() << "the device has no out-of-order queues";
     const Stream stream = Stream::Borrow(Backend(), loose.get());
     SetSlowly(*Memory().AllocateBuffer(64, stream), 16, 1, loose.get());
     const auto recycled = Memory().AllocateBuffer(64, stream);
@@ -193,28 +223,17 @@ TEST_P(OpenClNeighbours, ARecycledBlockIsSafeOnAnUnknownOrOutOfOrderQueue) {
 
 TEST_P(OpenClNeighbours, AnAdoptedContextAndQueueOutliveTheFacade) {
     const ClRef<cl_context> context = NewContext();
-    for (const int properties : {0, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE}) {
-        const ClRef<cl_command_queue> queue =
-            NewQueue(context.get(), static_cast<cl_command_queue_properties>(properties));
-        if (!queue) continue;
-        {
-            const DrvGPU gpu =
-                DrvGPU::CreateFromExternalOpenCL(0, context.get(), Device(), queue.get());
-            EXPECT_EQ(gpu.GetBackend().GetNativeQueue(), queue.get());
-            const auto buffer = gpu.GetMemoryManager().AllocateBuffer(4 * kMiB);
-            for (std::uint32_t value = 0; value < 10; ++value) FillAsync(*buffer, 4 * kMiB, value);
-            EXPECT_EQ(ReadWords(*buffer), Words(kMiB, 9));
-        }
-        const int value = 1;
-        EXPECT_EQ(Cl().EnqueueWriteBuffer(queue.get(), NewBuffer(context.get(), 4).get(), CL_TRUE,
-                                          0, 4, &value, 0, nullptr, nullptr),
-                  CL_SUCCESS);
-        EXPECT_THROW(static_cast<void>(
-                         DrvGPU::CreateFromExternalOpenCL(0, Context(), Device(), queue.get())),
-                     InvalidArgument);
-    }
+    ExpectToOutliveAFacade(context.get(), NewQueue(context.get()).get());
     EXPECT_THROW(static_cast<void>(DrvGPU::CreateFromExternalOpenCL(0, nullptr, nullptr, nullptr)),
                  InvalidArgument);
+}
+
+TEST_P(OpenClNeighbours, AnAdoptedOutOfOrderQueueWorksInOrderAndOutlivesTheFacade) {
+    const ClRef<cl_context> context = NewContext();
+    const ClRef<cl_command_queue> loose =
+        NewQueue(context.get(), CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    if (!loose) GTEST_SKIP() << "the device has no out-of-order queues";
+    ExpectToOutliveAFacade(context.get(), loose.get());
 }
 
 TEST_P(OpenClNeighbours, SynchronizeCoversTheQueuesOfAnotherFacadeInTheContext) {
@@ -289,21 +308,26 @@ TEST_P(OpenClNeighbours, BuffersOfEveryTypeCopyToAndFromImages) {
 }
 
 TEST_P(OpenClNeighbours, SubBuffersTakePartInCopiesOfBoxes) {
-    const ClRef<cl_mem> parent = NewBuffer(Context(), 16'384);
-    const auto first = GPUBuffer::FromCLMem(&Backend(), NewPart(parent.get(), 4096, 512).get());
-    const auto second = GPUBuffer::FromCLMem(
-        &Backend(), NewPart(NewBuffer(Context(), 16'384).get(), 8192, 512).get());
+    const auto first = WrapNewPart(4096);
+    const auto second = WrapNewPart(8192);
     const Bytes data = MakeBytes(512);
     Copy(*first, data.data(), data.size());
     for (const std::size_t column : {0U, 32U})
         Copy(PitchedCopy{{*second, column}, {64}, {*first, column}, {64}, {32, 8}});
     EXPECT_TRUE(SameBytes(ReadBytes(*second), data));
-    if (const ClRef<cl_mem> image = NewImage(16, 8)) {
-        Fill(*second, 512, std::uint8_t{0});
-        CopyToImage(image.get(), *first);
-        CopyFromImage(*second, image.get());
-        EXPECT_TRUE(SameBytes(ReadBytes(*second), data));
-    }
+}
+
+TEST_P(OpenClNeighbours, SubBuffersCopyToAndFromImages) {
+    const ClRef<cl_mem> image = NewImage(16, 8);
+    if (!image) GTEST_SKIP() << "the device has no images";
+    const auto first = WrapNewPart(4096);
+    const auto second = WrapNewPart(8192);
+    const Bytes data = MakeBytes(512);
+    Copy(*first, data.data(), data.size());
+    Fill(*second, 512, std::uint8_t{0});
+    CopyToImage(image.get(), *first);
+    CopyFromImage(*second, image.get());
+    EXPECT_TRUE(SameBytes(ReadBytes(*second), data));
 }
 
 TEST_P(OpenClNeighbours, AnImageThatBarsTheHostStillCopies) {

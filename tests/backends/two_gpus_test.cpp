@@ -150,7 +150,13 @@ TEST_P(FakeGpus, APointerOrStreamOfTheOtherDeviceIsRefused) {
     EXPECT_THROW(static_cast<void>(first.GetMemoryManager().AllocateBuffer(kBytes, stream)),
                  InvalidArgument);
     EXPECT_EQ(first.GetMemoryManager().GetAllocationCount(), 0U);
-    if (!IsCuda()) return;  // HIP cannot tell the device of a bare handle.
+}
+
+TEST_P(FakeGpus, ABareHandleOfTheOtherDeviceIsRefused) {
+    if (!IsCuda()) GTEST_SKIP() << "HIP cannot tell the device of a bare handle";
+    const DrvGPU first = Open(0);
+    const DrvGPU second = Open(1);
+    const Stream stream(second.GetBackend());
     EXPECT_THROW(static_cast<void>(Stream::Borrow(first.GetBackend(), stream.GetNative())),
                  InvalidArgument);
     const ExternalHandles handles{nullptr, nullptr, stream.GetNative()};

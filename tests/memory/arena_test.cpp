@@ -92,15 +92,19 @@ TEST_P(Arenas, ReportAFreeOfWhatTheyDoNotHold) {
     EXPECT_EQ(arena.allocate(32), static_cast<char*>(first) + 32);
 }
 
+TEST_P(Arenas, AreRefusedToKernelsThatCannotFollowTheirPointers) {
+    if (Has(MemoryType::Unified)) GTEST_SKIP() << "its kernels can follow pointers";
+    Arena arena(Memory(), BestType());
+    const std::pmr::vector<std::uint32_t> words(16, 1, &arena);
+    EXPECT_THAT(MessageOf<Unsupported>([&] { const ArenaAccess access(arena); }),
+                HasSubstr("fine-grain SVM"));
+}
+
 TEST_P(Arenas, GoToKernelsAsAWhole) {
+    if (!Has(MemoryType::Unified)) GTEST_SKIP() << "the device has no Unified memory";
     Arena arena(Memory(), BestType());
     std::pmr::vector<std::uint32_t> small(16, 1, &arena);
     std::pmr::vector<std::uint32_t> large(50'000, 1, &arena);
-    if (!Has(MemoryType::Unified)) {
-        EXPECT_THAT(MessageOf<Unsupported>([&] { const ArenaAccess access(arena); }),
-                    HasSubstr("fine-grain SVM"));
-        return;
-    }
     const Stream stream(Backend());
     for (std::uint32_t round = 2; round < 4; ++round) {
         {

@@ -2,8 +2,8 @@
 #include <random>
 #include <thread>
 
-#include "tools/workloads/allocation_workloads.hpp"
 #include "tests/support/device_test.hpp"
+#include "tools/workloads/allocation_workloads.hpp"
 
 namespace drv_gpu_lib::test {
 namespace {
@@ -12,6 +12,25 @@ class Budgets : public DeviceTest {
 protected:
     [[nodiscard]] bool GrowsInPlace() const { return Backend().Find<IVirtualMemory>() != nullptr; }
     void Touch(std::size_t bytes) { Memory().Free(Memory().Allocate(bytes)); }
+
+    void ReplayInATenthMoreThanThePeak(const std::string& name) {
+        if (GetParam() != "CPU" && GetParam() != "CUDA")
+            GTEST_SKIP() << "only for real virtual memory";
+        const tools::Trace trace =
+            tools::ReadTrace(DRVGPU_SOURCE_DIR "/benchmarks/traces/" + name + ".csv");
+        const std::size_t budget = trace.peak_live_bytes / 10 * 11;
+        // A GPU may be shared, so it needs room to spare.
+        const bool fits = GetParam() == "CUDA"
+                              ? Memory().GetAvailableMemory() >= 2 * trace.peak_live_bytes
+                              : Backend().GetDeviceInfo().total_memory >= budget;
+        if (!fits) GTEST_SKIP() << "the device has no room for " << FormatBytes(budget);
+        MemoryOptions options;
+        options.budget[MemoryType::Device] = budget;
+        tools::PoolAllocator pool(Backend(), options);
+        tools::Replayer(trace, Backend()).Verify(pool);
+        EXPECT_EQ(pool.GetManager().GetPeakMemoryUsage(), trace.peak_live_bytes);
+        EXPECT_LE(pool.GetPeakReserved(), budget);
+    }
 };
 DRVGPU_RUN_ON_ALL(Budgets);
 
@@ -80,21 +99,20 @@ TEST_P(Budgets, ThePagesOfHolesMoveAndLiveBlocksDoNot) {
         EXPECT_TRUE(SameBytes(ReadBytes(*buffers[i]), data));
 }
 
-TEST_P(Budgets, TheTracesReplayInATenthMoreThanTheirPeak) {
-    if (GetParam() != "CPU" && GetParam() != "CUDA") GTEST_SKIP() << "only for real virtual memory";
-    for (const char* const name : {"fft_batches", "gpt2_train", "llm_decode", "table_ops"}) {
-        const tools::Trace trace =
-            tools::ReadTrace(DRVGPU_SOURCE_DIR "/benchmarks/traces/" + std::string(name) + ".csv");
-        MemoryOptions options;
-        options.budget[MemoryType::Device] = trace.peak_live_bytes / 10 * 11;
-        if (Memory().GetAvailableMemory() < 2 * trace.peak_live_bytes && GetParam() == "CUDA")
-            continue;
-        if (Backend().GetDeviceInfo().total_memory < options.budget[MemoryType::Device]) continue;
-        tools::PoolAllocator pool(Backend(), options);
-        tools::Replayer(trace, Backend()).Verify(pool);
-        EXPECT_EQ(pool.GetManager().GetPeakMemoryUsage(), trace.peak_live_bytes);
-        EXPECT_LE(pool.GetPeakReserved(), options.budget[MemoryType::Device]);
-    }
+TEST_P(Budgets, TheFftTraceReplaysInATenthMoreThanItsPeak) {
+    ReplayInATenthMoreThanThePeak("fft_batches");
+}
+
+TEST_P(Budgets, TheTrainingTraceReplaysInATenthMoreThanItsPeak) {
+    ReplayInATenthMoreThanThePeak("gpt2_train");
+}
+
+TEST_P(Budgets, TheDecodingTraceReplaysInATenthMoreThanItsPeak) {
+    ReplayInATenthMoreThanThePeak("llm_decode");
+}
+
+TEST_P(Budgets, TheTableTraceReplaysInATenthMoreThanItsPeak) {
+    ReplayInATenthMoreThanThePeak("table_ops");
 }
 
 TEST_P(Budgets, ExhaustionSaysWhatIsWhereAndLeavesTheManagerUsable) {
@@ -140,11 +158,14 @@ TEST_P(Budgets, TheCallbackMayFreeMemoryAndTheHostIsTheLastResort) {
     EXPECT_THROW(static_cast<void>(Memory().AllocateBuffer(1024)), OutOfMemory);
 }
 
+TEST_P(Budgets, MemoryThatCannotBeCarvedCannotBeReserved) {
+    if (Backend().IsDivisible(MemoryType::Device)) GTEST_SKIP() << "its Device memory is carved";
+    EXPECT_THROW(Memory().Reserve(kMiB), Unsupported);
+}
+
 TEST_P(Budgets, ReservedMemoryServesAnyStream) {
-    if (!Backend().IsDivisible(MemoryType::Device)) {
-        EXPECT_THROW(Memory().Reserve(kMiB), Unsupported);
-        return;
-    }
+    if (!Backend().IsDivisible(MemoryType::Device))
+        GTEST_SKIP() << "its Device memory is not carved";
     Memory().Reserve(96 * kMiB);
     const std::size_t reserved = Memory().GetReservedMemory();
     Memory().Reserve(96 * kMiB);

@@ -167,27 +167,37 @@ TEST_P(Buffers, StayWithTheDeviceUntilTheLastAccessEnds) {
 }
 
 TEST_P(Buffers, OfATypeThatTheDeviceLacksAreRefused) {
+    if (Has(MemoryType::SVM) && Has(MemoryType::Unified)) GTEST_SKIP() << "it has every type";
     for (const MemoryType type : {MemoryType::SVM, MemoryType::Unified}) {
         if (Has(type)) continue;
         EXPECT_THAT(MessageOf<Unsupported>([&] { return Memory().AllocateBuffer(8, type); }),
                     HasSubstr(ToString(type)));
         EXPECT_THROW(GPUBuffer(&Backend(), 0, type), Unsupported);
     }
+}
+
+TEST_P(Buffers, NeedAKnownTypeAndABackend) {
     // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): that is the bad input.
     EXPECT_THROW(GPUBuffer(&Backend(), 8, static_cast<MemoryType>(9)), InvalidArgument);
     EXPECT_THROW(GPUBuffer(nullptr, 8), InvalidArgument);
 }
 
-TEST_P(Buffers, OfSvmHaveTheKindThatWasAskedFor) {
+TEST_P(Buffers, OfSvmAreOfferedAsTheCapabilitiesSay) {
     const SVMCapabilities capabilities = SVMCapabilities::Get(&Backend());
     ASSERT_EQ(capabilities.HasSVM(), Has(MemoryType::SVM));
     EXPECT_EQ(SVMBuffer::IsSupported(&Backend()), capabilities.HasSVM());
     EXPECT_FALSE(SVMBuffer::IsSupported(nullptr));
-    if (!capabilities.HasSVM()) {
-        EXPECT_EQ(capabilities.GetBestSVMType(), SVMType::None);
+    EXPECT_EQ(capabilities.GetBestSVMType() != SVMType::None, capabilities.HasSVM());
+    if (capabilities.HasSVM()) {
+        EXPECT_EQ(SVMBuffer(&Backend(), 8).GetType(), MemoryType::SVM);
+    } else {
         EXPECT_THROW(SVMBuffer(&Backend(), 8), Unsupported);
-        return;
     }
+}
+
+TEST_P(Buffers, OfSvmHaveTheKindThatWasAskedFor) {
+    if (!Has(MemoryType::SVM)) GTEST_SKIP() << "the device has no SVM";
+    const SVMCapabilities capabilities = SVMCapabilities::Get(&Backend());
     EXPECT_EQ(Memory().AllocateSVM(8)->GetSVMType(),
               capabilities.supports_fine_grain ? SVMType::FineGrain : SVMType::CoarseGrain);
     EXPECT_EQ(Memory().AllocateSVM(8, MemoryFlags::CoarseGrain)->GetSVMType(),

@@ -65,9 +65,12 @@ TEST_P(Typed, AMappingIsASpanThatWaitsAndRestores) {
     }
 }
 
-TEST_P(Typed, MigrationSaysWhetherItDidAnythingAndKeepsTheData) {
+TEST_P(Typed, DeviceMemoryDoesNotMigrate) {
     EXPECT_THROW(Prefetch(*Memory().AllocateBuffer(8), Location::Host), InvalidArgument);
-    if (!Has(MemoryType::Unified)) return;
+}
+
+TEST_P(Typed, MigrationSaysWhetherItDidAnythingAndKeepsTheData) {
+    if (!Has(MemoryType::Unified)) GTEST_SKIP() << "the device has no Unified memory";
     const Buffer<std::uint32_t> buffer(Memory(), Words(100'000, 4), MemoryType::Unified);
     const bool migrates =
         Backend().Find<IPeerCopy>() != nullptr && Backend().GetDeviceInfo().sharing.fine_grain;
@@ -88,13 +91,15 @@ TEST_P(Typed, MigrationSaysWhetherItDidAnythingAndKeepsTheData) {
                  InvalidArgument);
 }
 
+TEST_P(Typed, SystemSvmIsRefusedWhereTheDeviceLacksIt) {
+    if (Backend().GetDeviceInfo().sharing.system) GTEST_SKIP() << "the device has system SVM";
+    EXPECT_THAT(
+        MessageOf<Unsupported>([&] { return Memory().AllocateSVM(64, MemoryFlags::System); }),
+        HasSubstr("SVM"));
+}
+
 TEST_P(Typed, SystemSvmIsOrdinaryMemoryWhereTheDeviceOffersIt) {
-    if (!Backend().GetDeviceInfo().sharing.system) {
-        EXPECT_THAT(
-            MessageOf<Unsupported>([&] { return Memory().AllocateSVM(64, MemoryFlags::System); }),
-            HasSubstr("SVM"));
-        return;
-    }
+    if (!Backend().GetDeviceInfo().sharing.system) GTEST_SKIP() << "the device has no system SVM";
     const auto buffer = Memory().AllocateSVM(64, MemoryFlags::System | MemoryFlags::Zeroed);
     EXPECT_EQ(buffer->GetSVMType(), SVMType::FineGrainSystem);
     Add(*buffer, 16, 3);
