@@ -22,6 +22,10 @@ foreach(sdk opencl cuda hip)
 endforeach()
 if(TARGET drvgpu_cuda_sdk)
   target_link_libraries(drvgpu_tests PRIVATE CUDA::cudart_static)
+  # CUDA 13 keeps cuda::mr in a folder of its own, and its headers do not mix with HIP's.
+  list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl)
+  target_include_directories(drvgpu_tests SYSTEM PRIVATE ${cccl})
+  set_source_files_properties(interop/cuda_memory_resource_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 # One process for each target, since opening a device takes longer than most tests.
