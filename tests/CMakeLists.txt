@@ -27,6 +27,7 @@ if(TARGET drvgpu_cuda_sdk)
   target_include_directories(drvgpu_tests SYSTEM PRIVATE ${cccl})
   set_source_files_properties(interop/cuda_memory_resource_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
+target_include_directories(drvgpu_tests SYSTEM PRIVATE support/gpu_aware_mpi)
 
 # One process for each target, since opening a device takes longer than most tests.
 set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP FakeCUDA FakeHIP)
