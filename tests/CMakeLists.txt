@@ -9,7 +9,7 @@ set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  support/*.cpp core/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp diagnostics/*.cpp tools/*.cpp
+  support/*.cpp core/*.cpp order/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp diagnostics/*.cpp tools/*.cpp
   backends/*.cpp interop/*.cpp)
 drvgpu_program(drvgpu_tests SOURCES ${sources} LIBRARIES drvgpu_tools GTest::gmock GTest::gtest_main)
 # Optimising the tests costs minutes and finds nothing: the library has its own flags.

@@ -140,5 +140,33 @@ TEST_P(Captures, AFacadeMayGoDuringOneAndItsMemoryStillReturns) {
     EXPECT_EQ(Gpu().CountHandles(), handles);
 }
 
+TEST_P(Captures, AGraphIsWatchedOnceHoweverManyBuffersItUses) {
+    const Stream stream(Backend());
+    std::vector<std::shared_ptr<IMemoryBuffer>> buffers(100);
+    for (auto& buffer : buffers) buffer = Memory().AllocateBuffer(64, stream);
+    for (const std::size_t graphs : {1U, 2U}) {
+        Capture(stream.GetNative(), [&] {
+            for (std::size_t use = 0; use < 300; ++use) static_cast<void>(buffers[use % 100]->Data(stream));
+        });
+        EXPECT_EQ(Gpu().CountGraphObjects(), graphs);
+    }
+    buffers.clear();
+    EXPECT_EQ(Memory().GetAllocationCount(), 100U);
+    Gpu().DestroyGraphs();
+    EXPECT_EQ(Memory().GetAllocationCount(), 0U);
+}
+
+TEST_P(Captures, TheLegacyHandleIsTheDefaultStream) {
+    const StreamRef legacy = StreamRef::FromNative(fake::ToPointer(1));
+    const Stream borrowed = Stream::Borrow(Backend(), fake::ToPointer(1));
+    void* const block = Memory().Allocate(kMiB);
+    SetSlowly(tools::KernelArgument::Memory(block), 1, 1, nullptr, 5);
+    for (const StreamRef stream : {legacy, StreamRef(borrowed), StreamRef()}) {
+        Memory().Free(block);
+        ASSERT_EQ(Memory().Allocate(kMiB, stream), block);
+    }
+    Memory().Free(block);
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

@@ -1,5 +1,9 @@
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include <algorithm>
+#include <optional>
 
 #include "tests/support/device_test.hpp"
 
@@ -35,6 +39,58 @@ TEST_P(Forks, AForkedChildGetsErrorsAndLeavesTheDriverAlone) {
     adapter.reset();
     Backend().Synchronize();
     EXPECT_TRUE(deleted);
+}
+
+/// Runs `check` in a forked child, and gives its status.
+int RunInChild(const std::function<bool()>& check) {
+    const pid_t child = fork();
+    if (child == 0) _exit(check() ? 0 : 1);
+    int status = -1;
+    EXPECT_EQ(waitpid(child, &status, 0), child);
+    return status;
+}
+
+TEST_P(Forks, AChildUnmapsNothing) {
+    constexpr std::size_t kBytes = 4 * kMiB;
+    for (const MemoryType type : {MemoryType::Host, MemoryType::Shared}) {
+        std::optional<DrvGPU> gpu(OpenTarget(GetParam()));
+        auto buffer = gpu->GetMemoryManager().AllocateBuffer(kBytes, type);
+        Allocation unpooled = gpu->GetBackend().AllocateMemory({kBytes, type});
+        const std::array<void*, 2> ranges = {buffer->Data(), unpooled.block.pointer};
+        const int status = RunInChild([&] {
+            // Where a range was not inherited, the child now has something of its own.
+            const auto page = [](void* at) { return reinterpret_cast<std::uintptr_t>(at) & ~4095UL; };
+            for (void* const range : ranges) {
+                static_cast<void>(mmap(range, kBytes, PROT_READ,
+                                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
+            }
+            buffer.reset();
+            unpooled = {};
+            gpu.reset();
+            return std::all_of(ranges.begin(), ranges.end(), [&](void* range) {
+                return msync(reinterpret_cast<void*>(page(range)), 1, MS_ASYNC) == 0;
+            });
+        });
+        EXPECT_EQ(status, 0) << ToString(type);
+    }
+}
+
+TEST(Fork, AChildDestroysNothingThatAnotherThreadMayHaveBeenChanging) {
+    std::optional<DrvGPU> gpu(CreateBackend(BackendType::CPU));
+    const std::weak_ptr<IBackend> backend = gpu->GetBackend().weak_from_this();
+    std::optional<Stream> stream(gpu->GetBackend());
+    std::optional<Arena> arena(gpu->GetMemoryManager());
+    auto buffer = gpu->GetMemoryManager().AllocateBuffer(64, *stream);
+    void* const block = gpu->GetMemoryManager().Allocate(64, MemoryFlags::Dedicated);
+    const int status = RunInChild([&] {
+        buffer.reset();
+        arena.reset();
+        stream.reset();
+        gpu.reset();
+        return !backend.expired();
+    });
+    EXPECT_EQ(status, 0);
+    gpu->GetMemoryManager().Free(block);
 }
 
 }  // namespace

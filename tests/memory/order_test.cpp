@@ -221,5 +221,45 @@ TEST_P(Order, AHostThatRunsAheadOnANewStreamEachTimeWaitsToo) {
     EXPECT_LE(Memory().GetSnapshot().total.peak_reserved_bytes, 16 * kMiB);
 }
 
+TEST_P(Order, CopiesOfTheSameBytesRunInTheOrderOfTheirCallsOnAnyStreams) {
+    const Stream own(Backend());
+    const Stream side(Backend());
+    const Stream third(Backend());
+    const Buffer<std::uint32_t> ones(Memory(), Words(kWords, 1));
+    for (const Stream* const later : {&own, &third}) {
+        const auto buffer = Memory().AllocateBuffer(kWordBytes, own);
+        const Buffer<std::uint32_t> seen(Memory(), kWords);
+        Fill(*buffer, kWordBytes, 0U);
+
+        Stall(side.GetNative());
+        CopyAsync(*buffer, ones, kWordBytes, side);
+        CopyAsync(seen, *buffer, kWordBytes, *later).Wait();
+        EXPECT_EQ(seen.ToVector(), Words(kWords, 1)) << "a read after a write";
+
+        Stall(side.GetNative());
+        CopyBatchAsync({{seen, *buffer, 4}, {seen.View(1), {*buffer, 4}, kWordBytes - 4}}, side);
+        FillAsync(*buffer, kWordBytes, 2U, *later).Wait();
+        EXPECT_EQ(seen.ToVector(), Words(kWords, 1)) << "a write after a read";
+
+        Stall(side.GetNative());
+        FillAsync(*buffer, kWordBytes, 3U, side);
+        CopyAsync({*buffer, {}, ones, {}, {kWordBytes / 2, 2}}, *later).Wait();
+        EXPECT_EQ(ReadWords(*buffer), Words(kWords, 1)) << "a write after a write";
+    }
+}
+
+TEST_P(Order, CopiesThatCannotRaceDoNotWaitForEachOther) {
+    if (!CanStall() || IsOpenCl()) GTEST_SKIP() << "it needs streams that run side by side";
+    const Stream slow(Backend());
+    const Stream quick(Backend());
+    const Buffer<std::uint32_t> source(Memory(), Words(kWords, 1));
+    const Buffer<std::uint32_t> target(Memory(), 2 * kWords);
+    Stall(slow.GetNative(), 10);
+    const Event first = CopyAsync(target.View(0, kWords), source, kWordBytes, slow);
+    CopyAsync(target.View(kWords), source, kWordBytes, quick).Wait();
+    EXPECT_FALSE(first.IsReady());
+    EXPECT_EQ(target.ToVector(), Words(2 * kWords, 1));
+}
+
 }  // namespace
 }  // namespace drv_gpu_lib::test

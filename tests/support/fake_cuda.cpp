@@ -268,6 +268,7 @@ void AddStreams(CudaApi& api) {
         return Give(context, ContextOf(device), status);
     };
     api.StreamGetId = [](CUstream stream, unsigned long long* id) {
+        if (GetGpu().IsCapturing(stream)) GetGpu().Violate("id of a capturing stream");
         int device = 0;
         return Give(id, ToNumber(stream), GetGpu().GetStreamDevice(Current(), stream, &device));
     };
@@ -311,8 +312,9 @@ void AddStreams(CudaApi& api) {
 }
 
 void AddGraphs(CudaApi& api) {
-    api.StreamGetCaptureInfo = [](CUstream /*stream*/, CUstreamCaptureStatus* status,
+    api.StreamGetCaptureInfo = [](CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
                                   auto... /*rest*/) {
+        if (id != nullptr) *id = GetGpu().GetCaptureId(stream);
         return Give(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
     };
     api.UserObjectCreate = [](CUuserObject*, void* data, CUhostFn on_end, unsigned, unsigned) {

@@ -226,6 +226,17 @@ Status Gpu::FinishDevice(int current) {
 void Gpu::SetCapturing(void* stream, bool capturing) {
     const Lock lock(mutex_);
     streams_.at(ToNumber(stream)).capturing = capturing;
+    streams_.at(ToNumber(stream)).capture_id = capturing ? ++next_ : 0;
+}
+
+std::uint64_t Gpu::GetCaptureId(void* stream) {
+    const Lock lock(mutex_);
+    return streams_.at(ToNumber(stream)).capture_id;
+}
+
+std::size_t Gpu::CountGraphObjects() {
+    const Lock lock(mutex_);
+    return in_graphs_.size();
 }
 
 bool Gpu::IsCapturing(void* stream) {

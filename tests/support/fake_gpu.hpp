@@ -116,6 +116,9 @@ public:
     /// A capture takes no work: any use of the stream, or a wait for its device, is a violation.
     void SetCapturing(void* stream, bool capturing);
     [[nodiscard]] bool IsCapturing(void* stream);
+    /// A number that no other capture has, or 0 outside one.
+    [[nodiscard]] std::uint64_t GetCaptureId(void* stream);
+    [[nodiscard]] std::size_t CountGraphObjects();
     /// `on_end` is called by DestroyGraphs.
     void AddToGraph(std::function<void()> on_end);
     void DestroyGraphs();
@@ -173,6 +176,7 @@ private:
         bool blocking = true;
         Serial last = 0;
         bool capturing = false;
+        std::uint64_t capture_id = 0;
     };
     struct Marker {
         int device = 0;
