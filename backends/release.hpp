@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 
 namespace drv_gpu_lib::detail {
 

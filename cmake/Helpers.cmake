@@ -26,7 +26,7 @@ endfunction()
 function(drvgpu_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
-  target_link_libraries(${name} PRIVATE DrvGPU::DrvGPU ${arg_LIBRARIES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} DrvGPU::DrvGPU)
   drvgpu_configure(${name})
 endfunction()
 

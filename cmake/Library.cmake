@@ -1,8 +1,7 @@
 find_package(Threads REQUIRED)
 
 file(GLOB library_sources CONFIGURE_DEPENDS
-  src/core/*.cpp src/system/*.cpp src/transfer/*.cpp src/memory/*.cpp src/diagnostics/*.cpp
-  backends/cpu/*.cpp)
+  src/*/*.cpp backends/cpu/*.cpp)
 add_library(DrvGPU ${library_sources})
 add_library(DrvGPU::DrvGPU ALIAS DrvGPU)
 drvgpu_configure(DrvGPU)
@@ -12,11 +11,14 @@ target_include_directories(DrvGPU PUBLIC
 target_link_libraries(DrvGPU PUBLIC Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(DrvGPU PRIVATE DRVGPU_VERSION_TEXT="${PROJECT_VERSION}")
 # The copy threads and the exit hooks run code of the library until the process ends.
-target_link_options(DrvGPU PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+target_link_options(DrvGPU PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(DrvGPU PROPERTIES
   OUTPUT_NAME drvgpu
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  CXX_VISIBILITY_PRESET hidden
+  VISIBILITY_INLINES_HIDDEN ON
   POSITION_INDEPENDENT_CODE ON)
 
 # Each vendor's headers become an interface target, drvgpu_<name>_sdk. Nothing is linked: the
@@ -79,7 +81,6 @@ if(DRVGPU_WITH_HIP)
       DEFINITIONS DRVGPU_HAS_HIP __HIP_PLATFORM_NVIDIA__)
     drvgpu_add_backend(hip ${hip_sources} backends/hip/platform_nvidia.cpp)
     target_link_libraries(DrvGPU PRIVATE CUDA::cudart_static)
-    target_link_options(DrvGPU PRIVATE LINKER:--exclude-libs,ALL)
   else()
     drvgpu_missing("the HIP backend" "its NVIDIA platform needs the CUDA toolkit and a shared library")
   endif()

@@ -8,10 +8,17 @@ endif()
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 
+# The library with nothing hidden, for tests that put a double in place of a driver. Linked first,
+# it leaves nothing to take from the shared one.
+add_library(drvgpu_internals STATIC $<TARGET_OBJECTS:DrvGPU>)
+set_target_properties(drvgpu_internals PROPERTIES LINKER_LANGUAGE CXX)
+target_link_libraries(drvgpu_internals INTERFACE $<TARGET_PROPERTY:DrvGPU,LINK_LIBRARIES>)
+target_link_options(drvgpu_internals INTERFACE LINKER:--as-needed)
+
 file(GLOB sources CONFIGURE_DEPENDS
   support/*.cpp core/*.cpp order/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp diagnostics/*.cpp tools/*.cpp
   backends/*.cpp interop/*.cpp)
-drvgpu_program(drvgpu_tests SOURCES ${sources} LIBRARIES drvgpu_tools GTest::gmock GTest::gtest_main)
+drvgpu_program(drvgpu_tests SOURCES ${sources} LIBRARIES drvgpu_tools drvgpu_internals GTest::gmock GTest::gtest_main)
 # Optimising the tests costs minutes and finds nothing: the library has its own flags.
 target_compile_options(drvgpu_tests PRIVATE -O0)
 target_compile_definitions(drvgpu_tests PRIVATE DRVGPU_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -67,9 +74,14 @@ endif()
 if(NOT DRVGPU_SANITIZE MATCHES "thread")
   drvgpu_program(drvgpu_host_exhaustion SOURCES programs/host_exhaustion.cpp
     support/fake_cuda.cpp support/fake_gpu.cpp support/fake_gpu_memory.cpp
-    LIBRARIES $<TARGET_NAME_IF_EXISTS:drvgpu_cuda_sdk>)
+    LIBRARIES drvgpu_internals $<TARGET_NAME_IF_EXISTS:drvgpu_cuda_sdk>)
   target_compile_options(drvgpu_host_exhaustion PRIVATE -O0)
   add_test(NAME host_exhaustion COMMAND drvgpu_host_exhaustion)
+endif()
+if(NOT DRVGPU_SANITIZE)
+  drvgpu_program(drvgpu_no_malloc SOURCES programs/no_malloc.cpp)
+  target_compile_options(drvgpu_no_malloc PRIVATE -O0)
+  drvgpu_test_on(no_malloc "cpu;opencl;cuda;hip" drvgpu_no_malloc)
 endif()
 
 drvgpu_program(drvgpu_static_teardown SOURCES programs/static_teardown.cpp)

@@ -6,9 +6,11 @@
 #include <optional>
 
 #include "DrvGPU/core/abilities.hpp"
-#include "DrvGPU/core/process.hpp"
-#include "DrvGPU/core/system.hpp"
+#include "DrvGPU/detail/core/traits.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 #include "backends/providers.hpp"
+#include "src/core/host_allocation.hpp"
+#include "src/system/records.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -52,9 +54,7 @@ public:
         }
     }
 
-    std::shared_ptr<IEvent> Record(bool timed) override {
-        return std::make_shared<CpuEvent>(timed);
-    }
+    std::shared_ptr<IEvent> Record(bool timed) override { return MakeInRecord<CpuEvent>(timed); }
     bool Await(IEvent& event) override { return dynamic_cast<CpuEvent*>(&event) != nullptr; }
     void Finish() override {}
     bool IsIdle() override { return true; }
@@ -82,7 +82,10 @@ const DeviceInfo& GetHostInfo() {
     return *host;
 }
 
-class CpuBackend final : public IBackend, public IVirtualMemory, public IHostRegistration {
+class CpuBackend final : public IBackend,
+                         public ITraits,
+                         public IVirtualMemory,
+                         public IHostRegistration {
 public:
     [[nodiscard]] BackendType GetType() const noexcept override { return BackendType::CPU; }
     [[nodiscard]] const DeviceInfo& GetDeviceInfo() const noexcept override { return *info_; }
@@ -94,11 +97,24 @@ public:
     }
     [[nodiscard]] void* GetNativeDevice() const noexcept override { return nullptr; }
     [[nodiscard]] bool IsDivisible(MemoryType /*type*/) const noexcept override { return true; }
+    /// No work is ever pending, so a handle has nothing to outlive or to be mistaken for.
+    [[nodiscard]] StreamIdentity IdentifyStream(void* native) const override {
+        return {reinterpret_cast<std::uintptr_t>(native), /*reliable=*/true, /*per_thread=*/false};
+    }
+    [[nodiscard]] BackendTraits GetTraits() const noexcept override {
+        BackendTraits traits;
+        traits.recognises_pointers = true;
+        traits.retains_streams = true;
+        traits.identifies_outside_captures = true;
+        return traits;
+    }
 
     [[nodiscard]] std::size_t GetPageSize() const noexcept override { return kHugePage; }
-    Allocation ReserveAddresses(std::size_t bytes) override { return ReserveHostAddresses(bytes); }
+    Allocation ReserveAddresses(std::size_t bytes) override {
+        return ToAllocation(ReserveHostAddresses(bytes), bytes);
+    }
     Allocation CommitPages(void* address, std::size_t bytes) override {
-        return CommitHostPages(address, bytes);
+        return ToAllocation(CommitHostPages(address, bytes), bytes);
     }
 
     Allocation RegisterHostMemory(void* pointer, std::size_t bytes) override {
@@ -131,7 +147,7 @@ Provider GetCpuProvider() noexcept {
             [](int index, const ExternalHandles* /*handles*/) -> std::shared_ptr<IBackend> {
                 CheckDeviceIndex(BackendType::CPU, index, 1);
                 HaltOnFork();
-                return std::make_shared<CpuBackend>();
+                return MakeForkSafe<CpuBackend>();
             }};
 }
 

@@ -2,11 +2,12 @@
 
 #include <array>
 
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 #include "backends/driver_error.hpp"
 #include "backends/gpu/driver.hpp"
 #include "backends/providers.hpp"
 #include "src/system/shared_library.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 

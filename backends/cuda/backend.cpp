@@ -1,7 +1,10 @@
 #include "backends/gpu/backend.hpp"
 
+#include <array>
 #include <atomic>
+#include <mutex>
 
+#include "DrvGPU/detail/system/process.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/virtual_memory.hpp"
 #include "backends/providers.hpp"
@@ -19,16 +22,19 @@ public:
         : GpuBackend(driver, default_stream), CudaVirtualMemory(driver), cuda_(*driver) {}
 
     std::shared_ptr<const std::atomic<bool>> WatchGraph(IQueue& queue) override {
-        using Flag = std::shared_ptr<std::atomic<bool>>;
         const CudaDriver::Scope scope(cuda_);
         const CudaApi& api = cuda_.GetApi();
         CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+        cuuint64_t capture = 0;
         CUgraph graph = nullptr;
         cuda_.Check(api.StreamGetCaptureInfo(static_cast<CUstream>(queue.GetNative()), &status,
-                                             nullptr, &graph, nullptr, nullptr),
+                                             &capture, &graph, nullptr, nullptr),
                     "cuStreamGetCaptureInfo");
         Flag gone = std::make_shared<std::atomic<bool>>(status != CU_STREAM_CAPTURE_STATUS_ACTIVE);
         if (*gone) return gone;
+        const std::lock_guard lock(mutex_);
+        Watch& watch = watches_[capture % watches_.size()];
+        if (watch.gone && watch.capture == capture) return watch.gone;
 
         // The driver calls this on a thread of its own, where no CUDA call is allowed.
         const auto signal = [](void* flag) {
@@ -45,6 +51,7 @@ public:
             api.GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
         if (kept != CUDA_SUCCESS) api.UserObjectRelease(object, 1);
         cuda_.Check(kept, "cuGraphRetainUserObject");
+        watch = {capture, gone};
         return gone;
     }
 
@@ -85,7 +92,15 @@ public:
     }
 
 private:
+    using Flag = std::shared_ptr<std::atomic<bool>>;
+    struct Watch {
+        cuuint64_t capture = 0;
+        Flag gone;
+    };
+
     CudaDriver& cuda_;
+    std::mutex mutex_;
+    std::array<Watch, 61> watches_;  // of recent captures, by id
 };
 
 }  // namespace
@@ -94,7 +109,7 @@ std::shared_ptr<IBackend> OpenCudaBackend(const CudaApi& api, int index,
                                           const ExternalHandles* handles) {
     CheckDeviceIndex(BackendType::CUDA, index, CountCudaDevices(api));
     void* const stream = handles == nullptr ? nullptr : handles->queue;
-    return std::make_shared<CudaBackend>(
+    return MakeForkSafe<CudaBackend>(
         std::make_shared<CudaDriver>(api, index, static_cast<CUstream>(stream)), stream);
 }
 

@@ -193,10 +193,7 @@ void CudaDriver::CheckStream(void* stream) {
 }
 
 std::optional<std::uint64_t> CudaDriver::GetStreamId(void* stream) {
-    // The driver refuses this call on a capturing stream, and ends the capture.
-    if (api_.StreamGetId == nullptr || NeedsContext(stream) || IsCapturing(stream)) {
-        return std::nullopt;
-    }
+    if (api_.StreamGetId == nullptr || IsCapturing(stream)) return std::nullopt;
     unsigned long long id = 0;
     if (api_.StreamGetId(AsStream(stream), &id) == CUDA_SUCCESS) return id;
     const Scope scope(*this, kEnqueue);
@@ -206,13 +203,18 @@ std::optional<std::uint64_t> CudaDriver::GetStreamId(void* stream) {
 
 bool CudaDriver::IsCapturing(void* stream) {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUresult result = CUDA_ERROR_INVALID_CONTEXT;
     // Every allocation on a stream asks this, so the context is set only when it has to be.
-    if (!NeedsContext(stream)) result = api_.StreamIsCapturing(AsStream(stream), &status);
-    if (result == CUDA_ERROR_INVALID_CONTEXT) {
-        const Scope scope(*this, kEnqueue);
-        result = api_.StreamIsCapturing(AsStream(stream), &status);
+    if (!NeedsContext(stream) &&
+        api_.StreamIsCapturing(AsStream(stream), &status) == CUDA_SUCCESS) {
+        return status != CU_STREAM_CAPTURE_STATUS_NONE;
     }
+    return IsCapturingInContext(stream);
+}
+
+bool CudaDriver::IsCapturingInContext(void* stream) {
+    const Scope scope(*this, kEnqueue);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = api_.StreamIsCapturing(AsStream(stream), &status);
     if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
     Check(result, "cuStreamIsCapturing");
     return status != CU_STREAM_CAPTURE_STATUS_NONE;

@@ -63,6 +63,7 @@ public:
 
     void* CreateEvent(bool timed) override;
     void DestroyEvent(void* event) override;
+    [[nodiscard]] bool CanRecordPendingEvent() const noexcept override { return true; }
     void RecordEvent(void* event, void* stream) override;
     bool QueryEvent(void* event) override;
     void WaitEvent(void* event) override;
@@ -77,6 +78,7 @@ public:
                 bool set) override;
 
 private:
+    [[nodiscard, gnu::noinline]] bool IsCapturingInContext(void* stream);
     [[nodiscard]] bool IsDone(CUresult result, const char* call) const;
     [[nodiscard]] CUdevice GetDeviceAt(Location location) const noexcept;
 

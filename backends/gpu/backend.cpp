@@ -3,9 +3,9 @@
 #include <atomic>
 #include <utility>
 
-#include "DrvGPU/core/system.hpp"
 #include "backends/release.hpp"
-#include "src/core/stream_list.hpp"
+#include "src/core/host_allocation.hpp"
+#include "src/order/shared_context.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -18,11 +18,8 @@ public:
         : driver_(std::move(driver)), memory_(std::move(memory)) {}
 
     void Map() override {
-        for (const Fence& fence : StreamList::Share(driver_->GetContext())->GetAll()) {
-            if (!fence.timeline->IsKnownToCapture()) continue;
-            throw InvalidArgument(
-                "giving Unified memory to the host waits for this whole device, which would break "
-                "a graph capture");
+        if (IsAnyCapturing(SharedContext::Of(driver_->GetContext())->GetStreams().GetAll())) {
+            ThrowInCapture(Uncapturable::DeviceWait);
         }
         driver_->SynchronizeContext();
         mapped_ = true;
@@ -78,11 +75,23 @@ StreamIdentity GpuBackend::IdentifyStream(void* native) const {
     // The top bits keep the three kinds of key apart.
     constexpr std::uint64_t kByThread = std::uint64_t{1} << 63U;
     constexpr std::uint64_t kByHandle = std::uint64_t{1} << 62U;
-    if (IsPerThreadStream(native)) return {kByThread | GetThreadSerial(), true, true};
+    if (IsPerThreadStream(native)) {
+        return {kByThread | GetThreadSerial(), !driver_->IsCapturing(native), true};
+    }
+    // The legacy stream has two handles, and is never destroyed.
+    if (reinterpret_cast<std::uintptr_t>(native) <= kLegacyStream) return {kByHandle, true, false};
     if (const std::optional<std::uint64_t> id = driver_->GetStreamId(native)) {
         return {*id, true, false};
     }
     return {kByHandle | reinterpret_cast<std::uintptr_t>(native), false, false};
+}
+
+BackendTraits GpuBackend::GetTraits() const noexcept {
+    BackendTraits traits;
+    traits.recognises_pointers = true;
+    traits.identifies_outside_captures = true;
+    traits.address_space = ToString(GetType());
+    return traits;
 }
 
 Space GpuBackend::GetSpace(MemoryType type) const noexcept {
@@ -101,7 +110,7 @@ std::optional<Allocation> GpuBackend::PinHugePages(const AllocationRequest& requ
     const Allocation pages = AllocateHostMemory(request.size, request.alignment);
     KeepFromChildren(pages.block.pointer, pages.size);
     TouchPages(pages.block.pointer, pages.size);
-    Allocation pinned;
+    Allocation pinned;  // If the pages cannot be registered, the driver allocates its own.
     if (!Succeeds([&] { pinned = RegisterHostMemory(pages.block.pointer, pages.size); }) ||
         pinned.block.pointer != pages.block.pointer) {
         return std::nullopt;

@@ -4,6 +4,7 @@
 
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/i_backend.hpp"
+#include "DrvGPU/detail/core/traits.hpp"
 #include "backends/gpu/driver.hpp"
 #include "backends/gpu/queue.hpp"
 #include "src/core/address_ranges.hpp"
@@ -12,6 +13,7 @@ namespace drv_gpu_lib::detail {
 
 /// The backend of CUDA and HIP.
 class GpuBackend : public IBackend,
+                   public ITraits,
                    public IPointerImport,
                    public IPitchedCopy,
                    public IPeerCopy,
@@ -31,6 +33,7 @@ public:
     [[nodiscard]] void* GetNativeDevice() const noexcept override;
     [[nodiscard]] bool IsDivisible(MemoryType type) const noexcept override;
     [[nodiscard]] StreamIdentity IdentifyStream(void* native) const override;
+    [[nodiscard]] BackendTraits GetTraits() const noexcept override;
 
     ForeignMemory ImportPointer(void* pointer, std::size_t bytes,
                                 std::optional<MemoryType> stated) override;

@@ -57,6 +57,8 @@ public:
     virtual void DestroyStream(void* stream) = 0;
     /// Throws InvalidArgument if the driver says that the stream is another context's.
     virtual void CheckStream(void* stream) = 0;
+    /// For a stream that the application made. Empty while it is capturing, when the driver would
+    /// refuse the call and end the capture, and where the driver has no ids.
     [[nodiscard]] virtual std::optional<std::uint64_t> GetStreamId(void* stream) = 0;
     [[nodiscard]] virtual bool IsCapturing(void* stream) = 0;
     [[nodiscard]] virtual bool QueryStream(void* stream) = 0;
@@ -65,6 +67,8 @@ public:
 
     [[nodiscard]] virtual void* CreateEvent(bool timed) = 0;
     virtual void DestroyEvent(void* event) = 0;
+    /// CUDA lets a pending event be recorded again; HIP leaves that undefined.
+    [[nodiscard]] virtual bool CanRecordPendingEvent() const noexcept = 0;
     virtual void RecordEvent(void* event, void* stream) = 0;
     [[nodiscard]] virtual bool QueryEvent(void* event) = 0;
     virtual void WaitEvent(void* event) = 0;

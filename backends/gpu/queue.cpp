@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/release.hpp"
+#include "src/system/records.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -77,8 +78,7 @@ void* GpuEventPool::Take(bool timed) {
 
 void GpuEventPool::Return(void* event, bool timed, bool complete) noexcept {
     if (IsProcessHalted()) return;
-    // CUDA lets a pending event be recorded again; HIP leaves that undefined.
-    if (!timed && (complete || driver_->GetType() == BackendType::CUDA)) {
+    if (!timed && (complete || driver_->CanRecordPendingEvent())) {
         const std::lock_guard lock(lock_);
         if (spare_.size() < kSpareEvents) {
             spare_.push_back(event);
@@ -109,7 +109,7 @@ void GpuQueue::Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
 }
 
 std::shared_ptr<IEvent> GpuQueue::Record(bool timed) {
-    auto event = std::make_shared<GpuEvent>(events_, timed);
+    auto event = MakeInRecord<GpuEvent>(events_, timed);
     driver_.RecordEvent(event->GetNative(), GetNative());
     return event;
 }

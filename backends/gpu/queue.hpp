@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "DrvGPU/core/queue.hpp"
-#include "DrvGPU/core/spin_lock.hpp"
+#include "DrvGPU/detail/system/spin_lock.hpp"
 #include "backends/gpu/driver.hpp"
 
 namespace drv_gpu_lib::detail {

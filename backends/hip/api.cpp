@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 #include "backends/driver_error.hpp"
 #include "backends/gpu/driver.hpp"
 #include "backends/providers.hpp"

@@ -68,9 +68,10 @@ struct HipApi {
     DRVGPU_HIP_CALLS(DRVGPU_DECLARE)
 #undef DRVGPU_DECLARE
     const char* (*GetErrorName)(hipError_t) = nullptr;
-    /// These two may be null.
+    /// These may be null. Streams have ids from ROCm 7.1.
     hipError_t (*GetDeviceProperties)(hipDeviceProp_t*, int) = nullptr;
     hipError_t (*ThreadExchangeStreamCaptureMode)(hipStreamCaptureMode*) = nullptr;
+    hipError_t (*StreamGetId)(hipStream_t, unsigned long long*) = nullptr;
     // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
 };
 

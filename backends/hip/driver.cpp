@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 #include "backends/gpu/backend.hpp"
 #include "backends/hip/api.hpp"
 #include "backends/providers.hpp"
@@ -141,7 +141,13 @@ public:
     }
     /// ROCm 5 cannot tell a stream's device, and probing a dead handle crashes ROCm 7.
     void CheckStream(void* /*stream*/) override {}
-    std::optional<std::uint64_t> GetStreamId(void* /*stream*/) override { return std::nullopt; }
+    std::optional<std::uint64_t> GetStreamId(void* stream) override {
+        if (api_.StreamGetId == nullptr || IsCapturing(stream)) return std::nullopt;
+        unsigned long long id = 0;
+        const HipErrorShield shield(api_);
+        Check(api_.StreamGetId(Stream(stream), &id), "hipStreamGetId");
+        return id;
+    }
     bool IsCapturing(void* stream) override {
         hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
         const HipErrorShield shield(api_);
@@ -172,6 +178,7 @@ public:
     void DestroyEvent(void* event) override {
         Release("hipEventDestroy", api_.EventDestroy, Event(event));
     }
+    [[nodiscard]] bool CanRecordPendingEvent() const noexcept override { return false; }
     void RecordEvent(void* event, void* stream) override {
         Call("hipEventRecord", 0, api_.EventRecord, Event(event), Stream(stream));
     }
@@ -328,8 +335,8 @@ private:
 std::shared_ptr<IBackend> OpenHipBackend(const HipApi& api, int index,
                                          const ExternalHandles* handles) {
     CheckDeviceIndex(BackendType::ROCm, index, CountHipDevices(api));
-    return std::make_shared<GpuBackend>(std::make_shared<HipDriver>(api, index),
-                                        handles == nullptr ? nullptr : handles->queue);
+    return MakeForkSafe<GpuBackend>(std::make_shared<HipDriver>(api, index),
+                                    handles == nullptr ? nullptr : handles->queue);
 }
 
 }  // namespace drv_gpu_lib::detail

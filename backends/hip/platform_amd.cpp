@@ -2,7 +2,8 @@
 #include "backends/providers.hpp"
 #include "src/system/shared_library.hpp"
 
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/system/process.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -19,6 +20,7 @@ const HipApi& LoadHipApi() {
         library.BindOptional(api.GetDeviceProperties, DRVGPU_SYMBOL_OF(hipGetDeviceProperties));
         library.BindOptional(api.ThreadExchangeStreamCaptureMode,
                              "hipThreadExchangeStreamCaptureMode");
+        library.BindOptional(api.StreamGetId, "hipStreamGetId");
         static_cast<void>(CountHipDevices(api));
         HaltOnForkOrExit();
         return api;

@@ -7,7 +7,8 @@
 
 #include <cstring>
 
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/system/process.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -99,6 +100,11 @@ HipApi MakeTable() {
     api.ThreadExchangeStreamCaptureMode = [](hipStreamCaptureMode* mode) {
         return hipCUDAErrorTohipError(cudaThreadExchangeStreamCaptureMode(mode));
     };
+#if CUDART_VERSION >= 12000
+    api.StreamGetId = [](hipStream_t stream, unsigned long long* id) {
+        return hipCUDAErrorTohipError(cudaStreamGetId(stream, id));
+    };
+#endif
     return api;
 }
 }  // namespace shim

@@ -5,11 +5,11 @@
 #include <cstdio>
 #include <optional>
 
-#include "DrvGPU/core/system.hpp"
 #include "backends/driver_error.hpp"
 #include "backends/providers.hpp"
-#include "src/core/text.hpp"
+#include "src/system/text.hpp"
 #include "src/system/shared_library.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {

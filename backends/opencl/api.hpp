@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "DrvGPU/core/backends.hpp"
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 
 // OpenCL 1.2, which every loader has.
 #define DRVGPU_OPENCL_CALLS(X)                \

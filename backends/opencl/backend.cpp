@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/detail/core/traits.hpp"
 #include "backends/opencl/memory.hpp"
 #include "backends/opencl/queue.hpp"
 #include "backends/opencl/shaped_copies.hpp"
@@ -13,6 +14,7 @@ namespace drv_gpu_lib::detail {
 namespace {
 
 class ClBackend final : public IBackend,
+                        public ITraits,
                         public ClShapedCopies,
                         public IHandleImport,
                         public IPointerImport,
@@ -49,6 +51,18 @@ public:
     /// We hold a reference to each queue that we know, so its handle cannot be reused.
     [[nodiscard]] StreamIdentity IdentifyStream(void* native) const override {
         return {reinterpret_cast<std::uintptr_t>(native), /*reliable=*/true, /*per_thread=*/false};
+    }
+    [[nodiscard]] BackendTraits GetTraits() const noexcept override {
+        BackendTraits traits;
+        traits.device_memory_is_handle = true;
+        traits.shared_memory_is_handle = true;
+        traits.maps_coarse_memory = true;
+        traits.limits_every_allocation = true;
+        traits.releases_cheaply = true;
+        traits.releases_lazily = true;
+        traits.retains_streams = true;
+        traits.identifies_outside_captures = true;
+        return traits;
     }
 
     ForeignMemory ImportHandle(void* handle) override {
@@ -170,7 +184,7 @@ private:
         const std::vector<cl_device_id> devices = GetContextDevices(api_, context);
         const bool has_ours =
             std::count(devices.begin(), devices.end(), context_->GetDevice()) != 0;
-        auto sibling = std::make_shared<ClBackend>(
+        auto sibling = MakeForkSafe<ClBackend>(
             std::make_shared<ClContext>(api_, context,
                                         has_ours ? context_->GetDevice() : devices.at(0),
                                         GetDeviceInfo().index),
@@ -195,7 +209,7 @@ std::shared_ptr<IBackend> OpenClBackend(const ClApi& api, int index,
     if (handles == nullptr) {
         const std::vector<cl_device_id> devices = ListClDevices(api);
         CheckDeviceIndex(BackendType::OPENCL, index, devices.size());
-        return std::make_shared<ClBackend>(
+        return MakeForkSafe<ClBackend>(
             std::make_shared<ClContext>(api, nullptr, devices[static_cast<std::size_t>(index)],
                                         index),
             nullptr);
@@ -211,8 +225,7 @@ std::shared_ptr<IBackend> OpenClBackend(const ClApi& api, int index,
                               "clGetCommandQueueInfo") != device) {
         throw InvalidArgument("the queue is on another device than the one given");
     }
-    return std::make_shared<ClBackend>(std::make_shared<ClContext>(api, context, device, index),
-                                       queue);
+    return MakeForkSafe<ClBackend>(std::make_shared<ClContext>(api, context, device, index), queue);
 }
 
 std::vector<std::shared_ptr<IBackend>> OpenAllClBackends(const ClApi& api) {
@@ -221,10 +234,10 @@ std::vector<std::shared_ptr<IBackend>> OpenAllClBackends(const ClApi& api) {
     for (cl_device_id device : ListClDevices(api)) {
         ClRef<cl_context>& context = contexts[GetPlatform(api, device)];
         if (!context) context = CreateClContext(api, GetPlatformDevices(api, device));
-        backends.push_back(std::make_shared<ClBackend>(
-            std::make_shared<ClContext>(api, context.get(), device,
-                                        static_cast<int>(backends.size())),
-            nullptr));
+        backends.push_back(
+            MakeForkSafe<ClBackend>(std::make_shared<ClContext>(api, context.get(), device,
+                                                                static_cast<int>(backends.size())),
+                                    nullptr));
     }
     return backends;
 }

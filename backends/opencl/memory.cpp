@@ -4,8 +4,8 @@
 #include <list>
 #include <utility>
 
-#include "DrvGPU/core/system.hpp"
 #include "backends/release.hpp"
+#include "src/core/host_allocation.hpp"
 
 namespace drv_gpu_lib::detail {
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "DrvGPU/core/errors.hpp"
+#include "src/system/records.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -196,8 +197,8 @@ std::shared_ptr<ClEvent> ClQueue::Mark() {
     ClRef<cl_event> event(raw, {api_.ReleaseEvent});
     // Nothing has to start before a flush, and neither a poll nor another queue's wait is one.
     Flush();
-    return std::make_shared<ClEvent>(context_, std::move(event),
-                                     (properties_ & CL_QUEUE_PROFILING_ENABLE) != 0);
+    return MakeInRecord<ClEvent>(context_, std::move(event),
+                                 (properties_ & CL_QUEUE_PROFILING_ENABLE) != 0);
 }
 
 std::shared_ptr<IEvent> ClQueue::Record(bool /*timed*/) {

@@ -1,5 +1,6 @@
-#include "DrvGPU/core/i_backend.hpp"
-#include "DrvGPU/core/process.hpp"
+#include "src/core/protected_ranges.hpp"
+
+#include "DrvGPU/detail/system/process.hpp"
 #include "src/core/address_ranges.hpp"
 
 namespace drv_gpu_lib::detail {

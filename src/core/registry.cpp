@@ -4,11 +4,11 @@
 
 #include "DrvGPU/core/backends.hpp"
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/core/process.hpp"
-#include "DrvGPU/core/system.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 #include "backends/providers.hpp"
-#include "src/core/text.hpp"
+#include "src/system/text.hpp"
 #include "src/system/shared_library.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib {
 namespace {

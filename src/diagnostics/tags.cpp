@@ -2,29 +2,29 @@
 
 #include <utility>
 
+#include "DrvGPU/detail/system/thread_state.hpp"
+
 namespace drv_gpu_lib {
 namespace {
 
-thread_local ScopedTag* current_tag = nullptr;
+thread_local ScopedTag* newest_tag = nullptr;
 
 }  // namespace
 
-std::atomic<unsigned> detail::open_tags{0};
-
-ScopedTag::ScopedTag(std::string name) : name_(std::move(name)), outer_(current_tag) {
-    current_tag = this;
-    detail::open_tags.fetch_add(1, std::memory_order_relaxed);
+ScopedTag::ScopedTag(std::string name)
+    : name_(std::move(name)), outer_(std::exchange(newest_tag, this)) {
+    detail::this_thread.tag = GetCurrent();
 }
 
 ScopedTag::~ScopedTag() {
-    detail::open_tags.fetch_sub(1, std::memory_order_relaxed);
-    ScopedTag** link = &current_tag;
+    ScopedTag** link = &newest_tag;
     while (*link != nullptr && *link != this) link = &(*link)->outer_;
     if (*link == this) *link = outer_;
+    detail::this_thread.tag = GetCurrent();
 }
 
 const std::string* ScopedTag::GetCurrent() noexcept {
-    return current_tag == nullptr || current_tag->name_.empty() ? nullptr : &current_tag->name_;
+    return newest_tag == nullptr || newest_tag->name_.empty() ? nullptr : &newest_tag->name_;
 }
 
 }  // namespace drv_gpu_lib

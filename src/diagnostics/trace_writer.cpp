@@ -1,17 +1,26 @@
-#include "DrvGPU/diagnostics/trace_writer.hpp"
+#include "src/diagnostics/trace_writer.hpp"
 
-#include <cerrno>
+#include <array>
+#include <atomic>
+#include <charconv>
 #include <chrono>
 #include <cstdlib>
+#include <iomanip>
 #include <map>
+#include <memory>
 #include <mutex>
-#include <optional>
+#include <sstream>
+#include <thread>
 #include <unordered_map>
+#include <vector>
 
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/core/sizes.hpp"
+#include "DrvGPU/detail/system/process.hpp"
+#include "DrvGPU/detail/system/spin_lock.hpp"
 #include "src/diagnostics/escape.hpp"
 #include "src/system/log_file.hpp"
+#include "src/system/threads.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -21,64 +30,280 @@ std::string ToCell(std::string_view tag) {
     if (NeedsApostrophe(cell)) cell.insert(0, 1, '\'');
     // Semicolons are quoted too: where they separate cells, what follows one could be a formula.
     if (cell.find_first_of(",;\"") == std::string::npos) return cell;
-    std::string quoted = "\"";
-    for (const char letter : cell) quoted.append(letter == '"' ? 2 : 1, letter);
-    return quoted + '"';
+    std::ostringstream quoted;
+    quoted << std::quoted(cell, '"', '"');
+    return quoted.str();
 }
 
-/// Each row goes to the kernel at once, so a trace is whole up to the moment of a crash.
-class FileTraceWriter final : public TraceWriter {
+/// Rows as text, in the order of their times.
+struct Rows {
+    struct Row {
+        std::uint64_t time_ns;
+        std::size_t end;
+    };
+    std::string text;
+    std::vector<Row> rows;
+};
+
+/// Each thread formats its rows into a buffer of its own, and a flush merges the buffers by time.
+///
+/// A write costs more than an allocation. So a row goes to the kernel at once, and survives a
+/// crash, only while that takes a small share of its thread's time. Beyond that, rows go in
+/// batches.
+class FileTrace final : public IBlockTrace {
 public:
-    explicit FileTraceWriter(const std::string& path) : file_(path) {
+    explicit FileTrace(const std::string& path) : file_(path) {
         file_.Append("op,id,bytes,stream,time_ns,type,tag\n");
     }
 
-    std::uint64_t WriteAllocation(const Row& row) noexcept override {
-        const std::uint64_t id = next_id_++;
-        Write("alloc,", id, row);
-        return id;
+    TraceMark NoteAllocation(const TraceRow& row) noexcept override {
+        Shard& shard = GetShard();
+        const std::lock_guard lock(shard.lock);
+        if (shard.next_id % kIdsAtOnce == 0) shard.next_id = next_ids_.fetch_add(kIdsAtOnce);
+        const std::uint64_t id = shard.next_id++;
+        return {id, Note(shard, "alloc,", id, row, 0)};
     }
-    void WriteFree(std::uint64_t id, const Row& row) noexcept override { Write("free,", id, row); }
+
+    void NoteFree(const TraceMark& allocation, const TraceRow& row) noexcept override {
+        Shard& shard = GetShard();
+        const std::lock_guard lock(shard.lock);
+        Note(shard, "free,", allocation.id, row, allocation.time_ns + 1);
+    }
+
+    void Write() noexcept override {
+        Shard& shard = GetShard();
+        const Urgency urgency = shard.urgency.load(std::memory_order_relaxed);
+        if (urgency == Urgency::Now) {
+            const std::uint64_t before = GetTime();
+            Flush();
+            const std::uint64_t after = GetTime();
+            const std::lock_guard lock(shard.lock);
+            shard.paid_until =
+                std::max(shard.paid_until, before) + ((after - before) * kWritingShare);
+        } else if (urgency == Urgency::Full || exiting_ || !WakeFlusher()) {
+            Flush();
+        } else if (urgency == Urgency::Soon) {
+            if (std::unique_lock lock(mutex_, std::try_to_lock); lock) FlushAndUnlock(lock);
+        }
+    }
+
+    void Flush() noexcept override {
+        if (IsForkedChild()) return;
+        std::unique_lock lock(mutex_);
+        FlushAndUnlock(lock);
+    }
+
+    void FlushForExit() noexcept {
+        exiting_ = true;
+        Flush();
+    }
 
 private:
-    void Write(const char* op, std::uint64_t id, const Row& row) noexcept {
-        Attempt("the trace ends here", [&] {
-            const std::lock_guard lock(mutex_);
-            if (failed_) return;
-            failed_ = true;  // until the row is out: the error handler may allocate
-            const std::size_t stream =
-                streams_.try_emplace(row.stream, streams_.size()).first->second;
-            const std::chrono::nanoseconds time = std::chrono::steady_clock::now() - start_;
-            file_.Append(op + std::to_string(id) + ',' + std::to_string(row.bytes) + ',' +
-                         std::to_string(stream) + ',' + std::to_string(time.count()) + ',' +
-                         ToString(row.type) + ',' + ToCell(row.tag) + '\n');
-            failed_ = false;
-        });
+    enum class Urgency : std::uint8_t {
+        Now,  ///< The thread has time to write each row.
+        Later,
+        Soon,  ///< A batch is ready, unless another thread is writing.
+        Full,
+    };
+
+    struct alignas(128) Shard {
+        SpinLock lock;
+        std::atomic<Urgency> urgency{Urgency::Later};
+        Rows noted;
+        std::uint64_t next_id = 0;
+        std::uint64_t time_ns = 0;
+        /// Its rows are written at once only while this is less than kBurstNs ahead.
+        std::uint64_t paid_until = 0;
+        std::uint64_t stream = UINT64_MAX;
+        std::size_t stream_number = 0;
+        std::string tag;
+        std::string cell;
+    };
+
+    static constexpr std::size_t kShards = 32;
+    static constexpr std::uint64_t kIdsAtOnce = 1024;
+    /// A thread spends a twentieth of its time on single rows at most, after a first 25 ms.
+    static constexpr std::uint64_t kWritingShare = 20;
+    static constexpr std::uint64_t kBurstNs = 25'000'000 * kWritingShare;
+    /// Rows that come closer together than this stay in batches.
+    static constexpr std::uint64_t kBusyRowNs = 20'000;
+    static constexpr std::chrono::nanoseconds kLongestDelay = std::chrono::milliseconds(5);
+    static constexpr std::size_t kBatchBytes = 64 * kKiB;
+
+    [[nodiscard]] Shard& GetShard() noexcept {
+        static std::atomic<std::size_t> threads{0};
+        thread_local const std::size_t index = threads++ % kShards;
+        return shards_[index];
     }
 
-    LogFile file_;
-    std::mutex mutex_;
-    std::unordered_map<std::uint64_t, std::size_t> streams_;
-    std::atomic<std::uint64_t> next_id_{0};
-    bool failed_ = false;
+    [[nodiscard]] std::uint64_t GetTime() const noexcept {
+        const std::chrono::nanoseconds elapsed = std::chrono::steady_clock::now() - start_;
+        return static_cast<std::uint64_t>(elapsed.count());
+    }
+
+    /// Gives the row's time, which is `earliest` or later. The caller has the shard's lock.
+    std::uint64_t Note(Shard& shard, std::string_view op, std::uint64_t id, const TraceRow& row,
+                       std::uint64_t earliest) noexcept {
+        shard.urgency.store(Urgency::Later, std::memory_order_relaxed);
+        if (ended_) return 0;
+        const std::uint64_t gap_from = shard.time_ns;
+        const std::uint64_t time = shard.time_ns = std::max({GetTime(), earliest, shard.time_ns});
+        const bool noted = Succeeds([&] {
+            if (row.stream != shard.stream) {
+                const std::lock_guard lock(streams_lock_);
+                shard.stream_number =
+                    streams_.try_emplace(row.stream, streams_.size()).first->second;
+                shard.stream = row.stream;
+            }
+            if (row.tag != shard.tag) {
+                shard.cell = ToCell(row.tag);
+                shard.tag = row.tag;
+            }
+            std::array<char, 128> line{};
+            char* end = line.data() + op.copy(line.data(), op.size());
+            for (const std::uint64_t number : {id, row.bytes, shard.stream_number, time}) {
+                end = std::to_chars(end, end + 20, number).ptr;
+                *end++ = ',';
+            }
+            const std::string_view type = ToString(row.type);
+            end += type.copy(end, type.size());
+            *end++ = ',';
+            shard.noted.text.append(line.data(), end).append(shard.cell).push_back('\n');
+            shard.noted.rows.push_back({time, shard.noted.text.size()});
+        });
+        if (!noted) lost_a_row_ = true;
+        const std::size_t bytes = shard.noted.text.size();
+        if (shard.paid_until <= time + kBurstNs) {
+            shard.urgency.store(Urgency::Now, std::memory_order_relaxed);
+            return time;
+        }
+        if (time - gap_from < kBusyRowNs) {
+            shard.paid_until = std::max(shard.paid_until, time + kBurstNs + kLongestDelay.count());
+        }
+        if (!noted || bytes >= kBatchBytes) {
+            const bool full = !noted || bytes >= 8 * kBatchBytes;
+            shard.urgency.store(full ? Urgency::Full : Urgency::Soon, std::memory_order_relaxed);
+        }
+        return time;
+    }
+
+    /// Makes sure that a thread will write the rows that nothing else does. False if none can run.
+    [[nodiscard]] bool WakeFlusher() noexcept {
+        if (flusher_runs_ || flusher_runs_.exchange(true)) return true;
+        const auto run = [this] {
+            for (bool wrote = true; wrote;) {
+                std::this_thread::sleep_for(kLongestDelay);
+                std::unique_lock lock(mutex_);
+                wrote = FlushAndUnlock(lock);
+            }
+            flusher_runs_ = false;
+            Flush();
+        };
+        const bool started = Succeeds([&] { StartBackgroundThread("drvgpu-trace", run); });
+        if (!started) flusher_runs_ = false;
+        return started;
+    }
+
+    /// Says whether there were rows.
+    bool FlushAndUnlock(std::unique_lock<std::mutex>& lock) noexcept {
+        // With all shards locked at once, no row is taken without the rows that came before it.
+        for (Shard& shard : shards_) shard.lock.lock();
+        for (std::size_t i = 0; i < kShards; ++i) {
+            if (!shards_[i].noted.rows.empty()) std::swap(shards_[i].noted, taken_[i]);
+            shards_[i].lock.unlock();
+        }
+        bool wrote = false;
+        Attempt("the trace ends here", [&] {
+            const std::unique_lock held = std::move(lock);  // The error handler may allocate.
+            if (ended_) return;
+            try {
+                if (lost_a_row_) throw std::bad_alloc();
+                wrote = WriteTaken();
+            } catch (...) {
+                ended_ = true;
+                throw;
+            }
+        });
+        return wrote;
+    }
+
+    bool WriteTaken() {
+        struct Cursor {
+            const Rows* source;
+            const Rows::Row* row;
+            std::size_t begin;
+        };
+        std::array<Cursor, kShards> cursors{};
+        auto last = cursors.begin();
+        for (const Rows& rows : taken_) {
+            if (!rows.rows.empty()) *last++ = {&rows, rows.rows.data(), 0};
+        }
+        if (last == cursors.begin()) return false;
+        merged_.clear();
+        while (last != cursors.begin() + 1) {
+            const auto next = std::min_element(
+                cursors.begin(), last,
+                [](const Cursor& a, const Cursor& b) { return a.row->time_ns < b.row->time_ns; });
+            merged_.append(next->source->text, next->begin, next->row->end - next->begin);
+            next->begin = next->row->end;
+            if (next->row++ == &next->source->rows.back()) *next = *--last;
+        }
+        const std::string_view rest =
+            std::string_view(cursors[0].source->text).substr(cursors[0].begin);
+        file_.Append(merged_.empty() ? rest : merged_.append(rest));
+        for (Rows& rows : taken_) {
+            rows.text.clear();
+            rows.rows.clear();
+        }
+        return true;
+    }
+
     const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+    std::atomic<bool> ended_{false};
+    std::atomic<bool> lost_a_row_{false};
+    std::atomic<bool> exiting_{false};
+    std::atomic<bool> flusher_runs_{false};
+    std::array<Shard, kShards> shards_;
+
+    std::atomic<std::uint64_t> next_ids_{0};
+    SpinLock streams_lock_;
+    std::unordered_map<std::uint64_t, std::size_t> streams_;
+
+    alignas(128) std::mutex mutex_;
+    LogFile file_;
+    std::array<Rows, kShards> taken_;
+    std::string merged_;
 };
 
-/// Never destroyed. A writer stays open so that a later manager adds to the trace of an earlier
-/// one.
-struct OpenWriters {
+/// Never destroyed. A trace stays open so that a later manager adds to that of an earlier one.
+struct OpenTraces {
+    static OpenTraces& Get() {
+        static auto* const traces = new OpenTraces;
+        return *traces;
+    }
+
     std::mutex mutex;
-    std::map<std::string, std::shared_ptr<TraceWriter>> by_path;
+    std::map<std::string, std::unique_ptr<FileTrace>> by_path;
 };
+
+void FlushAllForExit() {
+    if (IsForkedChild()) return;
+    OpenTraces& traces = OpenTraces::Get();
+    const std::lock_guard lock(traces.mutex);
+    for (const auto& [path, trace] : traces.by_path) {
+        if (trace) trace->FlushForExit();
+    }
+}
 
 }  // namespace
 
-std::shared_ptr<TraceWriter> TraceWriter::Open(const std::string& path) {
-    static auto* const writers = new OpenWriters;
-    const std::lock_guard lock(writers->mutex);
-    std::shared_ptr<TraceWriter>& writer = writers->by_path[ResolvePath(path)];
-    if (!writer) writer = std::make_shared<FileTraceWriter>(path);
-    return writer;
+IBlockTrace& OpenTrace(const std::string& path) {
+    OpenTraces& traces = OpenTraces::Get();
+    const std::lock_guard lock(traces.mutex);
+    if (traces.by_path.empty() && std::atexit(FlushAllForExit) != 0) throw std::bad_alloc();
+    std::unique_ptr<FileTrace>& trace = traces.by_path[ResolvePath(path)];
+    if (!trace) trace = std::make_unique<FileTrace>(path);
+    return *trace;
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -16,7 +16,7 @@ constexpr std::size_t kSmallTraffic = 64 * kKiB;
 double TimeUploads(IMemoryBuffer& device, unsigned flags) {
     IBackend& backend = detail::GetStorage(device)->GetBackend();
     GPUBuffer pinned(
-        detail::UnpooledStorage::Allocate(&backend, {device.GetSize(), MemoryType::Shared, flags}));
+        detail::AllocateUnpooled(&backend, {device.GetSize(), MemoryType::Shared, flags}));
     std::chrono::duration<double> best = std::chrono::hours(1);
     for (int round = 0; round < 5; ++round) {
         Fill(pinned, pinned.GetSize(), round);

@@ -11,7 +11,7 @@ namespace drv_gpu_lib {
 /// All of its records are on the host, so it never touches memory that a kernel may have.
 class Arena::State {
 public:
-    using StoragePtr = std::shared_ptr<detail::Storage>;
+    using StoragePtr = detail::StoragePtr;
 
     State(std::shared_ptr<detail::ManagerState> manager, MemoryType type, unsigned flags)
         : manager_(std::move(manager)), options_{type, {}, flags} {
@@ -30,8 +30,8 @@ public:
         if (!IsSmall(bytes, alignment)) {
             AllocationOptions options = options_;
             options.alignment = alignment;
-            const StoragePtr storage =
-                manager_->AllocateStorage(std::max<std::size_t>(bytes, 1), options);
+            const StoragePtr storage = detail::PooledStorage::MakeAlone(
+                *manager_, std::max<std::size_t>(bytes, 1), options);
             const std::lock_guard lock(mutex_);
             Adopt(storage);
             return storage->GetBlock().pointer;
@@ -78,7 +78,8 @@ public:
     /// Counts one more access, and lists what it covers.
     [[nodiscard]] std::vector<StoragePtr> Lend() {
         detail::RequireRunningProcess();
-        if (options_.type == MemoryType::Shared && !GetBackend().IsDivisible(MemoryType::Shared) &&
+        if (options_.type == MemoryType::Shared &&
+            manager_->GetDevice().GetTraits().shared_memory_is_handle &&
             !GetBackend().GetDeviceInfo().sharing.fine_grain) {
             throw Unsupported(
                 GetBackend().Describe() +
@@ -117,7 +118,7 @@ private:
     [[nodiscard]] StoragePtr AllocateChunk(std::size_t bytes) const {
         for (;; bytes /= 2) {
             try {
-                return manager_->AllocateStorage(bytes, options_);
+                return detail::PooledStorage::MakeAlone(*manager_, bytes, options_);
             } catch (const OutOfMemory&) {
                 if (bytes <= kLargestSmall) throw;
             }
@@ -181,7 +182,9 @@ private:
 Arena::Arena(MemoryManager& memory, MemoryType type, unsigned flags)
     : state_(std::make_unique<State>(memory.state_, type, flags)) {}
 
-Arena::~Arena() = default;
+Arena::~Arena() {
+    if (detail::IsForkedChild()) static_cast<void>(state_.release());
+}
 
 IBackend& Arena::GetBackend() const noexcept {
     return state_->GetBackend();

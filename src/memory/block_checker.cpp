@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "DrvGPU/core/abilities.hpp"
+#include "src/core/protected_ranges.hpp"
+#include "src/order/moves.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -43,9 +45,12 @@ std::size_t BlockChecker::Entry::GetPaddedSize() const noexcept {
     return guard + facts.size + kGuardBytes;
 }
 
-BlockChecker::BlockChecker(IBackend& backend, PoolSet& pools)
-    : backend_(backend), pools_(pools), stream_(BackendStreams::Create(backend, false)) {
-    for (const MemoryType type : kMemoryTypes) ledger_.Register(accounts_.emplace_back(type));
+BlockChecker::BlockChecker(DeviceContext& device, PoolSet& pools, IBlockTrace* trace)
+    : backend_(device.GetBackend()),
+      pools_(pools),
+      stream_(device.CreateStream(/*timed=*/false)),
+      ledger_(trace) {
+    for (const MemoryType type : kMemoryTypes) counters_.emplace_back(ledger_, type);
 }
 
 PoolRequest BlockChecker::Pad(PoolRequest request) noexcept {
@@ -53,6 +58,7 @@ PoolRequest BlockChecker::Pad(PoolRequest request) noexcept {
     const bool dedicated = (request.flags & MemoryFlags::Dedicated) != 0;
     request.size += (dedicated ? 0 : std::max(kGuardBytes, request.alignment)) + kGuardBytes;
     request.owner = BlockState::Buffer;
+    request.tag = nullptr;
     return request;
 }
 
@@ -80,13 +86,17 @@ Block BlockChecker::Adopt(const Block& outer, const PoolRequest& padded, BlockFa
     // A plain cl_mem may be used on a queue that we cannot order after the painting.
     if (outer.handle != nullptr) static_cast<void>(entry.prepared.Wait());
 
-    Account& account = accounts_[IndexOf(entry.facts.type)];
-    const std::lock_guard lock(mutex_);
-    entries_.emplace(inner.pointer, std::move(entry));
-    std::unique_lock account_lock(account.lock);
-    const bool over_quota = account.Add(size);
-    account_lock.unlock();
-    if (over_quota) ledger_.Settle();
+    Counter& counter = counters_[IndexOf(entry.facts.type)];
+    BlockCounter::Due due = 0;
+    {
+        const std::string& tag = entry.facts.tag;
+        const std::lock_guard lock(mutex_);
+        const std::lock_guard counter_lock(counter.lock);
+        const bool labelled = counter.blocks.Prepare(tag.empty() ? nullptr : &tag);
+        Entry& added = entries_.emplace(inner.pointer, std::move(entry)).first->second;
+        added.label = counter.blocks.Add(size, labelled, stream->GetSerial(), due);
+    }
+    counter.blocks.Publish(due);
     return inner;
 }
 
@@ -109,12 +119,14 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
         return Free(pointer, WaitOut(order, prepared.timeline));
     }
     entry.freed = true;
+    Counter& counter = counters_[IndexOf(entry.facts.type)];
+    BlockCounter::Due due = 0;
     {
-        Account& account = accounts_[IndexOf(entry.facts.type)];
-        const std::lock_guard account_lock(account.lock);
-        account.Subtract(entry.facts.size);
+        const std::lock_guard counter_lock(counter.lock);
+        counter.blocks.Subtract(entry.facts.size, entry.label, order.GetNamedStream(), due);
     }
     lock.unlock();
+    counter.blocks.Publish(due);
 
     bool finished = false;
     Attempt("checking a freed block", [&] { finished = fences.Wait(); });
@@ -141,9 +153,8 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
     lock.unlock();
     Report(faults);
     if (!held) {
-        const std::vector<Fence>& list = fences.GetFences();
-        return pools_.Free(outer,
-                           {BlockState::Buffer, false, list.data(), list.size(), order.recycle});
+        return pools_.Free(outer, FreeOrder::After(BlockState::Buffer, fences, order.recycle),
+                           nullptr);
     }
     Flush(keep);
     return FreeResult::Freed;
@@ -158,12 +169,13 @@ bool BlockChecker::Flush(std::size_t keep) {
         quarantine_.pop_front();
         Entry& entry = node.mapped();
         quarantined_bytes_ -= entry.GetPaddedSize();
+        // After a device fault it goes back unexamined.
         Succeeds([&] { Examine(entry, faults); });
         lock.unlock();
         Report(faults);
         entry.view = {};
         static_cast<void>(
-            pools_.Free(entry.outer.pointer, {BlockState::Buffer, false, nullptr, 0}));
+            pools_.Free(entry.outer.pointer, {BlockState::Buffer, false, nullptr, 0}, nullptr));
     }
 }
 
@@ -194,13 +206,12 @@ bool BlockChecker::IsLive(const void* pointer) {
     return known != entries_.end() && !known->second.freed;
 }
 
-std::vector<BlockFacts> BlockChecker::ListLive() {
-    std::vector<BlockFacts> live;
+void BlockChecker::ForEachLive(const LiveVisitor& visit) {
     const std::lock_guard lock(mutex_);
     for (const auto& [pointer, entry] : entries_) {
-        if (!entry.freed) live.push_back(entry.facts);
+        const BlockFacts& facts = entry.facts;
+        if (!entry.freed) visit({pointer, facts.size, facts.type, facts.owner, facts.tag});
     }
-    return live;
 }
 
 Region BlockChecker::GetRegion(const Entry& entry, std::size_t offset) noexcept {
@@ -246,7 +257,7 @@ void BlockChecker::ExamineRange(const Entry& entry, std::size_t offset, std::siz
         const std::uint8_t* begin = copy.data();
         if (on_device) {
             stream_->GetQueue().Copy({Space::Pageable, copy.data(), 0}, GetRegion(entry, at), size);
-            if (!Succeeds([&] { stream_->Finish(); })) stream_->Finish();
+            FinishIfThrows(stream_.get(), [&] { stream_->Finish(); });
         } else {
             begin = static_cast<const std::uint8_t*>(entry.outer.pointer) + at;
         }

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "DrvGPU/pool/pool_set.hpp"
-#include "src/memory/block_log.hpp"
+#include "src/memory/block_facts.hpp"
+#include "src/pool/pool_set.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -18,7 +18,8 @@ namespace drv_gpu_lib::detail {
 /// The pool sees only the larger blocks, so the counts that users see are kept here.
 class BlockChecker {
 public:
-    BlockChecker(IBackend& backend, PoolSet& pools);
+    /// `trace` may be null.
+    BlockChecker(DeviceContext& device, PoolSet& pools, IBlockTrace* trace);
 
     /// The request to make of the pool in place of `request`.
     [[nodiscard]] static PoolRequest Pad(PoolRequest request) noexcept;
@@ -41,7 +42,8 @@ public:
     /// What Flush would return to the pool of `type`.
     [[nodiscard]] std::size_t GetQuarantined(MemoryType type);
     [[nodiscard]] bool IsLive(const void* pointer);
-    [[nodiscard]] std::vector<BlockFacts> ListLive();
+    /// `visit` is called under the lock.
+    void ForEachLive(const LiveVisitor& visit);
     [[nodiscard]] UsageLedger& GetLedger() noexcept { return ledger_; }
 
 private:
@@ -52,10 +54,17 @@ private:
         Allocation view;
         std::unique_ptr<IMapping> mapping;  ///< What the buffer has in place of the outer one.
         Fence prepared;                     ///< After this the guards are in place.
+        BlockCounter::Label label = 0;
         bool freed = false;
         bool poisoned = false;
 
         [[nodiscard]] std::size_t GetPaddedSize() const noexcept;
+    };
+    struct Counter {
+        Counter(UsageLedger& ledger, MemoryType type) noexcept : blocks(ledger, type, lock) {}
+
+        SpinLock lock;
+        BlockCounter blocks;
     };
     using Faults = std::vector<std::string>;
 
@@ -72,7 +81,7 @@ private:
     PoolSet& pools_;
     TimelinePtr stream_;  ///< Our own, so that no capture or stalled kernel is in the way.
     UsageLedger ledger_;
-    std::deque<Account> accounts_;
+    std::deque<Counter> counters_;
     std::mutex mutex_;
     std::unordered_map<const void*, Entry> entries_;
     std::deque<const void*> quarantine_;

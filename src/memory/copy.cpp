@@ -10,20 +10,20 @@ namespace drv_gpu_lib {
 namespace {
 
 using detail::Channel;
-using detail::End;
+using detail::Operand;
 using detail::Resolve;
 
 /// Buffers of other classes are reached through their own copy methods, this much at a time.
 constexpr std::size_t kForeignStep = 8 * kMiB;
 
 template <std::size_t kCount, typename Work>
-Event RunOrdered(const std::array<End*, kCount>& ends, const StreamRef* stream, Work work) {
+Event RunOrdered(const std::array<Operand*, kCount>& ends, const StreamRef* stream, Work work) {
     return detail::Operation(ends.data(), ends.size(), stream).Run(work);
 }
 
 /// For work that only the host can do: waits for the stream, does it, and records an event.
 template <typename Work>
-Event RunOnHost(End& dst, End& src, const StreamRef* stream, Work work) {
+Event RunOnHost(Operand& dst, Operand& src, const StreamRef* stream, Work work) {
     if (stream == nullptr) {
         work();
         return {};
@@ -48,16 +48,16 @@ void InSteps(std::size_t bytes, bool backwards, Work work) {
     }
 }
 
-void CopyForeign(const Destination& dst, const End& to, const Source& src, const End& from,
+void CopyForeign(const Destination& dst, const Operand& to, const Source& src, const Operand& from,
                  std::size_t bytes) {
-    const auto is_host_pointer = [](const End& end) {
+    const auto is_host_pointer = [](const Operand& end) {
         return end.foreign == nullptr && end.endpoint.backend == nullptr;
     };
     if (is_host_pointer(from)) {
-        RequireDone(to.foreign->CopyFromHost(from.endpoint.region.Address(), bytes, to.offset),
+        RequireDone(to.foreign->CopyFromHost(from.endpoint.region.Address(), bytes, to.range.begin),
                     "CopyFromHost");
     } else if (is_host_pointer(to)) {
-        RequireDone(from.foreign->CopyToHost(to.endpoint.region.Address(), bytes, from.offset),
+        RequireDone(from.foreign->CopyToHost(to.endpoint.region.Address(), bytes, from.range.begin),
                     "CopyToHost");
     } else {
         InSteps(bytes, dst.GetOffset() > src.GetOffset(),
@@ -70,8 +70,8 @@ void CopyForeign(const Destination& dst, const End& to, const Source& src, const
 
 Event CopyLinear(const Destination& dst, const Source& src, std::size_t bytes,
                  const StreamRef* stream) {
-    End to = Resolve(dst, bytes);
-    End from = Resolve(src, bytes);
+    Operand to = Resolve(dst, bytes);
+    Operand from = Resolve(src, bytes);
     if (bytes == 0 && stream == nullptr) return {};
     if (bytes != 0 && (to.foreign != nullptr || from.foreign != nullptr)) {
         return RunOnHost(to, from, stream, [&] { CopyForeign(dst, to, src, from, bytes); });
@@ -101,8 +101,8 @@ Event CopyBox(const PitchedCopy& box, const StreamRef* stream) {
     }
     const Pitch dst_pitch = Complete(box.dst_pitch, extent);
     const Pitch src_pitch = Complete(box.src_pitch, extent);
-    End to = Resolve(box.dst, detail::GetSpan(dst_pitch, extent));
-    End from = Resolve(box.src, detail::GetSpan(src_pitch, extent));
+    Operand to = Resolve(box.dst, detail::GetSpan(dst_pitch, extent));
+    Operand from = Resolve(box.src, detail::GetSpan(src_pitch, extent));
     if (to.foreign == nullptr && from.foreign == nullptr) {
         return RunOrdered<2>({&to, &from}, stream, [&](const Channel& channel) {
             detail::EnqueuePitched(channel, to.endpoint, dst_pitch, from.endpoint, src_pitch,
@@ -125,22 +125,22 @@ Event CopyBox(const PitchedCopy& box, const StreamRef* stream) {
 }
 
 Event CopyItems(const std::vector<CopyItem>& items, const StreamRef* stream) {
-    std::vector<End> ends;
+    std::vector<Operand> ends;
     ends.reserve(2 * items.size());
     for (const CopyItem& item : items) {
         ends.push_back(Resolve(item.dst, item.bytes));
         ends.push_back(Resolve(item.src, item.bytes));
     }
-    std::vector<End*> pointers;
+    std::vector<Operand*> pointers;
     pointers.reserve(ends.size());
-    for (End& end : ends) pointers.push_back(&end);
+    for (Operand& end : ends) pointers.push_back(&end);
     return detail::Operation(pointers.data(), pointers.size(), stream)
         .Run([&](const Channel& channel) {
             std::vector<detail::EndpointCopy> copies;
             copies.reserve(items.size());
             for (std::size_t i = 0; i < items.size(); ++i) {
-                End& to = ends[2 * i];
-                End& from = ends[(2 * i) + 1];
+                Operand& to = ends[2 * i];
+                Operand& from = ends[(2 * i) + 1];
                 if (items[i].bytes == 0) continue;
                 if (to.foreign == nullptr && from.foreign == nullptr) {
                     copies.push_back(
@@ -161,9 +161,9 @@ Event FillRange(const Destination& dst, std::size_t bytes, Pattern pattern,
                               " bytes needs a pattern whose " + "size divides that, not one of " +
                               std::to_string(pattern.size));
     }
-    End to = Resolve(dst, bytes);
+    Operand to = Resolve(dst, bytes);
     if (to.foreign != nullptr) {
-        End none;
+        Operand none;
         return RunOnHost(to, none, stream, [&] {
             const std::size_t step =
                 std::max(pattern.size, std::min(bytes, kForeignStep) / pattern.size * pattern.size);
@@ -224,7 +224,7 @@ std::size_t ReadFile(const Destination& dst, const std::string& path, FileRange 
                               " bytes, too few for " + std::to_string(bytes) + " at offset " +
                               std::to_string(range.offset));
     }
-    End to;
+    Operand to;
     try {
         to = Resolve(dst, bytes);
     } catch (const InvalidArgument& error) {
@@ -244,7 +244,7 @@ std::size_t ReadFile(const Destination& dst, const std::string& path, FileRange 
 }
 
 void WriteFile(const std::string& path, const Source& src, std::size_t bytes) {
-    End from = Resolve(src, bytes);
+    Operand from = Resolve(src, bytes);
     detail::File file = detail::File::OpenToReplace(path);
     if (from.foreign != nullptr) {
         InSteps(bytes, false, [&](std::size_t at, std::byte* scratch, std::size_t step) {

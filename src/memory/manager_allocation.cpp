@@ -1,91 +1,50 @@
-// ManagerState: allocating and freeing, beyond the common case that is inline.
+// ManagerState: allocating and freeing, beyond the hit that is inline.
 
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
-#include "DrvGPU/core/deferred.hpp"
-#include "DrvGPU/memory/manager_state.hpp"
+#include "DrvGPU/detail/memory/manager_state.hpp"
 #include "src/memory/block_checker.hpp"
-#include "src/memory/block_log.hpp"
+#include "src/order/shared_context.hpp"
 
 namespace drv_gpu_lib::detail {
-namespace {
 
-class PooledStorage final : public Storage {
-public:
-    PooledStorage(std::shared_ptr<ManagerState> manager, std::shared_ptr<IBackend> backend,
-                  TimelinePtr home) noexcept
-        : Storage(std::move(backend), std::move(home)), manager_(std::move(manager)) {}
-    PooledStorage(const PooledStorage&) = delete;
-    PooledStorage& operator=(const PooledStorage&) = delete;
-
-    ~PooledStorage() override {
-        if (IsProcessHalted() || GetBlock().pointer == nullptr) return;
-        if (const std::optional<FenceSet> fences = Retire()) {
-            manager_->FreeStorage(GetBlock().pointer, GetSize(), *fences, !HasEscaped());
-        }
-    }
-
-protected:
-    LateRelease MakeLateRelease() override { return manager_->MakeLateFree(GetBlock(), GetSize()); }
-
-private:
-    std::shared_ptr<ManagerState> manager_;
-};
-
-}  // namespace
-
-TimelinePtr ManagerState::Admit(const AllocationOptions& options, std::size_t size) {
+ManagerState::Placement ManagerState::AllocateSlowly(std::size_t size,
+                                                     const AllocationOptions& options,
+                                                     BlockState owner) {
     RequireRunningProcess();
     backend_->CheckRequest({size, options.type, options.flags, options.alignment});
-    TimelinePtr stream = options.stream.Resolve(*backend_);
-    RefuseAllocationInCapture(*stream);
-    ReleaseFinished();
-    return stream;
-}
-
-void* ManagerState::AllocateRaw(std::size_t size, const AllocationOptions& options) {
-    const TimelinePtr stream = Admit(options, size);
-    if ((options.flags & MemoryFlags::HostFallback) != 0 &&
-        !backend_->IsDivisible(MemoryType::Shared)) {
+    const TimelinePtr stream = options.stream.Resolve(*backend_);
+    RefuseInCapture(*stream, Uncapturable::Allocation);
+    device_.ReleaseFinished();
+    if (owner == BlockState::Raw && (options.flags & MemoryFlags::HostFallback) != 0 &&
+        device_.GetTraits().shared_memory_is_handle) {
         throw Unsupported("on " + backend_->Describe() +
                           " MemoryFlags::HostFallback needs a buffer");
     }
-    return size == 0 ? nullptr : Allocate(size, options, stream, BlockState::Raw).block.pointer;
-}
-
-std::shared_ptr<Storage> ManagerState::AllocateStorage(std::size_t size,
-                                                       const AllocationOptions& options) {
-    const TimelinePtr stream = Admit(options, size);
-    if (shrinking_.load(std::memory_order_relaxed)) shrinking_ = false;
-    auto storage = std::make_shared<PooledStorage>(shared_from_this(), backend_, stream);
-    const Placement placed = size == 0 ? Placement{{}, options.type}
-                                       : Allocate(size, options, stream, BlockState::Buffer);
-    storage->Assign(placed.block, size, placed.type, options.flags);
-    if (placed.block.busy) storage->MarkBornBusy();
-    // In place of Device memory, it must be ready for kernels.
-    if (placed.type != options.type) storage->Unmap();
-    return storage;
-}
-
-ManagerState::Placement ManagerState::Allocate(std::size_t size, const AllocationOptions& options,
-                                               const TimelinePtr& stream, BlockState owner) {
     if (size > kLargestRequest) {
         throw OutOfMemory(DescribeShortage(size, options.type, "no address space is that large"));
     }
-    PoolRequest request{size, std::max(options.alignment, kMinAlignment), options.flags, owner};
-    if (checker_) request = BlockChecker::Pad(request);
-    Placement placed = Place(size, request, options, stream);
+    if (size == 0) {
+        if (owner == BlockState::Raw) return {};
+        return {{}, options.type, GetPool(options.type).GetLanes().Pin(stream, 0).release()};
+    }
 
-    const std::string* const tag = ScopedTag::GetCurrent();
+    // Callbacks run before the block is counted, and may end the open tag.
+    const std::string tag = this_thread.tag != nullptr ? *this_thread.tag : std::string();
+    const PoolRequest asked{size, std::max(options.alignment, kMinAlignment),
+                            tag.empty() ? nullptr : &tag, options.flags, owner};
+    const PoolRequest request = checker_ ? BlockChecker::Pad(asked) : asked;
+    Placement placed = Place(size, request, options, stream);
+    LanePin pin(placed.lane);
     bool adopted = false;
     try {
-        const auto get_facts = [&] {
-            return BlockFacts{placed.block.pointer, size, placed.type, owner,
-                              tag == nullptr ? std::string() : *tag};
-        };
-        if (checker_) placed.block = {checker_->Adopt(placed.block, request, get_facts(), stream)};
+        if (checker_) {
+            placed.block = {checker_->Adopt(placed.block, request,
+                                            {placed.block.pointer, size, placed.type, owner, tag},
+                                            stream)};
+        }
         adopted = true;
         if ((options.flags & MemoryFlags::Zeroed) != 0) {
             if (placed.type == MemoryType::Device) {
@@ -95,17 +54,17 @@ ManagerState::Placement ManagerState::Allocate(std::size_t size, const Allocatio
                 std::memset(placed.block.pointer, 0, size);
             }
         }
-        if (tag != nullptr || log_->IsTracing()) log_->Add(get_facts(), stream->GetSerial());
     } catch (...) {
-        Succeeds([&] {
+        Succeeds([&] {  // The first failure is the one to report.
             if (adopted) {
-                Free(placed.block.pointer, {owner});
+                FreeOrThrow(placed.block.pointer, {owner}, nullptr);
             } else {
-                static_cast<void>(pools_->Free(placed.block.pointer, {request.owner}));
+                static_cast<void>(pools_->Free(placed.block.pointer, {request.owner}, nullptr));
             }
         });
         throw;
     }
+    if (owner == BlockState::Buffer) placed.lane = pin.release();
     return placed;
 }
 
@@ -114,13 +73,13 @@ ManagerState::Placement ManagerState::Place(std::size_t size, const PoolRequest&
                                             const TimelinePtr& stream) {
     std::string reason;
     try {
-        return {PlaceOrAsk({size, options.type}, request, stream), options.type};
+        return PlaceOrAsk({size, options.type}, request, stream);
     } catch (const OutOfMemory& error) {
         reason = error.what();
     }
     if ((options.flags & MemoryFlags::HostFallback) != 0) {
         try {
-            return {PlaceOrAsk({size, MemoryType::Shared}, request, stream), MemoryType::Shared};
+            return PlaceOrAsk({size, MemoryType::Shared}, request, stream);
         } catch (const OutOfMemory& error) {
             reason += std::string("; in host memory, ") + error.what();
         }
@@ -128,23 +87,26 @@ ManagerState::Placement ManagerState::Place(std::size_t size, const PoolRequest&
     throw OutOfMemory(DescribeShortage(size, options.type, reason));
 }
 
-PoolBlock ManagerState::PlaceOrAsk(Shortage shortage, const PoolRequest& request,
-                                   const TimelinePtr& stream) {
+ManagerState::Placement ManagerState::PlaceOrAsk(Shortage shortage, const PoolRequest& request,
+                                                 const TimelinePtr& stream) {
     const MemoryType type = shortage.type;
     // Giving up the cache, or the application's memory, would not help these.
     const std::size_t largest = OrUnlimited(backend_->GetDeviceInfo().max_allocation);
-    const bool may_exceed = type == MemoryType::Host || (type != MemoryType::Device &&
-                                                         backend_->IsDivisible(MemoryType::Device));
-    if (request.size > largest && !may_exceed) {
+    const bool limited = type == MemoryType::Device ||
+                         (type != MemoryType::Host && device_.GetTraits().limits_every_allocation);
+    if (limited && request.size > largest) {
         throw OutOfMemory("it is too large for one allocation, which can have " +
                           FormatBytes(largest));
     }
+    TypePool& pool = GetPool(type);
     for (;;) {
         try {
-            if (request.size > GetPool(type).GetBudget().GetLimit()) {
+            if (request.size > pool.GetBudget().GetLimit()) {
                 throw OutOfMemory("it is more than the whole budget");
             }
-            return pools_->Allocate(type, stream, request);
+            LanePin pin = pool.GetLanes().Pin(stream, request.size);
+            const PoolBlock block = pools_->Allocate(type, *pin, request);
+            return {block, type, pin.release()};
         } catch (const OutOfMemory&) {
             if (checker_ && checker_->Flush()) continue;
             std::unique_lock lock(callback_lock_);
@@ -152,24 +114,32 @@ PoolBlock ManagerState::PlaceOrAsk(Shortage shortage, const PoolRequest& request
             lock.unlock();
             if (!ask || !*ask || !(*ask)(shortage)) throw;
             ++shortage.attempt;
-            ReleaseFinished();
+            device_.ReleaseFinished();
         }
     }
 }
 
-void ManagerState::FreeRawSlowly(void* pointer, const StreamRef* stream) noexcept {
+void ManagerState::FreeSlowly(void* pointer, std::optional<StreamRef> stream) noexcept {
     if (pointer == nullptr || IsProcessHalted()) return;
+    const LaneTable& lanes = lanes_[IndexOf(MemoryType::Device)];
     Attempt("MemoryManager::Free", [&] {
-        if (stream == nullptr) {
-            Free(pointer, {BlockState::Raw});
+        Lane* const likely = lanes.GetForFree(this_thread.stream_slot);
+        if (!stream) {
+            FreeOrThrow(pointer, {BlockState::Raw}, likely);
             return;
         }
+        // Only the driver can tell which stream some handles are, such as the per-thread one.
+        if (device_.FindForFree(*stream).slot == StreamKey::kNoSlot) {
+            const StreamKey key = device_.FindForAllocation(*stream);
+            Lane* const lane = lanes.GetForFree(key.slot);
+            if (lane != nullptr && lane->FreeInOrder(pointer, &key)) return;
+        }
         const Fence fence = Fence::After(stream->Resolve(*backend_));
-        Free(pointer, {BlockState::Raw, false, &fence, 1});
+        FreeOrThrow(pointer, {BlockState::Raw, false, &fence, 1}, likely);
     });
 }
 
-void ManagerState::FreeRaw(void* pointer, const std::vector<StreamRef>& streams) noexcept {
+void ManagerState::FreeAfter(void* pointer, const std::vector<StreamRef>& streams) noexcept {
     if (pointer == nullptr || IsProcessHalted()) return;
     Attempt("MemoryManager::Free", [&] {
         std::vector<Fence> fences;
@@ -178,38 +148,43 @@ void ManagerState::FreeRaw(void* pointer, const std::vector<StreamRef>& streams)
             IBackend* const own = stream.GetBackend();
             fences.push_back(Fence::After(stream.Resolve(own != nullptr ? *own : *backend_)));
         }
-        Free(pointer, {BlockState::Raw, fences.empty(), fences.data(), fences.size()});
+        FreeOrThrow(pointer, {BlockState::Raw, fences.empty(), fences.data(), fences.size()},
+                    nullptr);
     });
 }
 
-void ManagerState::FreeStorage(void* pointer, std::size_t size, const FenceSet& fences,
-                               bool recycle) noexcept {
-    const std::vector<Fence>& list = fences.GetFences();
-    Attempt("releasing a buffer",
-            [&] { Free(pointer, {BlockState::Buffer, false, list.data(), list.size(), recycle}); });
+void ManagerState::FreeBuffer(void* pointer, std::size_t size, const FenceSet& fences, bool recycle,
+                              Lane* lane) noexcept {
+    Attempt("releasing a buffer", [&] {
+        FreeOrThrow(pointer, FreeOrder::After(BlockState::Buffer, fences, recycle), lane);
+    });
     if (!shrinking_.load(std::memory_order_relaxed)) return;
-    // Shrinking visits every hole, so it is not done for each of many small buffers.
+    // Shrinking visits every lane, so it is not done for each of many small buffers.
     if (freed_since_shrink_.fetch_add(size) + size >= GetReservedBytes() / 8) Shrink();
 }
 
 Storage::LateRelease ManagerState::MakeLateFree(const Block& block, std::size_t size) {
     if (block.pointer == nullptr) return [](const FenceSet& /*fences*/) {};
-    return [manager = weak_from_this(), pools = pools_, block, size](FenceSet fences) mutable {
+    return [manager = weak_from_this(), context = device_.GetShared(), pools = pools_, block,
+            size](FenceSet fences) mutable {
         if (const std::shared_ptr<ManagerState> alive = manager.lock()) {
-            alive->FreeStorage(block.pointer, size, fences, /*recycle=*/block.handle == nullptr);
+            alive->FreeBuffer(block.pointer, size, fences, /*recycle=*/block.handle == nullptr,
+                              nullptr);
         } else {
-            ReleaseAfter(std::move(fences), std::move(pools));
+            context->GetDeferred().ReleaseAfter(std::move(fences), std::move(pools));
         }
     };
 }
 
-void ManagerState::Free(void* pointer, const FreeOrder& order) {
-    if (inspected_.load(std::memory_order_relaxed) != 0) {
-        const bool named = order.owner == BlockState::Raw && !order.own_stream;
-        log_->Remove(pointer, order.owner, named ? order.fences->timeline.get() : nullptr);
-    }
+void ManagerState::KeepForPin(Lane& lane) noexcept {
+    if (!abandoned_) return;
+    shrinking_ = false;
+    lane.KeepWhilePinned(weak_from_this().lock());
+}
+
+void ManagerState::FreeOrThrow(void* pointer, const FreeOrder& order, Lane* likely) {
     const FreeResult result =
-        checker_ ? checker_->Free(pointer, order) : pools_->Free(pointer, order);
+        checker_ ? checker_->Free(pointer, order) : pools_->Free(pointer, order, likely);
     if (result == FreeResult::Freed) return;
     if (result == FreeResult::OwnedByBuffer) {
         throw InvalidArgument(FormatAddress(pointer) + " belongs to a buffer, which will free it");

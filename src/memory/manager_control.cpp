@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "DrvGPU/core/deferred.hpp"
-#include "DrvGPU/core/system.hpp"
-#include "DrvGPU/memory/manager_state.hpp"
+#include "DrvGPU/detail/memory/manager_state.hpp"
+#include "src/diagnostics/trace_writer.hpp"
 #include "src/memory/block_checker.hpp"
-#include "src/memory/block_log.hpp"
+#include "src/memory/options.hpp"
+#include "src/order/neighbours.hpp"
+#include "src/system/records.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -19,41 +21,54 @@ std::size_t Limit(const IBackend& backend, MemoryType type, std::size_t budget) 
                : budget;
 }
 
-std::shared_ptr<PoolSet> MakePools(IBackend& backend, const MemoryOptions& options) {
+PoolSet::Options GetPoolOptions(const IBackend& backend, const MemoryOptions& options) {
     PoolSet::Options by_type;
     for (const MemoryType type : kMemoryTypes) {
         by_type[IndexOf(type)] = {Limit(backend, type, options.budget[type].value_or(kUnlimited)),
                                   options.max_pending, options.pooling.value_or(true),
                                   options.virtual_memory};
     }
-    return std::make_shared<PoolSet>(backend, by_type);
+    return by_type;
 }
 
 std::size_t ReleaseAbove(TypePool& pool, std::size_t keep) {
     if (keep == 0) return pool.Release(kUnlimited);
-    const IdleMemory idle = pool.MeasureIdle();
+    const IdleMemory idle = pool.MeasureIdle(/*largest_too=*/false);
     const std::size_t bytes = idle.free_bytes + idle.pending_bytes;
     return pool.Release(bytes - std::min(bytes, keep));
 }
 
 }  // namespace
 
+std::shared_ptr<ManagerState> ManagerState::Create(IBackend* backend, MemoryOptions options) {
+    auto state = MakeForkSafe<ManagerState>(backend, std::move(options));
+    Neighbours::Register(*backend, state);
+    return state;
+}
+
 ManagerState::ManagerState(IBackend* backend, MemoryOptions options)
     : backend_(KeepAlive(backend)),
-      default_stream_(BackendStreams::Default(*backend_)),
+      device_(DeviceContext::Of(*backend_)),
       options_(CompleteOptions(std::move(options), backend_->GetDeviceInfo())),
       on_out_of_memory_(
           std::make_shared<ShortageCallback>(std::exchange(options_.on_out_of_memory, nullptr))),
-      pools_(MakePools(*backend_, options_)),
-      log_(std::make_unique<BlockLog>(options_.trace_path.value_or(""), inspected_)) {
-    if (options_.checking == true) checker_ = std::make_unique<BlockChecker>(*backend_, *pools_);
-    if (checker_ || log_->IsTracing()) ++inspected_;
+      trace_(options_.trace_path.value_or("").empty()
+                 ? nullptr
+                 : &OpenTrace(options_.trace_path.value_or(""))),
+      pools_(MakeForkSafe<PoolSet>(device_, *this, lanes_, GetPoolOptions(*backend_, options_),
+                                   options_.checking == true ? nullptr : trace_)) {
+    if (options_.checking == true) {
+        checker_ = std::make_unique<BlockChecker>(device_, *pools_, trace_);
+    } else {
+        carving_limit_ = ChunkSource::kLargestRun - kGiB;
+    }
     // One setting of the environment may meet several backends, so it is a wish where it cannot be.
     if (GetPool(MemoryType::Device).Carves())
         Reserve(options_.reserve.value_or(0), MemoryType::Device);
 }
 
 ManagerState::~ManagerState() {
+    if (trace_ != nullptr) trace_->Flush();
     if (IsProcessHalted()) return;
     if (checker_) Attempt("~MemoryManager", [&] { checker_->Flush(); });
     checker_.reset();
@@ -61,46 +76,60 @@ ManagerState::~ManagerState() {
     bool finished = false;
     // Unmapping pages does not wait for the kernels that use them.
     const bool waited = Succeeds([&] {
-        for (TypePool* const pool : pools_->GetAll())
-            pool->CollectFences(fences, /*live_too=*/true);
-        finished = fences.Wait();
+        for (const auto& pool : pools_->GetAll()) pool->CollectFences(fences, /*live_too=*/true);
+        finished = device_.Await(fences);
     });
     // Each block that a graph still has comes with a share of the pools.
     const auto in_graphs = static_cast<std::size_t>(pools_.use_count() - 1);
-    const bool leaked = pools_->GetLedger().Settle().all.live_count > in_graphs;
-    if (!waited || leaked) Succeeds([&] { backend_->Synchronize(); });
+    const bool leaked = pools_->GetLedger().GetTotals().all.live_count > in_graphs;
+    // If this wait fails too, the device runs nothing more.
+    if (!waited || leaked) Succeeds([&] { device_.Synchronize(); });
     if (in_graphs != 0) Shrink();
-    if (!finished) ReleaseAfter(std::move(fences), std::move(pools_));
+    if (!finished) device_.ReleaseAfter(std::move(fences), std::move(pools_));
+    FreeSpareRecords();
 }
 
 void ManagerState::Abandon() noexcept {
+    if (IsForkedChild()) return;
+    abandoned_ = true;
+    const std::shared_ptr<ManagerState> self = weak_from_this().lock();
+    for (const auto& pool : pools_->GetAll()) {
+        pool->GetLanes().ForEach([&](Lane& lane) { lane.KeepWhilePinned(self); });
+    }
     if (IsProcessHalted()) return;
     std::shared_ptr<ShortageCallback> callback;
     std::unique_lock lock(callback_lock_);
     callback.swap(on_out_of_memory_);
     lock.unlock();
     callback.reset();  // It may hold buffers, which hold this.
-    ReleaseFinished();
-    Succeeds([&] {
-        if (checker_) Check();
-    });
+    device_.ReleaseFinished();
+    // These two only report. After a device fault, or with no host memory, they cannot.
+    Succeeds([&] { Check(); });
     Succeeds([&] {
         const std::string leaks = DescribeLargest(8, /*leaks=*/true);
         if (!leaks.empty()) ReportError("leak", leaks);
     });
-    if (weak_from_this().use_count() == 1) return;
+    if (trace_ != nullptr) trace_->Flush();
+    if (self.use_count() == 2) return;  // the manager's reference, and this one
     shrinking_ = true;
     Shrink();
 }
 
 void ManagerState::Shrink() noexcept {
     freed_since_shrink_ = 0;
-    Succeeds([&] {
-        for (TypePool* const pool : pools_->GetAll()) {
-            pool->Reclaim(/*wait=*/false);
-            pool->Release(kUnlimited);
-        }
-    });
+    // What cannot go now goes with the last buffer.
+    Succeeds([&] { pools_->ReleaseIdle(Patience::None); });
+}
+
+void ManagerState::ReleaseIdle(bool wait) {
+    device_.ReleaseFinished();
+    if (checker_) checker_->Flush();
+    pools_->ReleaseIdle(wait ? Patience::ForDevice : Patience::None);
+    if (wait) device_.AwaitUnpooledFrees();
+}
+
+std::size_t ManagerState::GetReservedBytes() const noexcept {
+    return pools_->GetReserved().Get();
 }
 
 TypePool& ManagerState::GetPool(MemoryType type) {
@@ -118,7 +147,7 @@ void ManagerState::SetBudget(MemoryType type, std::size_t bytes) {
     pool.GetBudget().SetLimit(Limit(*backend_, type, bytes));
     if (pool.GetBudget().GetReserved().Get() <= bytes) return;
     if (checker_) checker_->Flush();
-    pool.Reclaim(/*wait=*/true);
+    pool.Reclaim(Patience::ForDevice);
     const std::size_t reserved = pool.GetBudget().GetReserved().Get();
     pool.Release(reserved - std::min(reserved, bytes));
 }
@@ -127,13 +156,13 @@ std::size_t ManagerState::GetAvailable(MemoryType type) {
     TypePool& pool = GetPool(type);
     const DeviceInfo& device = backend_->GetDeviceInfo();
     if (type != MemoryType::Host && !device.Supports(type)) return 0;
-    ReleaseFinished();
+    device_.ReleaseFinished();
     const std::size_t reserved = pool.GetBudget().GetReserved().Get();
     const bool on_host = type == MemoryType::Host || type == MemoryType::Shared;
     const std::size_t total = on_host ? GetHostMemory() : OrUnlimited(device.total_memory);
     const std::size_t free = (on_host ? GetFreeHostMemory() : backend_->GetFreeMemory())
                                  .value_or(total - std::min(total, reserved));
-    const IdleMemory idle = pool.MeasureIdle();
+    const IdleMemory idle = pool.MeasureIdle(/*largest_too=*/false);
     const std::size_t quarantined = checker_ ? checker_->GetQuarantined(type) : 0;
     const std::size_t reusable =
         std::min(reserved, idle.free_bytes + idle.pending_bytes + quarantined);
@@ -150,10 +179,10 @@ void ManagerState::Reserve(std::size_t bytes, MemoryType type) {
                           " is not carved from larger blocks, so it cannot be reserved ahead");
     }
     try {
-        pool.Reclaim(/*wait=*/false);
-        if (pool.MeasureIdle().largest_block >= bytes) return;
+        pool.Reclaim(Patience::None);
+        if (pool.MeasureIdle(/*largest_too=*/true).largest_block >= bytes) return;
         if (bytes > pool.GetBudget().GetRoom() && bytes <= GetBudget(type)) Trim(type, 0);
-        pool.Reserve(bytes, GetZone(bytes));
+        pools_->Reserve(type, bytes);
     } catch (const OutOfMemory& error) {
         throw OutOfMemory(DescribeShortage(bytes, type, error.what()));
     }
@@ -164,14 +193,16 @@ void ManagerState::Reserve(std::size_t bytes, MemoryType type) {
 
 std::size_t ManagerState::Trim(MemoryType type, std::size_t keep) {
     TypePool& pool = GetPool(type);
-    ReleaseFinished();
+    device_.ReleaseFinished();
     if (checker_) checker_->Flush();
-    pool.Reclaim(/*wait=*/true);
+    pool.Reclaim(Patience::ForDevice);
+    FreeSpareRecords();
     return ReleaseAbove(pool, keep);
 }
 
 void ManagerState::Synchronize() {
-    backend_->Synchronize();
+    if (trace_ != nullptr) trace_->Flush();
+    device_.Synchronize();
     for (const MemoryType type : kMemoryTypes) {
         TypePool& pool = GetPool(type);
         const std::size_t threshold = options_.release_threshold[type].value_or(kUnlimited);
@@ -179,7 +210,7 @@ void ManagerState::Synchronize() {
             pool.Release(0);  // dedicated blocks that were waiting for their streams
             continue;
         }
-        pool.Reclaim(/*wait=*/false);
+        pool.Reclaim(Patience::None);
         ReleaseAbove(pool, threshold);
     }
 }
@@ -189,7 +220,7 @@ bool ManagerState::Owns(const void* pointer) {
     if (checker_) return checker_->IsLive(pointer);
     const auto& pools = pools_->GetAll();
     return std::any_of(pools.begin(), pools.end(),
-                       [&](TypePool* pool) { return pool->IsLive(pointer); });
+                       [&](const auto& pool) { return pool->IsLive(pointer); });
 }
 
 std::size_t ManagerState::Check() {

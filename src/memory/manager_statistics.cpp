@@ -2,35 +2,47 @@
 
 #include <algorithm>
 
-#include "DrvGPU/core/deferred.hpp"
-#include "DrvGPU/memory/manager_state.hpp"
+#include "DrvGPU/detail/memory/manager_state.hpp"
 #include "DrvGPU/transfer/transfer_options.hpp"
 #include "src/diagnostics/escape.hpp"
 #include "src/memory/block_checker.hpp"
-#include "src/memory/block_log.hpp"
+#include "src/order/neighbours.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
+
+constexpr std::size_t kMostNamed = 3;
 
 UsageStatistics ToStatistics(const Usage& usage) noexcept {
     return {usage.live_bytes, usage.live_count, usage.peak_bytes, usage.total_bytes,
             usage.total_count};
 }
 
+/// " Largest holders: 'weights' 2 GiB, ...", or nothing.
+std::string DescribeTags(const std::vector<TagStatistics>& tags) {
+    std::string text;
+    for (std::size_t i = 0; i < std::min(kMostNamed, tags.size()) && tags[i].live_bytes != 0; ++i) {
+        text += (i == 0 ? " Largest holders: " : ", ") + QuoteForMessage(tags[i].tag, 60) + ' ' +
+                FormatBytes(tags[i].live_bytes);
+    }
+    return text.empty() ? text : text + '.';
+}
+
 }  // namespace
 
-UsageLedger::Totals ManagerState::GetTotals() {
+UsageLedger& ManagerState::GetLedger() {
     RequireRunningProcess();
-    ReleaseFinished();
-    return (checker_ ? checker_->GetLedger() : pools_->GetLedger()).Settle();
+    device_.ReleaseFinished();
+    return checker_ ? checker_->GetLedger() : pools_->GetLedger();
 }
 
 Usage ManagerState::GetUsage() {
-    return GetTotals().all;
+    return GetLedger().GetTotals().all;
 }
 
 MemoryStatistics ManagerState::GetSnapshot() {
-    const UsageLedger::Totals totals = GetTotals();
+    UsageLedger& ledger = GetLedger();
+    const UsageLedger::Totals totals = ledger.GetTotals();
     MemoryStatistics statistics;
     statistics.device = backend_->Describe();
     PoolStatistics& total = statistics.total;
@@ -39,7 +51,7 @@ MemoryStatistics ManagerState::GetSnapshot() {
     total.peak_reserved_bytes = pools_->GetReserved().GetPeak();
     for (const MemoryType type : kMemoryTypes) {
         TypePool& pool = GetPool(type);
-        const IdleMemory idle = pool.MeasureIdle();
+        const IdleMemory idle = pool.MeasureIdle(/*largest_too=*/true);
         const Usage& usage = totals.by_type[IndexOf(type)];
         const std::size_t misses = pool.GetMisses() - misses_at_reset_[type];
         const PoolStatistics& own =
@@ -56,7 +68,11 @@ MemoryStatistics ManagerState::GetSnapshot() {
         total.pending_bytes += own.pending_bytes;
         total.cache_hits += own.cache_hits;
     }
-    statistics.tags = log_->GetTags();
+    for (auto& [name, usage] : ledger.GetTags()) {
+        statistics.tags.push_back({ToStatistics(usage), std::move(name)});
+    }
+    std::stable_sort(statistics.tags.begin(), statistics.tags.end(),
+                     [](const auto& a, const auto& b) { return a.live_bytes > b.live_bytes; });
     const TransferStatistics copied = GetTransferStatistics(*backend_);
     for (const Route route : kRoutes) statistics.copies.push_back({ToString(route), copied[route]});
     statistics.staging_bytes = copied.staging_bytes;
@@ -72,37 +88,31 @@ void ManagerState::ResetStatistics() {
         GetPool(type).GetBudget().GetReserved().ResetPeak();
         misses_at_reset_[type] = GetPool(type).GetMisses();
     }
-    log_->Reset();
 }
 
 std::string ManagerState::DescribeLargest(std::size_t most, bool leaks) {
     std::vector<BlockFacts> largest;
     std::size_t count = 0;
     std::size_t bytes = 0;
-    const auto consider = [&](const BlockFacts& block) {
+    const auto consider = [&](const LiveBlock& block) {
         if (leaks && block.owner != BlockState::Raw) return;
         ++count;
         bytes += block.size;
         const auto smaller =
             std::find_if(largest.begin(), largest.end(),
                          [&](const BlockFacts& other) { return other.size < block.size; });
-        largest.insert(smaller, block);
+        if (smaller == largest.end() && largest.size() == most) return;
+        largest.insert(
+            smaller, {block.pointer, block.size, block.type, block.owner, std::string(block.tag)});
         if (largest.size() > most) largest.pop_back();
     };
     if (checker_) {
-        for (const BlockFacts& block : checker_->ListLive()) consider(block);
+        checker_->ForEachLive(consider);
     } else {
-        for (const MemoryType type : kMemoryTypes) {
-            GetPool(type).ForEachLive([&](const void* pointer, std::size_t size, BlockState owner) {
-                consider({pointer, size, type, owner, {}});
-            });
-        }
+        for (const auto& pool : pools_->GetAll()) pool->ForEachLive(consider);
     }
     std::string text;
-    for (BlockFacts& block : largest) {
-        block.tag = log_->FindTag(block.pointer);
-        text += (text.empty() ? "" : "; ") + block.Describe();
-    }
+    for (const BlockFacts& block : largest) text += (text.empty() ? "" : "; ") + block.Describe();
     if (!leaks || count == 0) return text;
     return std::to_string(count) + (count == 1 ? " allocation (" : " allocations (") +
            FormatBytes(bytes) + ") not freed when the MemoryManager went: " + text +
@@ -111,9 +121,11 @@ std::string ManagerState::DescribeLargest(std::size_t most, bool leaks) {
 
 std::string ManagerState::DescribeShortage(std::size_t size, MemoryType type,
                                            const std::string& reason) {
+    // The program may well end here.
+    if (trace_ != nullptr) trace_->Flush();
     const MemoryStatistics statistics = GetSnapshot();
     const PoolStatistics& pool = statistics.types[type];
-    std::optional<std::size_t> free;
+    std::optional<std::size_t> free;  // If the driver cannot say, neither does the message.
     Succeeds([&] { free = backend_->GetFreeMemory(); });
     std::string text = "out of memory: cannot allocate " + FormatBytes(size) + " (" +
                        std::to_string(size) + " bytes) of " + ToString(type) + " memory on " +
@@ -123,18 +135,18 @@ std::string ManagerState::DescribeShortage(std::size_t size, MemoryType type,
                        FormatBytes(pool.largest_free_block) + ", budget " +
                        (pool.budget == kUnlimited ? "unlimited" : FormatBytes(pool.budget)) +
                        ", free on the device " + (free ? FormatBytes(*free) : "unknown") + ".";
+    text += DescribeTags(statistics.tags);
+    const std::string blocks = DescribeLargest(kMostNamed, /*leaks=*/false);
+    if (!blocks.empty()) text += " Largest blocks: " + blocks + ".";
+    return text + Neighbours(*backend_, this).Describe();
+}
 
-    constexpr std::size_t kHolders = 3;
-    std::string holders;
-    for (std::size_t i = 0; i < std::min(kHolders, statistics.tags.size()); ++i) {
-        const TagStatistics& tag = statistics.tags[i];
-        if (tag.live_bytes == 0) break;
-        holders += (i == 0 ? " Largest holders: '" : ", '") + MakePrintable(tag.tag, 60) + "' " +
-                   FormatBytes(tag.live_bytes);
-    }
-    if (!holders.empty()) text += holders + ".";
-    const std::string blocks = DescribeLargest(kHolders, /*leaks=*/false);
-    return blocks.empty() ? text : text + " Largest blocks: " + blocks + ".";
+std::string ManagerState::DescribeHolding() {
+    const MemoryStatistics statistics = GetSnapshot();
+    if (statistics.total.reserved_bytes == 0) return {};
+    return "manager on " + statistics.device + " holds " +
+           FormatBytes(statistics.total.reserved_bytes) + ", of which " +
+           FormatBytes(statistics.total.live_bytes) + " is live." + DescribeTags(statistics.tags);
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -26,8 +26,9 @@ bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream, ByteRa
     if (storage == nullptr) return false;
     // Where devices share one address space, the stream may be another device's.
     IBackend* backend = stream.GetBackend();
-    if (backend == nullptr || backend->Find<IPeerCopy>() == nullptr ||
-        backend->GetType() != storage->GetBackend().GetType()) {
+    const void* const space = storage->GetDevice().GetTraits().address_space;
+    if (backend == nullptr || space == nullptr ||
+        detail::DeviceContext::Of(*backend).GetTraits().address_space != space) {
         backend = &storage->GetBackend();
     }
     const auto timeline = stream.Resolve(*backend);

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "DrvGPU/core/system.hpp"
-#include "DrvGPU/memory/memory_options.hpp"
-#include "src/core/text.hpp"
+#include "src/system/text.hpp"
+#include "src/memory/options.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {

@@ -1,15 +1,18 @@
 #include "src/memory/ordering.hpp"
+#include "DrvGPU/detail/system/spin_lock.hpp"
+#include "src/core/protected_ranges.hpp"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 
 namespace drv_gpu_lib::detail {
 namespace {
 
 /// The end whose backend does the work unless a Stream names one: best one with device memory.
-End* ChooseLeader(End* const* ends, std::size_t count) {
-    End* leader = nullptr;
-    for (End* const* end = ends; end != ends + count; ++end) {
+Operand* ChooseLeader(Operand* const* ends, std::size_t count) {
+    Operand* leader = nullptr;
+    for (Operand* const* end = ends; end != ends + count; ++end) {
         const Endpoint& endpoint = (*end)->endpoint;
         if (endpoint.backend == nullptr) continue;
         if (!endpoint.region.OnHost()) return *end;
@@ -26,10 +29,12 @@ bool IsRegistered(const Storage& host) {
 
 /// The library's own memory, passed as a plain pointer, has lost its device. Refuses it where that
 /// would crash, or skip the order that the caller asked for.
-void CheckPlainPointer(const End& end, const Channel& channel) {
+void CheckPlainPointer(const Operand& end, const Channel& channel) {
     const void* const pointer = end.endpoint.region.base;
     if (end.endpoint.backend != nullptr || pointer == nullptr) return;
-    if (channel.backend != nullptr && channel.backend->IsDivisible(MemoryType::Device)) return;
+    if (channel.backend != nullptr &&
+        DeviceContext::Of(*channel.backend).GetTraits().recognises_pointers)
+        return;
     const std::optional<MemoryType> type = FindProtected(pointer);
     if (type == MemoryType::Device) {
         throw InvalidArgument(FormatAddress(pointer) +
@@ -45,16 +50,16 @@ void CheckPlainPointer(const End& end, const Channel& channel) {
 
 /// If `other` names the bytes of a mapped Shared buffer by their handle, it gets their host address
 /// instead, so that an overlap is seen.
-void Unalias(const End& shared, End& other) {
+void Unalias(const Operand& shared, Operand& other) {
     if (shared.storage == nullptr || !shared.endpoint.region.OnHost() ||
         other.endpoint.region.space != Space::Device) {
         return;
     }
     const Block& block = shared.storage->GetBlock();
     if (block.handle == nullptr) return;
-    const Position start = Locate(shared.endpoint.backend, {Space::Device, block.handle, 0});
-    const Position place = Locate(other.endpoint.backend, other.endpoint.region);
-    if (place.object != start.object) return;
+    const RootedRegion start = Locate(shared.endpoint.backend, {Space::Device, block.handle, 0});
+    const RootedRegion place = Locate(other.endpoint.backend, other.endpoint.region);
+    if (place.root != start.root) return;
     other.endpoint.region = {Space::Pinned, block.pointer, place.begin - start.begin};
 }
 
@@ -66,20 +71,22 @@ Space GetRawSpace(IBackend& backend, const void* pointer) {
     if (type == MemoryType::Device) return Space::Device;
     if (type == MemoryType::Shared) return Space::Pinned;
     // Coarse-grain SVM stays mapped unless a buffer hands it over.
-    const bool mapped = backend.Find<IHandleImport>() != nullptr && !backend.IsDivisible(type);
+    const bool mapped =
+        DeviceContext::Of(backend).GetTraits().maps_coarse_memory && !backend.IsDivisible(type);
     return type == MemoryType::Host || mapped ? Space::Pageable : Space::Managed;
 }
 
-Operation::Operation(End* const* ends, std::size_t count, const StreamRef* stream) {
+Operation::Operation(Operand* const* ends, std::size_t count, const StreamRef* stream)
+    : ends_(ends), count_(count) {
     RequireRunningProcess();
     IBackend* const preferred = stream == nullptr ? nullptr : stream->GetBackend();
-    const End* const leader = ChooseLeader(ends, count);
+    const Operand* const leader = ChooseLeader(ends, count);
     channel_.blocking = stream == nullptr;
     channel_.backend = leader == nullptr ? nullptr : leader->endpoint.backend;
     if (preferred != nullptr) channel_.backend = preferred;
     // A batch says that its plain pointers are host memory, and is spared the look-ups.
     if (count <= 2)
-        std::for_each(ends, ends + count, [&](End* end) { CheckPlainPointer(*end, channel_); });
+        std::for_each(ends, ends + count, [&](Operand* end) { CheckPlainPointer(*end, channel_); });
     if (channel_.backend == nullptr) {
         if (stream == nullptr || stream->IsDefault() || count == 0) return;
         throw InvalidArgument("a bare stream handle needs a buffer of the library at one end");
@@ -89,36 +96,83 @@ Operation::Operation(End* const* ends, std::size_t count, const StreamRef* strea
         channel_.stream = stream->Resolve(*channel_.backend);
         timed_ = stream->IsTimed();
     } else {
-        channel_.stream = leader->storage != nullptr ? leader->storage->GetHome()
-                                                     : BackendStreams::Default(*channel_.backend);
-        if (channel_.stream->GetQueue().IsCapturing()) {
-            throw InvalidArgument("a blocking copy would break a graph capture");
-        }
+        channel_.stream = DeviceContext::Of(*channel_.backend).GetDefaultStream();
+        if (leader->storage != nullptr) HoldOwnStream(*leader->storage);
+        RefuseInCapture(*channel_.stream, Uncapturable::BlockingCopy);
     }
 
-    OrderAll(ends, count);
+    OrderAll();
+    if (!channel_.blocking) {
+        ForEachRange([&](Storage& storage, const CopiedRange& range) {
+            storage.FollowCopies(*channel_.stream, range);
+        });
+    }
     for (std::size_t i = 0; i + 1 < count; i += 2) {
         Unalias(*ends[i], *ends[i + 1]);
         Unalias(*ends[i + 1], *ends[i]);
     }
 }
 
-void Operation::OrderAll(End* const* ends, std::size_t count) const {
-    if (count <= 2) {
-        for (End* const* end = ends; end != ends + count; ++end) Order(**end);
-        return;
-    }
-    std::unordered_map<const Storage*, const End*> ordered;
-    for (End* const* end = ends; end != ends + count; ++end) {
-        if ((*end)->storage == nullptr) continue;
-        const auto [first, fresh] = ordered.try_emplace((*end)->storage, *end);
-        if (fresh) Order(**end);
-        (*end)->endpoint.stream = first->second->endpoint.stream;
-        (*end)->endpoint.region.space = first->second->endpoint.region.space;
+/// Another thread may be destroying that stream. The buffer then moves to the default one.
+void Operation::HoldOwnStream(Storage& storage) {
+    for (Backoff backoff;; backoff.Pause()) {
+        channel_.stream = storage.GetOwnStream();
+        hold_ = channel_.stream->TryHold();
+        if (hold_) return;
     }
 }
 
-void Operation::Order(End& end) const {
+template <typename Visit>
+void Operation::ForEachRange(Visit visit) const {
+    for (const auto& [storage, range] : batch_ranges_) visit(*storage, range);
+    if (count_ > 2) return;
+    for (Operand* const* end = ends_; end != ends_ + count_; ++end) {
+        if ((*end)->storage != nullptr) visit(*(*end)->storage, (*end)->range);
+    }
+}
+
+void Operation::OrderAll() {
+    if (count_ <= 2) {
+        for (Operand* const* end = ends_; end != ends_ + count_; ++end) Order(**end);
+        return;
+    }
+    struct Ordered {
+        const Operand* first;
+        std::array<CopiedRange, 2> ranges{{{kUnlimited, 0, false}, {kUnlimited, 0, true}}};
+    };
+    std::unordered_map<Storage*, Ordered> ordered;
+    for (Operand* const* each = ends_; each != ends_ + count_; ++each) {
+        Operand& end = **each;
+        if (end.storage == nullptr) continue;
+        const auto [known, fresh] = ordered.try_emplace(end.storage, Ordered{&end});
+        if (fresh) Order(end);
+        end.endpoint.stream = known->second.first->endpoint.stream;
+        end.endpoint.region.space = known->second.first->endpoint.region.space;
+        CopiedRange& around = known->second.ranges[end.range.written ? 1 : 0];
+        around.begin = std::min(around.begin, end.range.begin);
+        around.end = std::max(around.end, end.range.end);
+    }
+    for (const auto& [storage, known] : ordered) {
+        for (const CopiedRange& range : known.ranges) {
+            if (range.begin < range.end) batch_ranges_.emplace_back(storage, range);
+        }
+    }
+}
+
+Event Operation::Conclude(bool finished) {
+    if (!channel_.stream) return {};
+    if (channel_.blocking) {
+        if (!finished) channel_.stream->FinishHeld();
+        return {};
+    }
+    Event done(channel_.stream->GetQueue().Record(timed_));
+    ForEachRange([&](Storage& storage, const CopiedRange& range) {
+        storage.NoteCopy(channel_.stream, range, done);
+    });
+    return done;
+}
+
+void Operation::Order(Operand& end) const {
     if (end.storage == nullptr) return;
     const bool local =
         end.endpoint.backend->GetNativeContext() == channel_.backend->GetNativeContext();
@@ -129,14 +183,14 @@ void Operation::Order(End& end) const {
     const bool by_host =
         end.endpoint.region.space == Space::Pageable || (end.endpoint.region.OnHost() && !local);
     if (channel_.blocking) {
-        const std::shared_ptr<Timeline> home = end.storage->Join();
-        if (home != channel_.stream || by_host) home->Finish();
+        const std::shared_ptr<Timeline> own = end.storage->Join();
+        if (own != channel_.stream || by_host) own->Finish();
     } else {
         if (by_host) end.storage->Wait();
         end.storage->Use(channel_.stream);
         if (end.endpoint.region.OnHost()) end.storage->MarkHostSideBusy();
     }
-    if (!local) end.endpoint.stream = end.storage->GetHome();
+    if (!local) end.endpoint.stream = end.storage->GetOwnStream();
 }
 
 }  // namespace drv_gpu_lib::detail

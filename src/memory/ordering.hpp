@@ -2,18 +2,21 @@
 
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 #include "DrvGPU/memory/place.hpp"
-#include "DrvGPU/transfer/engine.hpp"
+#include "src/order/moves.hpp"
+#include "src/transfer/engine.hpp"
 
 namespace drv_gpu_lib::detail {
 
 /// An end of a copy, checked and looked up.
-struct End {
+struct Operand {
     Storage* storage = nullptr;
-    /// A buffer of a class that is not ours, and the offset in it. `endpoint` is then unused.
+    /// A buffer of a class that is not ours, for which `endpoint` is unused.
     IMemoryBuffer* foreign = nullptr;
-    std::size_t offset = 0;
+    /// The bytes of the buffer, of either kind.
+    CopiedRange range;
     Endpoint endpoint;
 };
 
@@ -22,13 +25,15 @@ struct End {
 
 /// Throws InvalidArgument unless `span` bytes can be at the place.
 template <typename HostPointer>
-[[nodiscard]] End Resolve(const Place<HostPointer>& place, std::size_t span) {
-    End end;
+[[nodiscard]] Operand Resolve(const Place<HostPointer>& place, std::size_t span) {
+    Operand end;
     if (IMemoryBuffer* const buffer = place.GetBuffer()) {
         CheckRange(place.GetOffset(), span, buffer->GetSize());
         CheckRange(0, span, place.GetLimit());
         end.storage = GetStorage(*buffer);
-        if (end.storage == nullptr) return {nullptr, buffer, place.GetOffset(), {}};
+        end.range = {place.GetOffset(), place.GetOffset() + span,
+                     std::is_same_v<HostPointer, void*>};
+        if (end.storage == nullptr) return {nullptr, buffer, end.range, {}};
         end.endpoint.backend = &end.storage->GetBackend();
         end.endpoint.region = end.storage->GetRegion() + place.GetOffset();
         return end;
@@ -50,36 +55,38 @@ template <typename HostPointer>
 class Operation {
 public:
     /// The two ends of each copy come side by side. `stream` is null for a blocking operation.
-    Operation(End* const* ends, std::size_t count, const StreamRef* stream);
+    Operation(Operand* const* ends, std::size_t count, const StreamRef* stream);
 
     /// Calls `work(channel)`, which may give true if it has finished the stream. Then it waits, or
     /// records the event that it returns.
     template <typename Work>
     Event Run(Work work) {
-        try {
-            bool finished = false;
+        return FinishIfThrows(channel_.stream.get(), [&] {
             if constexpr (std::is_void_v<decltype(work(channel_))>) {
                 work(channel_);
+                return Conclude(/*finished=*/false);
             } else {
-                finished = work(channel_);
+                return Conclude(work(channel_));
             }
-            if (!channel_.stream) return {};
-            if (!channel_.blocking) return Event(channel_.stream->GetQueue().Record(timed_));
-            if (!finished) channel_.stream->FinishUncaptured();
-            return {};
-        } catch (...) {
-            // What was enqueued may be using the caller's memory.
-            if (channel_.stream) Succeeds([&] { channel_.stream->Finish(); });
-            throw;
-        }
+        });
     }
 
 private:
-    void OrderAll(End* const* ends, std::size_t count) const;
-    void Order(End& end) const;
+    void HoldOwnStream(Storage& storage);
+    void OrderAll();
+    void Order(Operand& end) const;
+    [[nodiscard]] Event Conclude(bool finished);
+    /// Calls `visit(storage, range)` for what the operation reads and writes of each buffer.
+    template <typename Visit>
+    void ForEachRange(Visit visit) const;
 
+    Operand* const* ends_;
+    std::size_t count_;
     Channel channel_;
+    Timeline::Hold hold_;  // for a stream that the caller did not name
     bool timed_ = false;
+    /// For a batch: one range around all that it reads of a buffer, and one around all it writes.
+    std::vector<std::pair<Storage*, CopiedRange>> batch_ranges_;
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -54,6 +54,7 @@ public:
     DrainingStream(DrainingStream&&) noexcept = default;
     DrainingStream& operator=(DrainingStream&&) = delete;
     ~DrainingStream() {
+        // If the wait fails, the device runs nothing more.
         if (StreamRef(*this).Peek() != nullptr) Succeeds([&] { Synchronize(); });
     }
 };
@@ -84,7 +85,7 @@ struct PipelineStage {
 namespace {
 
 /// Whether an asynchronous download to `end` would block.
-bool Blocks(IBackend& backend, const detail::End& end, std::size_t bytes) {
+bool Blocks(IBackend& backend, const detail::Operand& end, std::size_t bytes) {
     if (end.foreign != nullptr) return true;
     if (end.endpoint.region.space != Space::Pageable || bytes == 0) return false;
     auto* const driver = backend.Find<IPointerImport>();
@@ -92,8 +93,8 @@ bool Blocks(IBackend& backend, const detail::End& end, std::size_t bytes) {
            driver->ClassifyHostRange(end.endpoint.region.Address(), bytes) == Space::Pageable;
 }
 
-detail::Position Locate(const detail::End& end) {
-    if (end.foreign != nullptr) return {end.foreign, end.offset};
+detail::RootedRegion Locate(const detail::Operand& end) {
+    if (end.foreign != nullptr) return {end.foreign, end.range.begin};
     return detail::Locate(end.endpoint.backend, end.endpoint.region);
 }
 
@@ -101,10 +102,10 @@ detail::Position Locate(const detail::End& end) {
 /// the copy of each chunk need not be ordered with the buffer's streams again.
 template <typename HostPointer>
 Place<HostPointer> Settle(IBackend& backend, const Place<HostPointer>& place,
-                          const detail::End& end) {
+                          const detail::Operand& end) {
     if (end.storage == nullptr) {
         IBackend* const owner = end.endpoint.backend;
-        detail::BackendStreams::Default(owner != nullptr ? *owner : backend)->Finish();
+        detail::DeviceContext::Of(owner != nullptr ? *owner : backend).GetDefaultStream()->Finish();
         return place;
     }
     end.storage->Wait();
@@ -124,10 +125,10 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
     }
     const std::size_t records = bytes / layout.record;
     const std::size_t result_bytes = detail::SaturatingMultiply(records, layout.result);
-    const detail::End from = detail::Resolve(input, bytes);
-    const detail::End to = detail::Resolve(output, result_bytes);
-    const detail::Position read = Locate(from);
-    const detail::Position written = Locate(to);
+    const detail::Operand from = detail::Resolve(input, bytes);
+    const detail::Operand to = detail::Resolve(output, result_bytes);
+    const detail::RootedRegion read = Locate(from);
+    const detail::RootedRegion written = Locate(to);
     const bool in_place = read.begin == written.begin && layout.result <= layout.record;
     if (!in_place && read.Overlaps(bytes, written, result_bytes)) {
         throw InvalidArgument("a pipeline's output would overwrite input that it has yet to read");

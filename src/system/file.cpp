@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/transfer/engine.hpp"
+#include "src/system/file.hpp"
 #include "src/system/log_file.hpp"
 
 namespace drv_gpu_lib::detail {

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/core/system.hpp"
+#include "DrvGPU/detail/system/process.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -20,43 +21,47 @@ constexpr std::size_t kSmallPage = 4 * kKiB;
     throw OutOfMemory("the host has no room for " + FormatBytes(bytes));
 }
 
-Allocation MapAligned(std::size_t bytes, std::size_t alignment, int protection, int flags) {
+std::shared_ptr<void> MapAligned(std::size_t bytes, std::size_t alignment, int protection,
+                                 int flags) {
     const std::size_t length = AlignUp(bytes, kSmallPage) + alignment;
     void* const base = mmap(nullptr, length, protection, kAnonymous | flags, -1, 0);
     if (base == MAP_FAILED) ThrowHostExhausted(bytes);
-    std::shared_ptr<void> owner(base, [length](void* address) { munmap(address, length); });
+    const std::shared_ptr<void> owner(base, [length](void* address) {
+        if (!IsForkedChild()) munmap(address, length);
+    });
     const auto begin = reinterpret_cast<std::uintptr_t>(base);
     void* const aligned = static_cast<std::byte*>(base) + (AlignUp(begin, alignment) - begin);
-    return {{aligned}, bytes, std::move(owner)};
+    return {owner, aligned};
 }
 
 }  // namespace
 
-Allocation AllocateHostMemory(std::size_t bytes, std::size_t alignment) {
+std::shared_ptr<void> AllocatePageable(std::size_t bytes, std::size_t alignment) {
     // The kernel may promise any amount, and kill the process when it is used.
     if (bytes > GetHostMemory()) ThrowHostExhausted(bytes);
     if (bytes >= kHugePage) {
-        Allocation mapped =
+        std::shared_ptr<void> mapped =
             MapAligned(bytes, std::max(alignment, kHugePage), PROT_READ | PROT_WRITE, 0);
-        AdviseHugePages(mapped.block.pointer, bytes);
+        AdviseHugePages(mapped.get(), bytes);
         return mapped;
     }
     void* pointer = nullptr;
     if (posix_memalign(&pointer, alignment, bytes) != 0) ThrowHostExhausted(bytes);
-    return {{pointer}, bytes, std::shared_ptr<void>(pointer, std::free)};
+    return {pointer, std::free};
 }
 
-Allocation ReserveHostAddresses(std::size_t bytes) {
+std::shared_ptr<void> ReserveHostAddresses(std::size_t bytes) {
     return MapAligned(bytes, kHugePage, PROT_NONE, MAP_NORESERVE);
 }
 
-Allocation CommitHostPages(void* address, std::size_t bytes) {
+std::shared_ptr<void> CommitHostPages(void* address, std::size_t bytes) {
     if (mprotect(address, bytes, PROT_READ | PROT_WRITE) != 0) ThrowHostExhausted(bytes);
     const auto decommit = [bytes](void* pages) {
+        if (IsForkedChild()) return;
         madvise(pages, bytes, MADV_DONTNEED);
         mprotect(pages, bytes, PROT_NONE);
     };
-    return {{address}, bytes, std::shared_ptr<void>(address, decommit)};
+    return {address, decommit};
 }
 
 void AdviseHugePages(void* address, std::size_t bytes) noexcept {
@@ -83,7 +88,7 @@ void TouchPages(void* address, std::size_t bytes) noexcept {
         }
     };
     std::vector<std::thread> helpers;
-    Succeeds([&] {
+    Succeeds([&] {  // With fewer threads it only takes longer.
         const std::size_t count = std::min<std::size_t>(GetUsableCores() * 3 / 4, bytes / kShare);
         for (std::size_t i = 1; i < count; ++i) helpers.emplace_back(touch);
     });

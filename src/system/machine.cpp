@@ -8,8 +8,8 @@
 #include <thread>
 #include <vector>
 
-#include "DrvGPU/core/system.hpp"
-#include "src/core/text.hpp"
+#include "src/system/text.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {

@@ -1,4 +1,4 @@
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 
 #include <pthread.h>
 
@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "DrvGPU/core/errors.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -13,11 +14,22 @@ std::atomic<bool> process_halted{false};
 
 namespace {
 
+std::atomic<bool> forked_child{false};
+
 void Halt() {
     process_halted.store(true, std::memory_order_relaxed);
 }
 
+void HaltChild() {
+    forked_child.store(true, std::memory_order_relaxed);
+    Halt();
+}
+
 }  // namespace
+
+bool IsForkedChild() noexcept {
+    return forked_child.load(std::memory_order_relaxed);
+}
 
 void ThrowProcessHalted() {
     throw DeviceError("the drivers cannot be used while the process exits, or in a forked child");
@@ -26,7 +38,7 @@ void ThrowProcessHalted() {
 void HaltOnFork() {
     static std::once_flag once;
     std::call_once(once, [] {
-        if (pthread_atfork(nullptr, nullptr, Halt) != 0) throw std::bad_alloc();
+        if (pthread_atfork(nullptr, nullptr, HaltChild) != 0) throw std::bad_alloc();
     });
 }
 

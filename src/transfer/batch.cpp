@@ -39,7 +39,7 @@ public:
 
     void Run(const Channel& channel) {
         if (pieces_.empty()) return;
-        RefuseCapture(channel);
+        RefuseInCapture(*channel.stream, Uncapturable::PageableCopy);
         const std::size_t total = LayOut();
         const bool upload = direction_ == Direction::Upload;
         const auto host_side = [&](std::size_t begin, std::byte* staging, std::size_t size) {
@@ -121,24 +121,15 @@ void EnqueueBatch(const Channel& channel, const std::vector<EndpointCopy>& copie
     PackedPieces downloads(Direction::Download);
     std::vector<RegionCopy> direct;
     std::vector<const EndpointCopy*> rest;
-    const auto is_own = [&](const Endpoint& end) {
-        return end.region.space != Space::Pageable && IsLocal(channel, end);
-    };
-    const auto is_own_device = [&](const Endpoint& end) {
-        return !end.region.OnHost() && is_own(end);
-    };
     for (const EndpointCopy& copy : copies) {
-        const auto& [dst, src, bytes] = copy;
-        const bool small = bytes <= kLargestPiece && !AreOneMemory(dst, bytes, src, bytes);
-        const bool pinned =
-            is_own(dst) && is_own(src) && dst.region.OnHost() != src.region.OnHost();
-        if (pinned ||
-            (is_own_device(dst) && is_own_device(src) && !Overlap(dst, bytes, src, bytes))) {
+        auto [dst, src, bytes] = copy;
+        const CopyShape shape{CopyShape::Kind::Piece, bytes};
+        const Route route = ChooseRoute(channel, dst, src, shape);
+        if (route == Route::Direct || (route == Route::OnDevice && !Overlap(dst, src, shape))) {
             direct.push_back({dst.region, src.region, bytes});
-        } else if (small && src.region.OnHost() && is_own_device(dst)) {
-            uploads.Add(src.region, dst.region, bytes);
-        } else if (small && dst.region.OnHost() && is_own_device(src)) {
-            downloads.Add(dst.region, src.region, bytes);
+        } else if (route == Route::Staged && bytes <= kLargestPiece) {
+            src.region.OnHost() ? uploads.Add(src.region, dst.region, bytes)
+                                : downloads.Add(dst.region, src.region, bytes);
         } else {
             rest.push_back(&copy);
         }

@@ -9,9 +9,10 @@
 #include <vector>
 
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/core/process.hpp"
-#include "DrvGPU/core/spin_lock.hpp"
+#include "DrvGPU/detail/system/process.hpp"
+#include "DrvGPU/detail/system/spin_lock.hpp"
 #include "DrvGPU/transfer/transfer_options.hpp"
+#include "src/system/system.hpp"
 #include "src/system/threads.hpp"
 
 namespace drv_gpu_lib::detail {

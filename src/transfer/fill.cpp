@@ -52,8 +52,9 @@ void EnqueueFill(const Channel& channel, const Endpoint& dst, std::size_t bytes,
     }
     if (!IsLocal(channel, target)) {
         Drain(channel);
-        const Channel own = GetOwnChannel(target);
-        AndDrain(own, [&] { EnqueueFill(own, target, bytes, pattern, pattern_bytes); });
+        OnOwnChannel(target, [&](const Channel& own) {
+            EnqueueFill(own, target, bytes, pattern, pattern_bytes);
+        });
         return;
     }
     IQueue& queue = channel.stream->GetQueue();

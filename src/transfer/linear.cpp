@@ -21,54 +21,30 @@ void MoveOnHost(std::byte* dst, const std::byte* src, std::size_t bytes) {
                   [&](std::size_t at, std::size_t size) { StreamCopy(dst + at, src + at, size); });
 }
 
-/// The result refers to `dst` and `src`.
-PumpJob MakeJob(IQueue& queue, const Region& dst, const Region& src, std::size_t bytes) {
-    const bool upload = src.OnHost();
-    return {upload ? Direction::Upload : Direction::Download, bytes,
-            [&, upload](std::size_t at, std::byte* staging, std::size_t size) {
-                StreamCopy(upload ? staging : dst.Address() + at,
-                           upload ? src.Address() + at : staging, size);
-            },
-            [&, upload](std::size_t at, const Region& staging, std::size_t size) {
-                queue.Copy(upload ? dst + at : staging, upload ? staging : src + at, size);
-            }};
-}
+class LinearWays final : public PageableWays {
+public:
+    LinearWays(IQueue& queue, const Region& dst, const Region& src, std::size_t bytes) noexcept
+        : queue_(queue), dst_(dst), src_(src), bytes_(bytes) {}
 
-struct Outcome {
-    Route route;
-    bool finished;
+    [[nodiscard]] PumpJob MakeJob() const override {
+        const bool upload = src_.OnHost();
+        return {upload ? Direction::Upload : Direction::Download, bytes_,
+                [this, upload](std::size_t at, std::byte* staging, std::size_t size) {
+                    StreamCopy(upload ? staging : dst_.Address() + at,
+                               upload ? src_.Address() + at : staging, size);
+                },
+                [this, upload](std::size_t at, const Region& staging, std::size_t size) {
+                    queue_.Copy(upload ? dst_ + at : staging, upload ? staging : src_ + at, size);
+                }};
+    }
+    void CopyByDriverAndFinish() const override { queue_.CopyAndFinish(dst_, src_, bytes_); }
+
+private:
+    IQueue& queue_;
+    const Region& dst_;
+    const Region& src_;
+    std::size_t bytes_;
 };
-
-/// Both ends are the channel's own, or on the host.
-Outcome CopyLocally(const Channel& channel, const Endpoint& dst, const Endpoint& src,
-                    std::size_t bytes) {
-    if (!dst.region.OnHost() && !src.region.OnHost()) {
-        EnqueueMove(*channel.backend, channel.stream, dst.region, src.region, bytes);
-        return {GetDriverRoute(channel, dst, src), false};
-    }
-    IQueue& queue = channel.stream->GetQueue();
-    const bool upload = src.region.OnHost();
-    const bool pinned = (upload ? src : dst).region.space == Space::Pinned;
-    if (!channel.blocking) {
-        if (pinned) {
-            queue.Copy(dst.region, src.region, bytes);
-            return {Route::Direct, false};
-        }
-        RefuseCapture(channel);
-    }
-    // An asynchronous upload is staged whatever its size, so that it need not wait for the stream.
-    const bool stage =
-        !pinned && (PaysToStage(channel, upload, bytes) || (upload && !channel.blocking));
-    const auto job = [&] { return MakeJob(queue, dst.region, src.region, bytes); };
-    if (stage && PumpPinned(channel, job())) return {Route::Staged, false};
-    try {
-        queue.CopyAndFinish(dst.region, src.region, bytes);
-        return {Route::Direct, true};
-    } catch (const DeviceError&) {
-        if (!IsPartlyPinned(channel, (upload ? src : dst).region, bytes)) throw;
-    }
-    return {Pump(channel, job()) ? Route::Staged : Route::Direct, false};
-}
 
 /// The source device fills its own staging a few slots ahead, while each full one is uploaded.
 void Relay(const Channel& to, const Endpoint& dst, const Channel& from, const Endpoint& src,
@@ -94,43 +70,58 @@ void Relay(const Channel& to, const Endpoint& dst, const Channel& from, const En
             }
             events[chunk % slots.size()]->Wait();
             const Region slot{Space::Pageable, slots[chunk % slots.size()].Address(), 0};
-            CopyLocally(upload, dst + (chunk * step), {nullptr, slot, nullptr}, size_of(chunk));
+            const Endpoint part = dst + (chunk * step);
+            static_cast<void>(
+                CopyPageable(upload, Route::Staged, part, {nullptr, slot, nullptr},
+                             {CopyShape::Kind::Linear, size_of(chunk)},
+                             LinearWays(to.stream->GetQueue(), part.region, slot, size_of(chunk))));
         }
     });
+}
+
+/// For a copy with an end that the channel cannot reach. It is complete on return.
+void CopyRemotely(const Channel& channel, const Endpoint& dst, const Endpoint& src,
+                  std::size_t bytes) {
+    const bool dst_remote = IsRemote(channel, dst);
+    const bool one_device =
+        dst.region.OnHost() || src.region.OnHost() || (dst_remote && IsRemote(channel, src));
+    Drain(channel);
+    OnOwnChannel(dst_remote ? dst : src, [&](const Channel& far) {
+        if (one_device) {
+            EnqueueCopy(far, dst, src, bytes);
+        } else if (dst_remote) {
+            Relay(far, dst, channel, src, bytes);
+        } else {
+            AndDrain(channel, [&] { Relay(channel, dst, far, src, bytes); });
+        }
+    });
+    if (!one_device) Count(channel, Route::Relayed, bytes);
 }
 
 }  // namespace
 
 bool EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t bytes) {
-    if (channel.backend != nullptr) {
-        const bool matters = !channel.blocking ||
-                             PaysToStage(channel, src.region.OnHost(), bytes) ||
-                             (dst.region.OnHost() && src.region.OnHost());
-        ClassifyBoth(channel, dst, bytes, src, bytes, matters);
+    const CopyShape shape{CopyShape::Kind::Linear, bytes};
+    Outcome outcome{ChooseRoute(channel, dst, src, shape)};
+    if (outcome.route == Route::Relayed) {
+        CopyRemotely(channel, dst, src, bytes);
+        return true;
     }
-    if (dst.region.OnHost() && src.region.OnHost()) {
+    if (outcome.route == Route::Host) {
         Drain(channel);
         MoveOnHost(dst.region.Address(), src.region.Address(), bytes);
-        Count(channel, Route::Host, bytes);
-        return true;
+        outcome.finished = true;
+    } else if (HasPageableEnd(dst, src)) {
+        outcome =
+            CopyPageable(channel, outcome.route, dst, src, shape,
+                         LinearWays(channel.stream->GetQueue(), dst.region, src.region, bytes));
+    } else if (outcome.route == Route::Direct) {
+        channel.stream->GetQueue().Copy(dst.region, src.region, bytes);
+    } else {
+        EnqueueMove(*channel.backend, channel.stream, dst.region, src.region, bytes);
     }
-    const bool dst_remote = IsRemote(channel, dst);
-    const bool src_remote = IsRemote(channel, src);
-    if (!dst_remote && !src_remote) {
-        const Outcome outcome = CopyLocally(channel, dst, src, bytes);
-        Count(channel, outcome.route, bytes);
-        return outcome.finished;
-    }
-    Drain(channel);
-    const Channel far = GetOwnChannel(dst_remote ? dst : src);
-    if (dst.region.OnHost() || src.region.OnHost() || (dst_remote && src_remote)) {
-        AndDrain(far, [&] { EnqueueCopy(far, dst, src, bytes); });
-        return true;
-    }
-    const Channel& to = dst_remote ? far : channel;
-    AndDrain(to, [&] { Relay(to, dst, dst_remote ? channel : far, src, bytes); });
-    Count(channel, Route::Relayed, bytes);
-    return true;
+    Count(channel, outcome.route, bytes);
+    return outcome.finished;
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -3,8 +3,8 @@
 #include <charconv>
 
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/core/system.hpp"
 #include "DrvGPU/transfer/transfer_options.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "DrvGPU/core/system.hpp"
+#include "src/core/host_allocation.hpp"
 #include "src/transfer/copy_team.hpp"
 #include "src/transfer/pump.hpp"
 #include "src/transfer/routing.hpp"
@@ -63,8 +63,8 @@ void CopyByDriver(const Channel& channel, const Region& dst, Pitch dst_pitch, co
 }
 
 /// The result refers to `channel` and the regions.
-PumpJob MakeJob(const Channel& channel, bool upload, const Region& host, Pitch host_pitch,
-                const Region& device, Pitch device_pitch, Extent extent) {
+PumpJob MakePitchedJob(const Channel& channel, bool upload, const Region& host, Pitch host_pitch,
+                       const Region& device, Pitch device_pitch, Extent extent) {
     const auto host_side = [=, &host](std::size_t begin, std::byte* staging, std::size_t size) {
         ForEachRectangle(
             host_pitch, extent, begin, size, [&](std::size_t at, std::size_t packed, Extent part) {
@@ -96,6 +96,36 @@ PumpJob MakeJob(const Channel& channel, bool upload, const Region& host, Pitch h
             extent.width * extent.height * extent.depth, host_side, device_side};
 }
 
+class PitchedWays final : public PageableWays {
+public:
+    PitchedWays(const Channel& channel, const Region& dst, Pitch dst_pitch, const Region& src,
+                Pitch src_pitch, Extent extent) noexcept
+        : channel_(channel),
+          dst_(dst),
+          dst_pitch_(dst_pitch),
+          src_(src),
+          src_pitch_(src_pitch),
+          extent_(extent) {}
+
+    [[nodiscard]] PumpJob MakeJob() const override {
+        return src_.OnHost()
+                   ? MakePitchedJob(channel_, true, src_, src_pitch_, dst_, dst_pitch_, extent_)
+                   : MakePitchedJob(channel_, false, dst_, dst_pitch_, src_, src_pitch_, extent_);
+    }
+    void CopyByDriverAndFinish() const override {
+        AndDrain(channel_,
+                 [&] { CopyByDriver(channel_, dst_, dst_pitch_, src_, src_pitch_, extent_); });
+    }
+
+private:
+    const Channel& channel_;
+    const Region& dst_;
+    Pitch dst_pitch_;
+    const Region& src_;
+    Pitch src_pitch_;
+    Extent extent_;
+};
+
 /// Copies through a packed block on the host: for ends that overlap, or are on two devices.
 void Bounce(const Channel& channel, const Endpoint& dst, Pitch dst_pitch, const Endpoint& src,
             Pitch src_pitch, Extent extent) {
@@ -103,14 +133,15 @@ void Bounce(const Channel& channel, const Endpoint& dst, Pitch dst_pitch, const 
     const Pitch packed = GetPacked(extent);
     const Allocation memory = AllocateHostMemory(packed.slice * extent.depth, kMinAlignment);
     const Endpoint middle{nullptr, {Space::Pageable, memory.block.pointer, 0}, nullptr};
-    const auto reach = [&](const Endpoint& end) {
-        return IsRemote(channel, end) ? GetOwnChannel(end)
-                                      : Channel{channel.backend, channel.stream, true};
+    const auto reach = [&](const Endpoint& end, const auto& work) {
+        const Channel near{channel.backend, channel.stream, true};
+        IsRemote(channel, end) ? OnOwnChannel(end, work) : AndDrain(near, [&] { work(near); });
     };
-    const Channel from = reach(src);
-    AndDrain(from, [&] { EnqueuePitched(from, middle, packed, src, src_pitch, extent); });
-    const Channel to = reach(dst);
-    AndDrain(to, [&] { EnqueuePitched(to, dst, dst_pitch, middle, packed, extent); });
+    reach(src, [&](const Channel& from) {
+        EnqueuePitched(from, middle, packed, src, src_pitch, extent);
+    });
+    reach(dst,
+          [&](const Channel& to) { EnqueuePitched(to, dst, dst_pitch, middle, packed, extent); });
 }
 
 }  // namespace
@@ -122,46 +153,25 @@ void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpo
         EnqueueCopy(channel, std::move(dst), std::move(src), bytes);
         return;
     }
-    const std::size_t dst_span = GetSpan(dst_pitch, extent);
-    const std::size_t src_span = GetSpan(src_pitch, extent);
-    if (channel.backend != nullptr) {
-        ClassifyBoth(channel, dst, dst_span, src, src_span, /*matters=*/true);
-    }
-    if (IsRemote(channel, dst) || IsRemote(channel, src) || Overlap(dst, dst_span, src, src_span)) {
+    const CopyShape shape{CopyShape::Kind::Pitched, bytes, GetSpan(dst_pitch, extent),
+                          GetSpan(src_pitch, extent)};
+    Route route = ChooseRoute(channel, dst, src, shape);
+    if (route == Route::Relayed || Overlap(dst, src, shape)) {
         Bounce(channel, dst, dst_pitch, src, src_pitch, extent);
         return;
     }
-    if (dst.region.OnHost() && src.region.OnHost()) {
+    if (route == Route::Host) {
         Drain(channel);
         ForEachRow(dst_pitch, src_pitch, extent, [&](std::size_t to, std::size_t from) {
             std::memcpy(dst.region.Address() + to, src.region.Address() + from, extent.width);
         });
-        Count(channel, Route::Host, bytes);
-        return;
-    }
-    const auto by_driver = [&] {
+    } else if (HasPageableEnd(dst, src)) {
+        const PitchedWays ways(channel, dst.region, dst_pitch, src.region, src_pitch, extent);
+        route = CopyPageable(channel, route, dst, src, shape, ways).route;
+    } else {
         CopyByDriver(channel, dst.region, dst_pitch, src.region, src_pitch, extent);
-    };
-    const bool upload = src.region.space == Space::Pageable;
-    if (!upload && dst.region.space != Space::Pageable) {
-        by_driver();
-        Count(channel, GetDriverRoute(channel, dst, src), bytes);
-        return;
     }
-    RefuseCapture(channel);
-    const PumpJob job =
-        upload ? MakeJob(channel, true, src.region, src_pitch, dst.region, dst_pitch, extent)
-               : MakeJob(channel, false, dst.region, dst_pitch, src.region, src_pitch, extent);
-    bool staged = (PaysToStage(channel, upload, bytes) || (upload && !channel.blocking)) &&
-                  PumpPinned(channel, job);
-    try {
-        if (!staged) AndDrain(channel, by_driver);
-    } catch (const DeviceError&) {
-        if (!IsPartlyPinned(channel, (upload ? src : dst).region, upload ? src_span : dst_span))
-            throw;
-        staged = Pump(channel, job);
-    }
-    Count(channel, staged ? Route::Staged : Route::Direct, bytes);
+    Count(channel, route, bytes);
 }
 
 }  // namespace drv_gpu_lib::detail

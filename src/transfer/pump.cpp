@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/core/spin_lock.hpp"
-#include "DrvGPU/core/system.hpp"
+#include "DrvGPU/detail/system/spin_lock.hpp"
+#include "src/core/host_allocation.hpp"
+#include "src/order/moves.hpp"
 #include "src/transfer/copy_team.hpp"
 #include "src/transfer/staging.hpp"
 
@@ -168,14 +169,11 @@ bool Pump(const Channel& channel, const PumpJob& job) {
     if (PumpPinned(channel, job)) return true;
     constexpr std::size_t kSlotBytes = 4 * kMiB;
     const Allocation memory = AllocateHostMemory(kSlotBytes, kMinAlignment);
-    try {
+    FinishIfThrows(channel.stream.get(), [&] {
         RunRing(channel.stream->GetQueue(), job, {{Space::Pageable, memory.block.pointer, 0}},
                 kSlotBytes);
         channel.stream->Finish();
-    } catch (...) {
-        Succeeds([&] { channel.stream->Finish(); });
-        throw;
-    }
+    });
     return false;
 }
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "DrvGPU/transfer/engine.hpp"
+#include "src/transfer/engine.hpp"
 
 namespace drv_gpu_lib::detail {
 

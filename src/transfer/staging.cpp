@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "DrvGPU/core/deferred.hpp"
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 
 namespace drv_gpu_lib {
 namespace detail {
@@ -17,8 +16,10 @@ constexpr std::size_t kSlotsPerCopy = 8;
 }  // namespace
 
 Staging& Staging::Of(IBackend& backend) {
-    return *static_cast<Staging*>(detail::BackendStreams::TransferState(
-        backend, []() -> std::shared_ptr<void> { return std::make_shared<Staging>(); }));
+    return *static_cast<Staging*>(
+        DeviceContext::Of(backend).GetStaging([](DeviceContext& device) -> std::shared_ptr<void> {
+            return std::make_shared<Staging>(device);
+        }));
 }
 
 Staging::~Staging() {
@@ -30,10 +31,8 @@ void Staging::Drop(std::list<Slot>& slots) noexcept {
         pinned_bytes_ -= slot.memory.size;
         if (IsProcessHalted()) continue;
         FenceSet fences;
-        if (!Succeeds([&] { fences.Add(slot.fence); })) {
-            Succeeds([&] { static_cast<void>(slot.fence.Wait()); });
-        }
-        ReleaseAfter(std::move(fences), std::move(slot.memory.owner));
+        fences.Add(slot.fence);
+        device_.ReleaseAfter(std::move(fences), std::move(slot.memory.owner));
     }
     slots.clear();
 }
@@ -104,7 +103,7 @@ void Staging::Lease::Gather(std::size_t bytes) {
         const bool pinned =
             staging_.pinned_bytes_.fetch_add(slot_bytes_) + slot_bytes_ <= limit && Succeeds([&] {
                 fresh.front().memory =
-                    channel_.backend->AllocateMemory({slot_bytes_, MemoryType::Shared});
+                    staging_.device_.AllocateOnce({slot_bytes_, MemoryType::Shared});
             });
         if (!pinned) {
             staging_.pinned_bytes_ -= slot_bytes_;

@@ -5,8 +5,8 @@
 #include <list>
 #include <mutex>
 
-#include "DrvGPU/transfer/engine.hpp"
 #include "DrvGPU/transfer/transfer_options.hpp"
+#include "src/transfer/engine.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -42,7 +42,7 @@ public:
         std::vector<Region> regions_;
     };
 
-    Staging() = default;
+    explicit Staging(DeviceContext& device) noexcept : device_(device) {}
     Staging(const Staging&) = delete;
     Staging& operator=(const Staging&) = delete;
     ~Staging();
@@ -58,6 +58,7 @@ public:
 private:
     void Drop(std::list<Slot>& slots) noexcept;
 
+    DeviceContext& device_;
     std::mutex mutex_;
     std::list<Slot> idle_;  // the most recently used first
     std::atomic<std::size_t> pinned_bytes_{0};

@@ -146,7 +146,8 @@ TEST_P(Captures, AGraphIsWatchedOnceHoweverManyBuffersItUses) {
     for (auto& buffer : buffers) buffer = Memory().AllocateBuffer(64, stream);
     for (const std::size_t graphs : {1U, 2U}) {
         Capture(stream.GetNative(), [&] {
-            for (std::size_t use = 0; use < 300; ++use) static_cast<void>(buffers[use % 100]->Data(stream));
+            for (std::size_t use = 0; use < 300; ++use)
+                static_cast<void>(buffers[use % 100]->Data(stream));
         });
         EXPECT_EQ(Gpu().CountGraphObjects(), graphs);
     }
@@ -166,6 +167,23 @@ TEST_P(Captures, TheLegacyHandleIsTheDefaultStream) {
         ASSERT_EQ(Memory().Allocate(kMiB, stream), block);
     }
     Memory().Free(block);
+}
+
+TEST_P(Captures, TrimLeavesTheFreesOfOtherHandlesAloneWhileOneIsSeenOnAHandle) {
+    const Stream first(Backend());
+    void* const second = MakeHandle();
+    const StreamRef freeing = StreamRef::FromNative(first.GetNative());
+    for (int i = 0; i < 20; ++i) Memory().Free(Memory().Allocate(4 * kMiB, freeing), freeing);
+    void* const block = Memory().Allocate(64);
+    Capture(second, [&] {
+        Memory().Free(block, StreamRef::FromNative(second));
+        Memory().Trim();
+    });
+    EXPECT_GE(Memory().GetReservedMemory(), 4 * kMiB);
+    EXPECT_EQ(Memory().Allocate(0, StreamRef::FromNative(second)), nullptr);
+    Gpu().DestroyStream(0, second);
+    Memory().Trim();
+    EXPECT_EQ(Memory().GetReservedMemory(), 0U);
 }
 
 }  // namespace

@@ -252,8 +252,7 @@ TEST_P(FakeGpus, AWaitNeedsNoEvent) {
     Driver().gpu.Configure({true, true, 6, /*unlucky_polls=*/100});
     DrvGPU gpu = Open(0);
     SetSlowlyOn(0, *gpu.GetMemoryManager().AllocateBuffer(kBytes), 1);
-    const detail::Fence fence =
-        detail::Fence::After(detail::BackendStreams::Default(gpu.GetBackend()));
+    const detail::Fence fence = detail::Fence::After(StreamRef().Resolve(gpu.GetBackend()));
     const char* const call = IsCuda() ? "cuEventCreate" : "hipEventCreateWithFlags";
     FaultPlan::Get().Arm(0, fake::NoMemory, call, kUnlimited);
     EXPECT_TRUE(fence.Wait());

@@ -59,7 +59,9 @@ TEST_P(Forks, AChildUnmapsNothing) {
         const std::array<void*, 2> ranges = {buffer->Data(), unpooled.block.pointer};
         const int status = RunInChild([&] {
             // Where a range was not inherited, the child now has something of its own.
-            const auto page = [](void* at) { return reinterpret_cast<std::uintptr_t>(at) & ~4095UL; };
+            const auto page = [](void* at) {
+                return reinterpret_cast<std::uintptr_t>(at) & ~4095UL;
+            };
             for (void* const range : ranges) {
                 static_cast<void>(mmap(range, kBytes, PROT_READ,
                                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));

@@ -1,6 +1,8 @@
 #include <atomic>
 #include <thread>
 
+#include "src/core/protected_ranges.hpp"
+#include "src/order/moves.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace drv_gpu_lib::test {

@@ -1,9 +1,9 @@
 #include <random>
 #include <thread>
 
-#include "tools/workloads/allocation_workloads.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/temporary_folder.hpp"
+#include "tools/workloads/allocation_workloads.hpp"
 
 namespace drv_gpu_lib::test {
 namespace {

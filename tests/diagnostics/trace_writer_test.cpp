@@ -2,9 +2,9 @@
 
 #include <csignal>
 
-#include "tools/trace/trace.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/temporary_folder.hpp"
+#include "tools/trace/trace.hpp"
 
 namespace drv_gpu_lib::test {
 namespace {
@@ -41,6 +41,15 @@ TEST(TraceWriter, ReportsAFullDiskOnceToAHandlerThatAllocates) {
     static_cast<void>(std::signal(SIGXFSZ, on_signal));
     SetErrorHandler(handler);
     EXPECT_EQ(reports, 1);
+}
+
+TEST(TraceWriter, HasEachRowOfAQuietProgramInTheFileWhenItsCallReturns) {
+    const TemporaryFolder folder;
+    const DrvGPU gpu = OpenTraced(folder.GetPath("run.csv"));
+    for (std::size_t pairs = 1; pairs <= 5; ++pairs) {
+        static_cast<void>(gpu.GetMemoryManager().AllocateBuffer(64));
+        EXPECT_EQ(tools::ReadTrace(folder.GetPath("run.csv")).events.size(), 2 * pairs);
+    }
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "DrvGPU/core/system.hpp"
+#include "src/system/system.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/test_kernels.hpp"
 

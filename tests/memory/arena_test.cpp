@@ -3,6 +3,7 @@
 #include <numeric>
 #include <thread>
 
+#include "src/core/protected_ranges.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace drv_gpu_lib::test {

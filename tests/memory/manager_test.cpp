@@ -2,6 +2,7 @@
 #include <random>
 #include <thread>
 
+#include "src/core/protected_ranges.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace drv_gpu_lib::test {

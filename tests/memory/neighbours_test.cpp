@@ -56,7 +56,7 @@ TEST(Neighbours, AreNamedWhenTheyHoldTheRest) {
     for (const std::string& message :
          {MessageOf<OutOfMemory>([&] { static_cast<void>(needy.Allocate(40 * kMiB)); }),
           MessageOf<OutOfMemory>([&] { GPUBuffer(&backend, 40 * kMiB); })}) {
-        EXPECT_THAT(message, HasSubstr("manager on custom device 0 (script) holds 40 MiB") );
+        EXPECT_THAT(message, HasSubstr("manager on custom device 0 (script) holds 40 MiB"));
         EXPECT_THAT(message, HasSubstr("'weights' 40 MiB"));
     }
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 
 #include "tests/support/device_test.hpp"
 
@@ -259,6 +260,19 @@ TEST_P(Order, CopiesThatCannotRaceDoNotWaitForEachOther) {
     CopyAsync(target.View(kWords), source, kWordBytes, quick).Wait();
     EXPECT_FALSE(first.IsReady());
     EXPECT_EQ(target.ToVector(), Words(2 * kWords, 1));
+}
+
+TEST_P(Order, ABlockFreedOnABareHandleWithNoEventIsSafeOnAnotherStream) {
+    SetBudget(2 * kMiB);
+    const Stream second(Backend());
+    std::optional<Stream> first(Backend());
+    const StreamRef handle = StreamRef::FromNative(first->GetNative());
+    for (int i = 0; i < 20; ++i) Memory().Free(Memory().Allocate(2 * kMiB, handle), handle);
+    void* const block = Memory().Allocate(2 * kMiB, handle);
+    SetSlowly(tools::KernelArgument::Memory(block), kWords, 1, first->GetNative());
+    Memory().Free(block, handle);
+    first.reset();
+    ExpectNewContentsSurvive(*Memory().AllocateBuffer(2 * kMiB, second));
 }
 
 }  // namespace

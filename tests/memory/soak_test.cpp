@@ -11,7 +11,7 @@
 #include <random>
 #include <thread>
 
-#include "DrvGPU/core/system.hpp"
+#include "src/system/system.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/fake_drivers.hpp"
 

@@ -33,8 +33,9 @@ protected:
 TEST_F(Races, MemoryThatAnotherThreadIsPollingOrReleasingStillServesAnAllocation) {
     for (const std::string call : {"IEvent::Query", "release"}) {
         const MemoryManager memory(&backend);
+        std::optional<GPUBuffer> dropped(std::in_place, &backend, script.capacity);
         script.busy = true;
-        static_cast<void>(GPUBuffer(&backend, script.capacity));
+        dropped.reset();
         script.busy = call != "release";
         Interrupt(
             call.c_str(), [&] { static_cast<void>(GPUBuffer(&backend, script.capacity)); },
@@ -78,12 +79,14 @@ TEST_F(Races, AStreamGoesAtOnceWhileAnotherThreadWaitsForItsBuffer) {
 
 TEST_F(Races, ThePoolServesOthersWhileAnAllocationWaitsForTheDevice) {
     MemoryOptions options;
-    options.budget[MemoryType::Device] = 64 * kKiB;
+    options.budget[MemoryType::Device] = 4 * kMiB;
     MemoryManager memory(&backend, options);
     const Stream first(backend);
     const Stream second(backend);
+    std::vector<std::shared_ptr<IMemoryBuffer>> all(64);
+    for (auto& buffer : all) buffer = memory.AllocateBuffer(64 * kKiB, first);
     script.busy = true;
-    memory.Free(memory.Allocate(64 * kKiB, first));
+    all.pop_back();
     Interrupt("IEvent::Wait", [&] { static_cast<void>(memory.GetSnapshot()); });
     memory.Free(memory.Allocate(64 * kKiB, second));
     EXPECT_TRUE(done_in_time);

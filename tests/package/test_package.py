@@ -236,6 +236,17 @@ class Package(unittest.TestCase):
             with self.subTest(name):
                 self.require(found, name)
 
+    def test_the_library_exports_only_what_the_headers_name(self):
+        library = self.libraries / "libdrvgpu.so"
+        self.require(library.exists(), "a shared build")
+        symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)
+        headers = "".join(path.read_text() for path in self.prefix.rglob("*.hpp"))
+        known = set(re.findall(r"\w+", headers))
+        self.assertGreater(len(symbols.splitlines()), 100)
+        for symbol in symbols.splitlines():
+            name = re.match(r"(?:[\w ]+ for )?(drv_gpu_lib::[\w:~]+)", symbol)
+            self.assertTrue(name and set(re.findall(r"\w+", name[1])) <= known, symbol)
+
     def compile_headers(self, headers, *options):
         text = "".join(f"#include <{header}>\n" for header in headers)
         command = ["g++", "-std=c++17", "-fsyntax-only", *WARNINGS, f"-I{self.prefix}/include"]

@@ -1,4 +1,4 @@
-#include "DrvGPU/pool/heap.hpp"
+#include "DrvGPU/detail/pool/heap.hpp"
 
 #include <gtest/gtest.h>
 

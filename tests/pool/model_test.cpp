@@ -4,7 +4,7 @@
 #include <cmath>
 #include <optional>
 
-#include "DrvGPU/core/system.hpp"
+#include "src/system/system.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/simulated_device.hpp"
 
@@ -14,7 +14,8 @@ namespace {
 class PoolModel {
 public:
     PoolModel(SimulatedMemory kind, unsigned seed)
-        : world_(std::make_shared<SimulatedWorld>(seed)), backend_(world_, kind) {
+        : world_(std::make_shared<SimulatedWorld>(seed)),
+          backend_(world_, kind, /*stream_ids=*/seed % 5 != 0) {
         MemoryOptions options;
         options.max_pending = 8 * kMiB;
         if (seed % 2 == 0)
@@ -54,6 +55,7 @@ private:
         std::size_t stream = 0;
         std::shared_ptr<IMemoryBuffer> buffer;
         unsigned users = 0;  // a bit for each stream
+        std::string tag;
     };
     using LiveMap = std::map<std::byte*, Live>;
 
@@ -62,6 +64,7 @@ private:
     void Step() {
         const std::size_t choice = Below(200);
         if (choice < 90 && live_.size() < 60) return Allocate();
+        if (choice < 100 && live_.size() < 60) return UseBriefly();
         if (choice == 199) return static_cast<void>(memory_->Trim(Below(2) * 16 * kMiB));
         if (choice == 198) return memory_->Synchronize();
         if (choice >= 195) return ReopenStream(1 + Below(streams_.size() - 1));
@@ -72,10 +75,23 @@ private:
         if (block->second.buffer) UseElsewhere(block);
     }
 
-    void Allocate() {
-        const auto size =
-            static_cast<std::size_t>(std::exp2(static_cast<double>(Below(2550)) / 100));
+    /// Many temporaries on one stream, as it takes for a bare handle's frees to go uncovered.
+    void UseBriefly() {
         const std::size_t index = Below(streams_.size());
+        for (std::size_t count = Below(24); count != 0; --count) {
+            const auto block = Allocate(index, 2000);
+            if (Below(4) != 0) Free(block, /*on_own_stream=*/true);
+        }
+        if (Below(2) == 0 && index != 0) ReopenStream(index);
+    }
+
+    void Allocate() { Allocate(Below(streams_.size()), 2550); }
+
+    LiveMap::iterator Allocate(std::size_t index, std::size_t most_centibits) {
+        const std::string tag = Below(3) == 0 ? "tag " + std::to_string(Below(3)) : "";
+        const ScopedTag scope(tag);
+        const auto size =
+            static_cast<std::size_t>(std::exp2(static_cast<double>(Below(most_centibits)) / 100));
         const Lane& lane = streams_.at(index);
         AllocationOptions options{Below(4) == 0 ? MemoryType::Shared : MemoryType::Device,
                                   lane.Ref()};
@@ -84,7 +100,7 @@ private:
         const bool ordered = options.type == MemoryType::Device;
         if (ordered && Below(30) == 0) options.flags |= MemoryFlags::Zeroed;
 
-        Live block{size, index, nullptr, 1U << index};
+        Live block{size, index, nullptr, 1U << index, tag};
         void* pointer = nullptr;
         try {
             if (Below(3) == 0) {
@@ -112,10 +128,13 @@ private:
                     std::prev(after)->first + std::prev(after)->second.size <= begin);
         world_->CheckNewBlock(ordered ? &lane.handle : nullptr, begin, size);
         world_->Launch(lane.handle, begin, size);
-        live_.emplace(begin, std::move(block));
+        UsageStatistics& tagged = tags_[tag];
+        tagged.live_bytes += size;
+        tagged.peak_bytes = std::max(tagged.peak_bytes, tagged.live_bytes);
         live_bytes_ += size;
         total_bytes_ += size;
         peak_bytes_ = std::max(peak_bytes_, live_bytes_);
+        return live_.emplace(begin, std::move(block)).first;
     }
 
     void UseElsewhere(LiveMap::iterator block) {
@@ -125,9 +144,15 @@ private:
         world_->Launch(streams_.at(index).handle, block->first, block->second.size);
     }
 
-    void Free(LiveMap::iterator block) {
+    void Free(LiveMap::iterator block, bool on_own_stream = false) {
         const Live& live = block->second;
-        if (!live.buffer && (live.users == 0 || Below(2) == 0)) {
+        if (!live.buffer && on_own_stream) {
+            // With no ids, naming a handle is a driver call, and a free that it fails is refused.
+            const unsigned odds = world_->failure_odds;
+            if (!backend_.IdentifyStream(nullptr).reliable) world_->failure_odds = 0;
+            memory_->Free(block->first, streams_.at(live.stream).Ref());
+            world_->failure_odds = odds;
+        } else if (!live.buffer && (live.users == 0 || Below(2) == 0)) {
             memory_->Free(block->first);
         } else if (!live.buffer) {
             // As an application would: the consumer waits for the producer, uses the block, frees
@@ -141,6 +166,7 @@ private:
             world_->failure_odds = odds;
         }
         live_bytes_ -= live.size;
+        tags_[live.tag].live_bytes -= live.size;
         live_.erase(block);
     }
 
@@ -148,10 +174,14 @@ private:
     void ReopenStream(std::size_t index) {
         Lane& lane = streams_.at(index);
         const bool bare = index % 3 == 0;
+        std::vector<LiveMap::iterator> carried;
         for (auto next = live_.begin(); next != live_.end();) {
             const auto block = next++;
             if ((block->second.users & (1U << index)) == 0) continue;
-            if (bare) {
+            if (bare && !block->second.buffer && Below(3) == 0) {
+                // As with RMM's set_stream: the block goes on to a stream that follows this one.
+                carried.push_back(block);
+            } else if (bare) {
                 Free(block);
             } else if (!block->second.buffer) {
                 block->second.users = 0;
@@ -162,10 +192,16 @@ private:
             lane.handle = lane.stream.emplace(backend_).GetNative();
             return;
         }
+        const Clock before = carried.empty() ? Clock() : world_->GetClock(lane.handle);
         world_->CloseStream(lane.handle == nullptr ? &lane : lane.handle);
         lane.handle = &lane;
         world_->OpenStream(lane.handle);
         if (!bare) lane.stream = Stream::Borrow(backend_, lane.handle);
+        Merge(world_->GetClock(lane.handle), before);
+        for (const auto block : carried) {
+            world_->Launch(lane.handle, block->first, block->second.size);
+            Free(block, /*on_own_stream=*/true);
+        }
     }
 
     void CheckCounters() {
@@ -177,6 +213,10 @@ private:
         if (!exact_totals_) return;
         EXPECT_EQ(memory_->GetPeakMemoryUsage(), peak_bytes_);
         EXPECT_EQ(memory_->GetTotalAllocatedBytes(), total_bytes_);
+        for (const TagStatistics& tag : memory_->GetSnapshot().tags) {
+            EXPECT_EQ(tag.live_bytes, tags_.at(tag.tag).live_bytes);
+            EXPECT_EQ(tag.peak_bytes, tags_.at(tag.tag).peak_bytes);
+        }
     }
 
     void Finish() {
@@ -196,6 +236,7 @@ private:
     std::unique_ptr<MemoryManager> memory_;
     std::array<Lane, 7> streams_;
     LiveMap live_;
+    std::map<std::string, UsageStatistics> tags_;
     std::size_t live_bytes_ = 0;
     std::size_t peak_bytes_ = 0;
     std::size_t total_bytes_ = 0;

@@ -2,6 +2,7 @@
 // and then that one and all after it.
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -139,7 +140,11 @@ const char* RunTrial(const Setup& setup, const Plan& faults, bool& struck) {
 /// Gives the number of trials that went wrong.
 int Sweep(const Setup& setup, std::size_t count) {
     bool struck = false;
-    RunTrial(setup, {}, struck);  // makes what the process keeps for good
+    // These make what the process keeps for good: among that, all the records that a trial needs.
+    RunTrial(setup, {}, struck);
+    std::array<void*, 64> records{};
+    for (void*& record : records) record = detail::TakeRecord();
+    for (void* const record : records) detail::ReturnRecord(record);
     int wrong = 0;
     for (std::size_t skip = 0;; ++skip) {
         const std::ptrdiff_t blocks = live_blocks;

@@ -11,13 +11,49 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
-BELOW = {
-    "core": set(),
-    "pool": {"core"},
-    "transfer": {"core"},
-    "diagnostics": {"core"},
-    "memory": {"core", "pool", "transfer", "diagnostics"},
+# Each layer may include itself and those of a lower rank.
+RANKS = {
+    "system": 0,
+    "core": 1,
+    "order": 2,
+    "pool": 3,
+    "transfer": 3,
+    "diagnostics": 3,
+    "storage": 4,
+    "memory": 5,
+    "facade": 6,
+    "interop": 7,
 }
+# Public headers keep their paths, whatever their layer.
+ELSEWHERE = {
+    "DrvGPU/core/errors.hpp": "system",
+    "DrvGPU/core/sizes.hpp": "system",
+    "DrvGPU/version.hpp": "system",
+    "DrvGPU/drv_gpu.hpp": "facade",
+}
+TOOLS_MAY_SHARE = {"src/system/text.hpp", "src/diagnostics/escape.hpp", "src/diagnostics/table.hpp"}
+
+
+def list_sources(*folders):
+    """Fails for a folder that is missing or empty, where a check would pass unseen."""
+    for folder in folders:
+        paths = [p for p in (ROOT / folder).rglob("*") if p.suffix in (".cpp", ".hpp", ".cu")]
+        if not paths:
+            raise AssertionError(f"{folder} has no sources")
+        yield from paths
+
+
+def name_of(path):
+    return path.relative_to(ROOT).as_posix().removeprefix("include/")
+
+
+def layer_of(name):
+    found = re.match(r"(?:DrvGPU/(?:detail/)?|src/)(\w+)/", name)
+    return ELSEWHERE.get(name) or (found[1] if found else name.split("/")[0])
+
+
+def list_includes(path):
+    return re.findall(r'#include (?:"|<(?=DrvGPU/))([^">]+)', path.read_text())
 
 
 def squeeze(code):
@@ -25,15 +61,53 @@ def squeeze(code):
 
 
 class Layers(unittest.TestCase):
+    def test_the_library_has_these_layers_and_no_others(self):
+        found = {layer_of(name_of(path)) for path in list_sources("include", "src")}
+        self.assertEqual(found, set(RANKS))
+
     def test_includes_point_one_way(self):
-        folders = [
-            (ROOT / top / layer, layer) for layer in BELOW for top in ("include/DrvGPU", "src")
-        ]
-        for folder, layer in [*folders, (ROOT / "backends", "core")]:
-            for path in folder.rglob("*.?pp"):
-                used = re.findall(r'#include "(?:DrvGPU|src)/(\w+)[/.]', path.read_text())
-                allowed = BELOW[layer] | {layer, "system", "version"}
-                self.assertLessEqual(set(used), allowed, path)
+        for path in list_sources("include", "src"):
+            own = layer_of(name_of(path))
+            for name in list_includes(path):
+                if (name_of(path), name) == ("src/core/registry.cpp", "backends/providers.hpp"):
+                    continue
+                layer = layer_of(name)
+                self.assertIn(layer, RANKS, f"{path}: {name}")
+                self.assertTrue(layer == own or RANKS[layer] < RANKS[own], f"{path}: {name}")
+
+    def test_installed_headers_include_only_each_other(self):
+        for path in list_sources("include"):
+            for name in list_includes(path):
+                self.assertTrue((ROOT / "include" / name).exists(), f"{path}: {name}")
+
+    def test_backends_know_nothing_above_the_order_of_streams(self):
+        for path in list_sources("backends"):
+            used = {layer_of(name) for name in list_includes(path)}
+            self.assertLessEqual(used, {"backends", "system", "core", "order"}, path)
+
+    def test_programs_use_the_public_headers(self):
+        for path in list_sources("tools", "python", "benchmarks"):
+            for name in set(list_includes(path)) - TOOLS_MAY_SHARE:
+                self.assertNotRegex(name, r"^(src|backends|tests)/", path)
+        for path in list_sources("examples"):
+            self.assertNotRegex(path.read_text(), r"detail(::|/)", path)
+            for name in list_includes(path):
+                self.assertNotRegex(name, r"^(src|backends|tools|tests|examples)/", path)
+
+    def test_each_public_header_is_in_the_reference_and_has_a_public_name(self):
+        reference = (ROOT / "docs/api.md").read_text()
+        for path in list_sources("include"):
+            if "detail" not in path.parts:
+                self.assertIn(name_of(path).removeprefix("DrvGPU/"), reference)
+                self.assertNotIn("namespace drv_gpu_lib::detail", path.read_text(), path)
+
+    def test_no_layer_asks_which_backend_it_has_or_asks_a_driver_about_captures(self):
+        for path in list_sources("include", "src"):
+            name, text = name_of(path), path.read_text()
+            if layer_of(name) not in ("interop", "core"):
+                self.assertNotRegex(text, r"[!=]= BackendType::", path)
+            if name != "DrvGPU/detail/order/capture.hpp":
+                self.assertNotRegex(text, r"(\.|->)IsCapturing\(", path)
 
 
 class Manual(unittest.TestCase):

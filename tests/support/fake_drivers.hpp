@@ -4,8 +4,8 @@
 #include <string>
 
 #include "DrvGPU/core/backends.hpp"
-#include "tools/workloads/kernels.hpp"
 #include "tests/support/fake_gpu.hpp"
+#include "tools/workloads/kernels.hpp"
 
 // The CUDA and HIP backends over a fake::Gpu each. Every call can also be failed through FaultPlan.
 

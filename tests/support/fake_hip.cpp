@@ -203,6 +203,10 @@ void AddStreams(HipApi& api) {
         return Give(status, hipStreamCaptureStatusNone,
                     GetGpu().GetStreamDevice(current, stream, &device));
     };
+    api.StreamGetId = [](hipStream_t stream, unsigned long long* id) {
+        int device = 0;
+        return Give(id, ToNumber(stream), GetGpu().GetStreamDevice(current, stream, &device));
+    };
     api.StreamQuery = [](hipStream_t stream) {
         return Result(GetGpu().FinishStream(current, stream, /*wait=*/false));
     };
@@ -246,6 +250,7 @@ HipApi MakeTable() {
     ErrorKeeper<&HipApi::name>::Install(api);
     DRVGPU_HIP_CALLS(DRVGPU_SABOTAGE)
     DRVGPU_SABOTAGE(GetDeviceProperties, ())
+    DRVGPU_SABOTAGE(StreamGetId, ())
     DRVGPU_SABOTAGE(ThreadExchangeStreamCaptureMode, ())
 #undef DRVGPU_SABOTAGE
     // The result of these two is the last error, so they have no way to fail.
@@ -256,7 +261,9 @@ HipApi MakeTable() {
 
 std::shared_ptr<IBackend> Open(int index, const ExternalHandles* handles) {
     static const HipApi api = MakeTable();
-    return detail::OpenHipBackend(api, index, handles);
+    HipApi offered = api;
+    if (GetGpu().GetSettings().rocm_major < 7) offered.StreamGetId = nullptr;
+    return detail::OpenHipBackend(offered, index, handles);
 }
 
 }  // namespace

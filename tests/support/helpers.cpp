@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "DrvGPU/core/system.hpp"
-#include "tools/workloads/copy_workloads.hpp"
+#include "src/system/system.hpp"
 #include "tests/support/device_test.hpp"
+#include "tools/workloads/copy_workloads.hpp"
 
 namespace drv_gpu_lib::test {
 

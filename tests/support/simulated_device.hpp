@@ -11,6 +11,7 @@
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/core/i_backend.hpp"
+#include "DrvGPU/detail/core/traits.hpp"
 
 // A backend of the kind that a user could write, with addresses and no memory. Its streams finish
 // their work late and at random. Vector clocks say what is *known* to come before what, so a
@@ -40,6 +41,10 @@ public:
     void OpenStream(void* handle) {
         handles_[handle] = streams_.size();
         streams_.emplace_back();
+    }
+    [[nodiscard]] std::size_t GetStreamId(void* handle) {
+        if (handles_.count(handle) == 0) Fail("use of a destroyed stream");
+        return handles_[handle];
     }
     void CloseStream(void* handle) { handles_.erase(handle); }
     [[nodiscard]] Clock& GetClock(void* handle) {
@@ -126,6 +131,7 @@ public:
     unsigned failure_odds = 0;
     std::size_t backed_bytes = 0;
     std::size_t stream_calls = 0;
+    std::size_t device_waits = 0;
     std::vector<std::string> violations;
     // NOLINTEND(misc-non-private-member-variables-in-classes)
 
@@ -221,10 +227,12 @@ private:
 
 enum class SimulatedMemory : std::uint8_t { Virtual, Slabs, Whole };
 
-class SimulatedBackend final : public IBackend, public IVirtualMemory {
+class SimulatedBackend final : public IBackend, public IVirtualMemory, public detail::ITraits {
 public:
-    SimulatedBackend(std::shared_ptr<SimulatedWorld> world, SimulatedMemory memory)
-        : world_(std::move(world)), memory_(memory) {
+    /// With `stream_ids` the driver can tell a stream from an earlier one with the same handle.
+    SimulatedBackend(std::shared_ptr<SimulatedWorld> world, SimulatedMemory memory,
+                     bool stream_ids = true)
+        : world_(std::move(world)), memory_(memory), stream_ids_(stream_ids) {
         info_.name = "simulation";
         info_.total_memory = info_.max_allocation = SimulatedWorld::kCapacity;
         info_.memory_types = {MemoryType::Device, MemoryType::Shared};
@@ -238,6 +246,16 @@ public:
     [[nodiscard]] void* GetNativeDevice() const noexcept override { return nullptr; }
     [[nodiscard]] bool IsDivisible(MemoryType /*type*/) const noexcept override {
         return memory_ != SimulatedMemory::Whole;
+    }
+    [[nodiscard]] StreamIdentity IdentifyStream(void* native) const override {
+        if (!stream_ids_) return IBackend::IdentifyStream(native);
+        return {world_->GetStreamId(native), /*reliable=*/true, /*per_thread=*/false};
+    }
+    [[nodiscard]] detail::BackendTraits GetTraits() const noexcept override {
+        detail::BackendTraits traits;
+        traits.releases_cheaply = memory_ == SimulatedMemory::Whole;
+        traits.identifies_outside_captures = true;
+        return traits;
     }
 
     [[nodiscard]] std::size_t GetPageSize() const noexcept override {
@@ -266,11 +284,15 @@ protected:
         return std::make_shared<SimulatedQueue>(world_, native);
     }
     [[nodiscard]] bool HasContextWait() const noexcept override { return true; }
-    void SynchronizeContext() override { world_->FinishAll(); }
+    void SynchronizeContext() override {
+        ++world_->device_waits;
+        world_->FinishAll();
+    }
 
 private:
     std::shared_ptr<SimulatedWorld> world_;
     SimulatedMemory memory_;
+    bool stream_ids_;
     DeviceInfo info_;
     std::uintptr_t last_handle_ = 1000;
 };

@@ -3,10 +3,10 @@
 #include <future>
 #include <random>
 
-#include "DrvGPU/core/system.hpp"
-#include "tools/workloads/copy_workloads.hpp"
+#include "src/system/system.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/vector_buffer.hpp"
+#include "tools/workloads/copy_workloads.hpp"
 
 namespace drv_gpu_lib::test {
 namespace {

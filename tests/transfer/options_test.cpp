@@ -1,6 +1,6 @@
 #include <sched.h>
 
-#include "DrvGPU/core/system.hpp"
+#include "src/system/system.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace drv_gpu_lib::test {

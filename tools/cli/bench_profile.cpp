@@ -4,7 +4,7 @@
 #include <charconv>
 #include <optional>
 
-#include "src/core/text.hpp"
+#include "src/system/text.hpp"
 #include "src/diagnostics/escape.hpp"
 #include "src/diagnostics/table.hpp"
 #include "tools/profile/profile.hpp"

@@ -6,7 +6,7 @@
 
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/core/sizes.hpp"
-#include "src/core/text.hpp"
+#include "src/system/text.hpp"
 
 namespace drv_gpu_lib::tools {
 namespace {

@@ -10,7 +10,7 @@
 #include <unordered_map>
 
 #include "DrvGPU/core/errors.hpp"
-#include "src/core/text.hpp"
+#include "src/system/text.hpp"
 #include "src/diagnostics/escape.hpp"
 #include "tools/trace/csv.hpp"
 

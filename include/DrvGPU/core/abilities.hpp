@@ -11,6 +11,7 @@
 
 #include "DrvGPU/core/allocation.hpp"
 #include "DrvGPU/core/queue.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 
 // What a backend may offer beyond IBackend. Ask with IBackend::Find, which keeps each answer in
 // the slot that the interface names.
@@ -20,7 +21,7 @@ namespace drv_gpu_lib {
 class IBackend;
 
 /// Device addresses and the pages behind them, obtained apart.
-class IVirtualMemory {
+class DRVGPU_API IVirtualMemory {
 public:
     static constexpr std::size_t kSlot = 0;
     virtual ~IVirtualMemory() = default;
@@ -44,7 +45,7 @@ struct ForeignMemory {
 };
 
 /// Foreign memory named by an address.
-class IPointerImport {
+class DRVGPU_API IPointerImport {
 public:
     static constexpr std::size_t kSlot = 1;
     virtual ~IPointerImport() = default;
@@ -61,7 +62,7 @@ public:
 };
 
 /// Foreign memory named by a counted handle: a cl_mem.
-class IHandleImport {
+class DRVGPU_API IHandleImport {
 public:
     static constexpr std::size_t kSlot = 2;
     virtual ~IHandleImport() = default;
@@ -77,12 +78,13 @@ public:
 };
 
 /// Streams that can capture their work into a graph.
-class IGraphCapture {
+class DRVGPU_API IGraphCapture {
 public:
     static constexpr std::size_t kSlot = 3;
     virtual ~IGraphCapture() = default;
 
     /// A flag that is set when the graph `queue` is capturing, and all its instances, are gone.
+    /// Giving the same flag for the same graph keeps what the library holds for it small.
     [[nodiscard]] virtual std::shared_ptr<const std::atomic<bool>> WatchGraph(IQueue& queue) = 0;
 };
 
@@ -100,7 +102,7 @@ struct Pitch {
 };
 
 /// Copies of many rows in one call.
-class IPitchedCopy {
+class DRVGPU_API IPitchedCopy {
 public:
     static constexpr std::size_t kSlot = 4;
     virtual ~IPitchedCopy() = default;
@@ -118,7 +120,7 @@ struct RegionCopy {
 };
 
 /// Many independent copies in one call.
-class IBatchCopy {
+class DRVGPU_API IBatchCopy {
 public:
     static constexpr std::size_t kSlot = 5;
     virtual ~IBatchCopy() = default;
@@ -135,7 +137,7 @@ struct ImageBox {
 };
 
 /// Copies between packed pixels and a foreign image.
-class IImageCopy {
+class DRVGPU_API IImageCopy {
 public:
     static constexpr std::size_t kSlot = 6;
     virtual ~IImageCopy() = default;
@@ -148,7 +150,7 @@ public:
 };
 
 /// A backend whose calls, and those of other libraries, act on a thread's current device.
-class ICurrentDevice {
+class DRVGPU_API ICurrentDevice {
 public:
     static constexpr std::size_t kSlot = 7;
     virtual ~ICurrentDevice() = default;
@@ -158,7 +160,7 @@ public:
 };
 
 /// Copies from the memory of another device that do not pass through the host.
-class IPeerCopy {
+class DRVGPU_API IPeerCopy {
 public:
     static constexpr std::size_t kSlot = 8;
     virtual ~IPeerCopy() = default;
@@ -168,7 +170,7 @@ public:
 };
 
 /// Pinning of memory that the caller allocated.
-class IHostRegistration {
+class DRVGPU_API IHostRegistration {
 public:
     static constexpr std::size_t kSlot = 9;
     virtual ~IHostRegistration() = default;
@@ -188,7 +190,7 @@ enum class Advice : std::uint8_t {
 };
 
 /// Control over the pages of SVM and Unified memory. False means that the call did nothing.
-class IMigration {
+class DRVGPU_API IMigration {
 public:
     static constexpr std::size_t kSlot = 10;
     virtual ~IMigration() = default;

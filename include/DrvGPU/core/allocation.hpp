@@ -6,13 +6,14 @@
 #include "DrvGPU/core/memory_kinds.hpp"
 #include "DrvGPU/core/queue.hpp"
 #include "DrvGPU/core/sizes.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 
 namespace drv_gpu_lib {
 
 /// The hand-over of memory that host and device cannot use at once. Both calls are idempotent,
 /// block until they have taken effect, and keep the address. The caller has waited for the work
 /// that uses the memory.
-class IMapping {
+class DRVGPU_API IMapping {
 public:
     virtual ~IMapping() = default;
 

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "DrvGPU/detail/system/api.hpp"
+
 namespace drv_gpu_lib {
 
 enum class BackendType : std::uint8_t {
@@ -36,6 +38,6 @@ enum class BackendType : std::uint8_t {
 }
 
 /// Reads "opencl", "hip", "rocm", "cuda", "cpu" or "auto" in any case. Throws InvalidArgument.
-[[nodiscard]] BackendType ParseBackendType(std::string_view name);
+[[nodiscard]] DRVGPU_API BackendType ParseBackendType(std::string_view name);
 
 }  // namespace drv_gpu_lib

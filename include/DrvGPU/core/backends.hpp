@@ -7,6 +7,7 @@
 #include "DrvGPU/core/backend_type.hpp"
 #include "DrvGPU/core/device_info.hpp"
 #include "DrvGPU/core/i_backend.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 
 namespace drv_gpu_lib {
 
@@ -19,15 +20,16 @@ struct BackendStatus {
 };
 
 /// Lists the devices of a backend without opening them. AUTO gives the backend it would choose.
-[[nodiscard]] BackendStatus ProbeBackend(BackendType type);
+[[nodiscard]] DRVGPU_API BackendStatus ProbeBackend(BackendType type);
 
 /// Opens a device. A backend named here never falls back: if it is missing, this throws
 /// Unsupported with the reason. An index that it does not have throws InvalidArgument.
-[[nodiscard]] std::shared_ptr<IBackend> CreateBackend(BackendType type, int device_index = 0);
+[[nodiscard]] DRVGPU_API std::shared_ptr<IBackend> CreateBackend(BackendType type,
+                                                                 int device_index = 0);
 
 /// Opens every device of a backend, in the order of their indices. The OpenCL devices of one
 /// platform share a context, and with it their Shared and SVM memory.
-[[nodiscard]] std::vector<std::shared_ptr<IBackend>> CreateAllBackends(BackendType type);
+[[nodiscard]] DRVGPU_API std::vector<std::shared_ptr<IBackend>> CreateAllBackends(BackendType type);
 
 /// An application's own handles. OpenCL needs all three; CUDA and HIP only the stream.
 struct ExternalHandles {
@@ -38,7 +40,7 @@ struct ExternalHandles {
 
 /// Opens a device on the application's handles, and never destroys them. The queue becomes the
 /// default stream; a CUDA or HIP stream must outlive the backend and its buffers.
-[[nodiscard]] std::shared_ptr<IBackend> AdoptBackend(BackendType type, int device_index,
-                                                     const ExternalHandles& handles);
+[[nodiscard]] DRVGPU_API std::shared_ptr<IBackend> AdoptBackend(BackendType type, int device_index,
+                                                                const ExternalHandles& handles);
 
 }  // namespace drv_gpu_lib

@@ -8,10 +8,12 @@
 #include <string_view>
 #include <utility>
 
+#include "DrvGPU/detail/system/api.hpp"
+
 namespace drv_gpu_lib {
 
 /// The device, the host or a budget has no room for a request.
-class OutOfMemory : public std::bad_alloc {
+class DRVGPU_API OutOfMemory : public std::bad_alloc {
 public:
     // NOLINTNEXTLINE(bugprone-throw-keyword-missing): the member only holds the text.
     explicit OutOfMemory(const std::string& message) : message_(message) {}
@@ -23,19 +25,19 @@ private:
 };
 
 /// The build, the driver or the device lacks what was asked for.
-class Unsupported : public std::runtime_error {
+class DRVGPU_API Unsupported : public std::runtime_error {
 public:
     using std::runtime_error::runtime_error;
 };
 
 /// The call was wrong, and changed nothing.
-class InvalidArgument : public std::invalid_argument {
+class DRVGPU_API InvalidArgument : public std::invalid_argument {
 public:
     using std::invalid_argument::invalid_argument;
 };
 
 /// The driver reported a failure. `GetCode` is the driver's own number, or 0 if there is none.
-class DeviceError : public std::runtime_error {
+class DRVGPU_API DeviceError : public std::runtime_error {
 public:
     explicit DeviceError(const std::string& message, int code = 0)
         : std::runtime_error(message), code_(code) {}
@@ -51,16 +53,16 @@ using ErrorHandler = std::function<void(std::string_view message)>;
 
 /// Replaces the process's handler and returns the old one. An empty handler restores the default,
 /// which prints one line on stderr.
-ErrorHandler SetErrorHandler(ErrorHandler handler);
+DRVGPU_API ErrorHandler SetErrorHandler(ErrorHandler handler);
 
 /// The last message this thread passed to the handler. Later successes leave it in place.
-[[nodiscard]] std::string GetLastError();
-void ClearLastError() noexcept;
+[[nodiscard]] DRVGPU_API std::string GetLastError();
+DRVGPU_API void ClearLastError() noexcept;
 
 namespace detail {
 
 /// Stores "`operation`: `reason`" as the thread's last error and passes it to the handler.
-void ReportError(std::string_view operation, std::string_view reason) noexcept;
+DRVGPU_API void ReportError(std::string_view operation, std::string_view reason) noexcept;
 
 /// Runs `action`. What it throws goes to the error handler and gives false.
 template <typename Action>

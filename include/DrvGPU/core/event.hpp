@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "DrvGPU/core/errors.hpp"
-#include "DrvGPU/core/process.hpp"
 #include "DrvGPU/core/queue.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 
 namespace drv_gpu_lib {
 

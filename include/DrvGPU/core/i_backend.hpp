@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -12,12 +13,12 @@
 #include "DrvGPU/core/backend_type.hpp"
 #include "DrvGPU/core/device_info.hpp"
 #include "DrvGPU/core/queue.hpp"
-#include "DrvGPU/core/timeline.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 
 namespace drv_gpu_lib {
 
 namespace detail {
-class BackendStreams;
+class DeviceContext;
 }  // namespace detail
 
 /// What a native stream handle stands for on the calling thread.
@@ -36,7 +37,7 @@ struct StreamIdentity {
 /// first. What a backend hands out (allocations, queues, events) must stay valid without it,
 /// because some of it is released after the derived class has been destroyed. Optional abilities
 /// are the interfaces of abilities.hpp, which a backend inherits as well.
-class IBackend : public std::enable_shared_from_this<IBackend> {
+class DRVGPU_API IBackend : public std::enable_shared_from_this<IBackend> {
 public:
     IBackend();
     IBackend(const IBackend&) = delete;
@@ -73,7 +74,8 @@ public:
     /// Waits for the whole context; on OpenCL, for every queue of it that the library has known.
     void Synchronize();
 
-    /// Memory of any type straight from the driver, mapped for the host if it can be.
+    /// Memory of any type straight from the driver, mapped for the host if it can be. If the
+    /// driver has none, the idle memory of every manager on the device goes back first.
     [[nodiscard]] Allocation AllocateMemory(const AllocationRequest& request);
     /// Throws what AllocateMemory would for the type, flags and alignment of `request`.
     void CheckRequest(const AllocationRequest& request) const;
@@ -111,73 +113,17 @@ protected:
     virtual bool FreeForeign(void* /*pointer*/) { return false; }
 
 private:
-    friend class detail::BackendStreams;
-    struct State;
-    std::unique_ptr<State> state_;
+    friend class detail::DeviceContext;
+    std::mutex opening_;
+    std::atomic<detail::DeviceContext*> device_context_{nullptr};  // owned
     std::array<std::atomic<void*>, 32> abilities_{};
 };
 
 namespace detail {
 
-/// The streams of a backend, as the library's own layers reach them.
-class BackendStreams {
-public:
-    using TimelinePtr = std::shared_ptr<Timeline>;
-
-    [[nodiscard]] static const TimelinePtr& Default(IBackend& backend);
-    [[nodiscard]] static TimelinePtr Create(IBackend& backend, bool timed);
-    [[nodiscard]] static TimelinePtr Borrow(IBackend& backend, void* native);
-    /// The same timeline for each call that names the same stream.
-    [[nodiscard]] static TimelinePtr Bare(IBackend& backend, void* native);
-    /// For the end of a Stream from Create or Borrow.
-    static void Close(IBackend& backend, const TimelinePtr& timeline) noexcept;
-    /// For when Synchronize is refused: waits for each Stream that is not capturing a graph.
-    static void FinishWhatCanBe(IBackend& backend);
-    /// The one object that the copy engine keeps for each backend, made by `make` on first use.
-    [[nodiscard]] static void* TransferState(IBackend& backend, std::shared_ptr<void> (*make)());
-
-private:
-    [[nodiscard]] static TimelinePtr Track(IBackend& backend, std::shared_ptr<IQueue> queue,
-                                           Timeline::Kind kind);
-};
-
 /// Shares ownership of a backend that is held in a shared_ptr, and only points to any other.
 /// Throws InvalidArgument for null.
-[[nodiscard]] std::shared_ptr<IBackend> KeepAlive(IBackend* backend);
-
-/// Waits until what was freed outside the pools is back with the driver. The caller holds no lock.
-void AwaitUnpooledFrees(IBackend& backend) noexcept;
-
-/// Throws InvalidArgument if `stream` is capturing a graph.
-void RefuseAllocationInCapture(const Timeline& stream);
-
-/// AllocateMemory for a caller that holds no lock, and so can wait for earlier frees if it must.
-[[nodiscard]] Allocation AllocateUnpooled(IBackend& backend, const AllocationRequest& request);
-
-/// Makes IBackend::Free refuse the addresses of `allocation` for as long as it lives.
-void ProtectFromRawFree(Allocation& allocation, MemoryType type);
-
-/// The type of the memory at `pointer`, if a pool or a buffer of this library holds it.
-[[nodiscard]] std::optional<MemoryType> FindProtected(const void* pointer);
-
-/// Where a region starts: a position within `object`, which is null for plain addresses.
-struct Position {
-    const void* object;
-    std::uintptr_t begin;
-
-    [[nodiscard]] bool Overlaps(std::size_t bytes, const Position& other,
-                                std::size_t other_bytes) const noexcept {
-        return object == other.object && begin < other.begin + other_bytes &&
-               other.begin < begin + bytes;
-    }
-};
-
-/// `backend` is the memory's own, and may be null unless that is Device memory.
-[[nodiscard]] Position Locate(IBackend* backend, const Region& region);
-
-/// Enqueues a copy between device or managed ranges that may overlap, as memmove would do it.
-void EnqueueMove(IBackend& backend, const std::shared_ptr<Timeline>& stream, const Region& dst,
-                 const Region& src, std::size_t bytes);
+[[nodiscard]] DRVGPU_API std::shared_ptr<IBackend> KeepAlive(IBackend* backend);
 
 }  // namespace detail
 }  // namespace drv_gpu_lib

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "DrvGPU/detail/system/api.hpp"
+
 namespace drv_gpu_lib {
 
 /// How a copy reaches a piece of memory.
@@ -33,7 +35,7 @@ struct Region {
 };
 
 /// A point in a queue. It keeps alive what it needs, and may outlive its queue and backend.
-class IEvent {
+class DRVGPU_API IEvent {
 public:
     virtual ~IEvent() = default;
 
@@ -47,7 +49,7 @@ public:
 
 /// An in-order stream of a driver. It keeps alive what it needs, and may outlive its backend.
 /// Arguments are checked before they get here: sizes are not 0, and ranges fit and do not overlap.
-class IQueue {
+class DRVGPU_API IQueue {
 public:
     virtual ~IQueue() = default;
 

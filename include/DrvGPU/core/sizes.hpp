@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "DrvGPU/detail/system/api.hpp"
+
 namespace drv_gpu_lib {
 
 inline constexpr std::size_t kKiB = 1024;
@@ -16,11 +18,11 @@ inline constexpr std::size_t kUnlimited = std::numeric_limits<std::size_t>::max(
 inline constexpr std::size_t kMinAlignment = 256;
 
 /// "512 B", "1.50 GiB".
-[[nodiscard]] std::string FormatBytes(std::size_t bytes);
+[[nodiscard]] DRVGPU_API std::string FormatBytes(std::size_t bytes);
 
 /// Reads a size as people type it: "4096", "2G", "1.5 GiB", "512mb", "unlimited", or a share of
 /// `whole` such as "80%". Every unit is a power of 1024. Throws InvalidArgument.
-[[nodiscard]] std::size_t ParseSize(std::string_view text, std::size_t whole = 0);
+[[nodiscard]] DRVGPU_API std::size_t ParseSize(std::string_view text, std::size_t whole = 0);
 
 namespace detail {
 
@@ -45,15 +47,18 @@ inline constexpr std::size_t kLargestRequest = std::size_t{1} << 56U;
 }
 
 /// These two give kUnlimited on overflow, which no range check and no allocation accepts.
-[[nodiscard]] constexpr std::size_t SaturatingAdd(std::size_t a, std::size_t b) noexcept {
-    return a > kUnlimited - b ? kUnlimited : a + b;
+[[nodiscard]] inline std::size_t SaturatingAdd(std::size_t a, std::size_t b) noexcept {
+    std::size_t sum = 0;
+    return __builtin_add_overflow(a, b, &sum) ? kUnlimited : sum;
 }
 
-[[nodiscard]] constexpr std::size_t SaturatingMultiply(std::size_t a, std::size_t b) noexcept {
-    return b != 0 && a > kUnlimited / b ? kUnlimited : a * b;
+[[nodiscard]] inline std::size_t SaturatingMultiply(std::size_t a, std::size_t b) noexcept {
+    std::size_t product = 0;
+    return __builtin_mul_overflow(a, b, &product) ? kUnlimited : product;
 }
 
-[[noreturn]] void ThrowOutOfRange(std::size_t offset, std::size_t bytes, std::size_t capacity);
+[[noreturn]] DRVGPU_API void ThrowOutOfRange(std::size_t offset, std::size_t bytes,
+                                             std::size_t capacity);
 
 /// For a limit that is 0 when it is not known.
 [[nodiscard]] constexpr std::size_t OrUnlimited(std::size_t limit) noexcept {
@@ -66,7 +71,7 @@ inline void CheckRange(std::size_t offset, std::size_t bytes, std::size_t capaci
 }
 
 /// "0x7f12..."
-[[nodiscard]] std::string FormatAddress(const void* pointer);
+[[nodiscard]] DRVGPU_API std::string FormatAddress(const void* pointer);
 
 }  // namespace detail
 }  // namespace drv_gpu_lib

@@ -9,9 +9,14 @@
 #include "DrvGPU/core/event.hpp"
 #include "DrvGPU/core/i_backend.hpp"
 #include "DrvGPU/core/native_handles.hpp"
-#include "DrvGPU/core/timeline.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 
 namespace drv_gpu_lib {
+
+namespace detail {
+class DeviceContext;
+class Timeline;
+}  // namespace detail
 
 struct StreamOptions {
     /// Events of the stream can measure time. They cost more to record.
@@ -20,14 +25,10 @@ struct StreamOptions {
 
 /// An in-order queue of work on one device, made by the library or borrowed from the application.
 /// Memory that was allocated on it, or taken for it, may outlive it.
-class Stream {
+class DRVGPU_API Stream {
 public:
     /// A new stream, which does not order itself against the default one.
-    explicit Stream(IBackend& backend, StreamOptions options = {})
-        : backend_(detail::KeepAlive(&backend)),
-          timeline_(detail::BackendStreams::Create(backend, options.timing)),
-          native_(timeline_->GetQueue().GetNative()),
-          timing_(options.timing) {}
+    explicit Stream(IBackend& backend, StreamOptions options = {});
 
     /// Wraps a cudaStream_t, hipStream_t or cl_command_queue, which must outlive the result.
     [[nodiscard]] static Stream Borrow(IBackend& backend, void* native,
@@ -46,7 +47,7 @@ public:
         }
         return *this;
     }
-    /// Does not wait for the stream's work.
+    /// Does not wait for the stream's work, unless another thread is in a blocking copy on it.
     ~Stream() { Close(); }
 
     /// The cudaStream_t, hipStream_t or cl_command_queue: `stream.GetNative<cudaStream_t>()`.
@@ -61,50 +62,35 @@ public:
     }
 
     /// Blocks until the work enqueued so far is done. Throws DeviceError if it failed.
-    void Synchronize() const { GetTimeline()->Finish(); }
+    void Synchronize() const;
     /// Whether the work enqueued so far is done.
-    [[nodiscard]] bool IsIdle() const { return GetTimeline()->IsIdle(); }
+    [[nodiscard]] bool IsIdle() const;
     /// An event after the work enqueued so far.
-    [[nodiscard]] Event Record() const { return Event(GetTimeline()->GetQueue().Record(timing_)); }
+    [[nodiscard]] Event Record() const;
 
     /// Holds later work back until `event`. The host blocks only for an event of another driver
     /// or OpenCL context.
-    void WaitFor(const Event& event) const {
-        const auto timeline = GetTimeline();
-        if (event.Get() != nullptr && !timeline->GetQueue().Await(*event.Get())) event.Wait();
-    }
+    void WaitFor(const Event& event) const;
 
 private:
     friend class StreamRef;
 
-    Stream(IBackend& backend, void* native, StreamOptions options)
-        : backend_(detail::KeepAlive(&backend)), native_(native), timing_(options.timing) {
-        // A per-thread handle is a different stream on each thread, so it is looked up at each use.
-        if (!backend.IdentifyStream(native).per_thread) {
-            timeline_ = detail::BackendStreams::Borrow(backend, native);
-        }
-    }
+    Stream(IBackend& backend, void* native, StreamOptions options);
 
-    [[nodiscard]] std::shared_ptr<detail::Timeline> GetTimeline() const {
-        detail::RequireRunningProcess();
-        return timeline_ ? timeline_ : detail::BackendStreams::Bare(GetBackend(), native_);
-    }
-
-    void Close() noexcept {
-        if (!timeline_ || detail::IsProcessHalted()) return;
-        detail::BackendStreams::Close(*backend_, timeline_);
-    }
+    [[nodiscard]] std::shared_ptr<detail::Timeline> GetTimeline() const;
+    void Close() noexcept;
 
     std::shared_ptr<IBackend> backend_;
+    /// Null for a per-thread handle: that is a different stream on each thread.
     std::shared_ptr<detail::Timeline> timeline_;
     void* native_ = nullptr;
     bool timing_ = false;
 };
 
 /// Names a stream in a call: a Stream, a bare native handle, or, when left empty, the default.
-/// A bare handle costs an event at each free, and must outlive the memory tied to it.
+/// A bare handle must outlive the memory tied to it.
 /// It refers to a Stream as a string_view does to a string: moving or destroying that voids it.
-class StreamRef {
+class DRVGPU_API StreamRef {
 public:
     StreamRef() = default;
     // NOLINTBEGIN(google-explicit-constructor): each of these is a way to write a stream argument.
@@ -140,21 +126,15 @@ public:
     }
 
     /// The timeline, as a stream of `backend`. Refuses a Stream of another context.
-    [[nodiscard]] std::shared_ptr<detail::Timeline> Resolve(IBackend& backend) const {
-        if (form_ == Form::Default) return detail::BackendStreams::Default(backend);
-        if (form_ == Form::Bare)
-            return detail::BackendStreams::Bare(backend, const_cast<void*>(target_));
-        auto timeline = AsStream().GetTimeline();
-        if (timeline->GetDomain() != backend.GetNativeContext()) {
-            throw InvalidArgument("the stream belongs to " + AsStream().GetBackend().Describe() +
-                                  ", in another context than the memory on " + backend.Describe());
-        }
-        return timeline;
-    }
+    [[nodiscard]] std::shared_ptr<detail::Timeline> Resolve(IBackend& backend) const;
 
 private:
+    friend class detail::DeviceContext;
+
     enum class Form : std::uint8_t { Default, Object, Bare };
 
+    [[nodiscard]] bool IsBare() const noexcept { return form_ == Form::Bare; }
+    [[nodiscard]] void* GetHandle() const noexcept { return const_cast<void*>(target_); }
     [[nodiscard]] const Stream& AsStream() const noexcept {
         return *static_cast<const Stream*>(target_);
     }

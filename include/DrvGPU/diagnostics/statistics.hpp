@@ -7,6 +7,7 @@
 
 #include "DrvGPU/core/memory_kinds.hpp"
 #include "DrvGPU/core/sizes.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 
 namespace drv_gpu_lib {
 
@@ -72,14 +73,14 @@ struct MemoryStatistics {
 };
 
 /// A table for people.
-[[nodiscard]] std::string ToString(const MemoryStatistics& statistics);
+[[nodiscard]] DRVGPU_API std::string ToString(const MemoryStatistics& statistics);
 /// One JSON object, with the fields named as above. An unlimited budget is null.
-[[nodiscard]] std::string ToJson(const MemoryStatistics& statistics);
+[[nodiscard]] DRVGPU_API std::string ToJson(const MemoryStatistics& statistics);
 
 namespace detail {
 
 /// Writes to std::cout, which spares every user of the headers <iostream>.
-void PrintText(const std::string& text);
+DRVGPU_API void PrintText(const std::string& text);
 
 }  // namespace detail
 }  // namespace drv_gpu_lib

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <atomic>
 #include <string>
+
+#include "DrvGPU/detail/system/api.hpp"
 
 namespace drv_gpu_lib {
 
 /// Names the allocations that this thread makes during a scope, from any MemoryManager. The name
 /// shows in statistics, traces, leak reports and error messages. The newest open tag counts. Tags
-/// may end in any order, each on the thread that made it. While a tag is open, or a tagged block is
-/// live, allocation takes a slower path.
-class ScopedTag {
+/// may end in any order, each on the thread that made it.
+class DRVGPU_API ScopedTag {
 public:
     explicit ScopedTag(std::string name);
     ScopedTag(const ScopedTag&) = delete;
@@ -24,10 +24,4 @@ private:
     ScopedTag* outer_;
 };
 
-namespace detail {
-
-/// How many ScopedTag objects exist, on all threads.
-extern std::atomic<unsigned> open_tags;
-
-}  // namespace detail
 }  // namespace drv_gpu_lib

@@ -47,7 +47,7 @@ public:
         void* const pointer =
             memory_->Allocate(bytes, {MemoryType::Device, {}, MemoryFlags::Default, alignment});
         try {
-            detail::BackendStreams::Default(memory_->GetBackend())->Finish();
+            detail::DeviceContext::Of(memory_->GetBackend()).GetDefaultStream()->Finish();
         } catch (...) {
             memory_->Free(pointer);
             throw;

@@ -55,7 +55,7 @@ enum class MpiUse : std::uint8_t {
 /// Lends a range of any buffer to MPI for a scope, after the work on the buffer's streams.
 ///
 /// MPI gets the memory itself if the host can reach it, or if MPI is GPU-aware and the buffer is a
-/// driver allocation of its own (MemoryFlags::Dedicated, or not from the pool). Otherwise it gets
+/// driver allocation of its own (MemoryFlags::Dedicated, or from no pool). Otherwise it gets
 /// pinned staging. A non-blocking call must be complete before the loan ends.
 class MpiLoan {
 public:
@@ -64,7 +64,7 @@ public:
         const std::size_t size = buffer.GetSize();
         bytes_ = range.bytes == kUnlimited ? size - std::min(size, offset_) : range.bytes;
         detail::CheckRange(offset_, bytes_, size);
-        if (CanLendDirectly(memory)) {
+        if (CanLendDirectly()) {
             buffer.Wait();
             data_ = buffer.Data<std::byte>() + offset_;
             return;
@@ -88,13 +88,11 @@ public:
     [[nodiscard]] bool IsStaged() const noexcept { return staging_ != nullptr; }
 
 private:
-    [[nodiscard]] bool CanLendDirectly(const MemoryManager& memory) const {
+    [[nodiscard]] bool CanLendDirectly() const {
         const detail::Storage* const storage = detail::GetStorage(buffer_);
         if (storage == nullptr) return false;
         if (storage->GetType() != MemoryType::Device) return storage->IsMapped();
-        return IsGpuAwareMpi(storage->GetBackend()) &&
-               ((storage->GetFlags() & MemoryFlags::Dedicated) != 0 ||
-                !memory.Owns(buffer_.Data()));
+        return IsGpuAwareMpi(storage->GetBackend()) && storage->IsDriverAllocation();
     }
 
     IMemoryBuffer& buffer_;

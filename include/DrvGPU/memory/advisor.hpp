@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/memory/memory_manager.hpp"
 
 namespace drv_gpu_lib {
@@ -56,15 +57,16 @@ struct DeviceConditions {
     bool write_combined_is_faster = false;
 };
 
-[[nodiscard]] Recommendation RecommendMemory(const UsageProfile& usage,
-                                             const DeviceConditions& conditions);
+[[nodiscard]] DRVGPU_API Recommendation RecommendMemory(const UsageProfile& usage,
+                                                        const DeviceConditions& conditions);
 
 /// For the manager's device as it is now. The first question about upload-only data measures
 /// write-combined memory there, which takes some tens of milliseconds.
-[[nodiscard]] Recommendation RecommendMemory(const UsageProfile& usage, MemoryManager& memory);
+[[nodiscard]] DRVGPU_API Recommendation RecommendMemory(const UsageProfile& usage,
+                                                        MemoryManager& memory);
 
 /// The buffer for kernels that a recommendation describes, with its advice applied.
-[[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateRecommended(
+[[nodiscard]] DRVGPU_API std::shared_ptr<IMemoryBuffer> AllocateRecommended(
     MemoryManager& memory, std::size_t bytes, const Recommendation& recommendation);
 
 }  // namespace drv_gpu_lib

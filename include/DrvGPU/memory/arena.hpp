@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/memory/memory_manager.hpp"
 
 namespace drv_gpu_lib {
@@ -19,7 +20,7 @@ namespace drv_gpu_lib {
 /// reused when they are freed, and goes back to the manager with the arena. Larger ones get a
 /// buffer each. As with any C++ memory, do not free an object that a kernel is using. Thread-safe.
 /// It must outlive what was allocated from it, but may outlive its manager.
-class Arena final : public std::pmr::memory_resource {
+class DRVGPU_API Arena final : public std::pmr::memory_resource {
 public:
     /// Throws Unsupported if the device lacks the type, and InvalidArgument for Device or Host.
     explicit Arena(MemoryManager& memory, MemoryType type = MemoryType::Unified,
@@ -32,7 +33,7 @@ public:
 
 private:
     friend class ArenaAccess;
-    class State;
+    class DRVGPU_PRIVATE State;
 
     void* do_allocate(std::size_t bytes, std::size_t alignment) override;
     void do_deallocate(void* pointer, std::size_t bytes, std::size_t alignment) override;
@@ -46,7 +47,7 @@ private:
 /// DeviceAccess for a whole arena: hands all of it to kernels on `stream` for a scope, and at its
 /// end waits for them and gives it back to the host. Where memory is not coherent, nothing may be
 /// allocated from the arena in between. Scopes may overlap; the last to end gives the memory back.
-class ArenaAccess {
+class DRVGPU_API ArenaAccess {
 public:
     /// Throws Unsupported for Shared memory on an OpenCL device without fine-grain SVM, where
     /// kernels cannot follow its pointers.
@@ -63,7 +64,7 @@ public:
 private:
     Arena::State& arena_;
     std::shared_ptr<detail::Timeline> stream_;
-    std::vector<std::shared_ptr<detail::Storage>> storages_;
+    std::vector<detail::StoragePtr> storages_;
     std::vector<void*> pointers_;
 };
 
@@ -101,7 +102,7 @@ public:
     }
 
 private:
-    static constexpr std::size_t GetBytes(std::size_t count) noexcept {
+    static std::size_t GetBytes(std::size_t count) noexcept {
         // NOLINTNEXTLINE(bugprone-sizeof-expression): containers also allocate arrays of pointers.
         return std::min(detail::SaturatingMultiply(count, sizeof(T)), 2 * detail::kLargestRequest);
     }

@@ -23,7 +23,7 @@ public:
         detail::CheckRange(detail::SaturatingMultiply(first, sizeof(T)),
                            detail::SaturatingMultiply(count, sizeof(T)), buffer.GetSize());
         if (detail::Storage* const storage = detail::GetStorage(buffer)) {
-            storage_ = storage->shared_from_this();
+            storage_ = detail::StoragePtr(storage);
             storage->BeginMapping();
         } else {
             if (buffer.GetMappedPointer() == nullptr) to_unmap_ = &buffer;
@@ -58,7 +58,7 @@ public:
 private:
     T* data_ = nullptr;
     std::size_t count_;
-    std::shared_ptr<detail::Storage> storage_;
+    detail::StoragePtr storage_;
     IMemoryBuffer* to_unmap_ = nullptr;  // for a buffer of another class
 };
 

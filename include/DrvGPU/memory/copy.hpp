@@ -8,6 +8,7 @@
 
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/stream.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/memory/place.hpp"
 #include "DrvGPU/transfer/transfer_options.hpp"
 
@@ -25,9 +26,9 @@
 namespace drv_gpu_lib {
 
 /// Ranges may overlap, as for memmove.
-void Copy(const Destination& dst, const Source& src, std::size_t bytes);
-Event CopyAsync(const Destination& dst, const Source& src, std::size_t bytes,
-                StreamRef stream = {});
+DRVGPU_API void Copy(const Destination& dst, const Source& src, std::size_t bytes);
+DRVGPU_API Event CopyAsync(const Destination& dst, const Source& src, std::size_t bytes,
+                           StreamRef stream = {});
 
 /// A box of bytes, in 2 or 3 dimensions. The padding between rows is left as it is.
 struct PitchedCopy {
@@ -38,8 +39,8 @@ struct PitchedCopy {
     Extent extent;
 };
 
-void Copy(const PitchedCopy& box);
-Event CopyAsync(const PitchedCopy& box, StreamRef stream = {});
+DRVGPU_API void Copy(const PitchedCopy& box);
+DRVGPU_API Event CopyAsync(const PitchedCopy& box, StreamRef stream = {});
 
 struct CopyItem {
     Destination dst;
@@ -50,8 +51,8 @@ struct CopyItem {
 /// Many copies at the cost of few: small pieces are packed and sent together. They run in no
 /// particular order, so no item may write what another reads or writes. A bare pointer here must be
 /// host memory, and counts as pageable.
-void CopyBatch(const std::vector<CopyItem>& items);
-Event CopyBatchAsync(const std::vector<CopyItem>& items, StreamRef stream = {});
+DRVGPU_API void CopyBatch(const std::vector<CopyItem>& items);
+DRVGPU_API Event CopyBatchAsync(const std::vector<CopyItem>& items, StreamRef stream = {});
 
 namespace detail {
 
@@ -82,8 +83,9 @@ struct Pattern {
 };
 
 /// `bytes` must be a multiple of the pattern's size, which may be any.
-void Fill(const Destination& dst, std::size_t bytes, Pattern pattern);
-Event FillAsync(const Destination& dst, std::size_t bytes, Pattern pattern, StreamRef stream = {});
+DRVGPU_API void Fill(const Destination& dst, std::size_t bytes, Pattern pattern);
+DRVGPU_API Event FillAsync(const Destination& dst, std::size_t bytes, Pattern pattern,
+                           StreamRef stream = {});
 
 struct FileRange {
     std::size_t offset = 0;
@@ -94,9 +96,10 @@ struct FileRange {
 /// Reads a regular file through pinned staging, with no whole copy on the host, and returns the
 /// bytes read. A file that is missing or too short throws InvalidArgument before anything is
 /// written; a failure while reading throws std::system_error. Both name the file.
-std::size_t ReadFile(const Destination& dst, const std::string& path, FileRange range = {});
+DRVGPU_API std::size_t ReadFile(const Destination& dst, const std::string& path,
+                                FileRange range = {});
 
 /// Replaces a file with `bytes` from `src`. If it fails, the old file is still there.
-void WriteFile(const std::string& path, const Source& src, std::size_t bytes);
+DRVGPU_API void WriteFile(const std::string& path, const Source& src, std::size_t bytes);
 
 }  // namespace drv_gpu_lib

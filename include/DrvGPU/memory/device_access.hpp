@@ -19,7 +19,7 @@ public:
             throw InvalidArgument("kernels cannot reach Host memory: use Shared, or copy it");
         }
         if (detail::Storage* const storage = detail::GetStorage(buffer)) {
-            storage_ = storage->shared_from_this();
+            storage_ = detail::StoragePtr(storage);
             storage->BeginAccess();
         } else if (buffer.GetMappedPointer() != nullptr) {
             remap_ = true;
@@ -55,7 +55,7 @@ public:
     }
 
 private:
-    std::shared_ptr<detail::Storage> storage_;
+    detail::StoragePtr storage_;
     // For a buffer of another class:
     IMemoryBuffer& buffer_;
     bool remap_ = false;

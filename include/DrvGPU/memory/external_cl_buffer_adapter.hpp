@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
-#include "DrvGPU/memory/foreign_storage.hpp"
-#include "DrvGPU/memory/stored_buffer.hpp"
+#include "DrvGPU/detail/memory/stored_buffer.hpp"
+#include "DrvGPU/detail/storage/unpooled.hpp"
 
 namespace drv_gpu_lib {
 

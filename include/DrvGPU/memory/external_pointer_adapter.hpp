@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "DrvGPU/memory/foreign_storage.hpp"
-#include "DrvGPU/memory/stored_buffer.hpp"
+#include "DrvGPU/detail/memory/stored_buffer.hpp"
+#include "DrvGPU/detail/storage/unpooled.hpp"
 
 namespace drv_gpu_lib {
 

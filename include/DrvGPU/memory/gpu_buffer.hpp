@@ -4,9 +4,8 @@
 #include <memory>
 #include <utility>
 
-#include "DrvGPU/memory/foreign_storage.hpp"
-#include "DrvGPU/memory/stored_buffer.hpp"
-#include "DrvGPU/memory/unpooled_storage.hpp"
+#include "DrvGPU/detail/memory/stored_buffer.hpp"
+#include "DrvGPU/detail/storage/unpooled.hpp"
 
 namespace drv_gpu_lib {
 
@@ -17,10 +16,9 @@ public:
     /// Keeps `backend` alive if that is held in a shared_ptr, as DrvGPU's is.
     /// Throws OutOfMemory, Unsupported, InvalidArgument or DeviceError.
     GPUBuffer(IBackend* backend, std::size_t size, MemoryType type = MemoryType::Device)
-        : StoredBuffer(detail::UnpooledStorage::Allocate(backend, {size, type})) {}
+        : StoredBuffer(detail::AllocateUnpooled(backend, {size, type})) {}
 
-    explicit GPUBuffer(std::shared_ptr<detail::Storage> storage) noexcept
-        : StoredBuffer(std::move(storage)) {}
+    explicit GPUBuffer(detail::StoragePtr storage) noexcept : StoredBuffer(std::move(storage)) {}
 
     using StoredBuffer::GetCLMem;
 

@@ -7,7 +7,8 @@
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/core/i_backend.hpp"
-#include "DrvGPU/core/process.hpp"
+#include "DrvGPU/detail/order/device_context.hpp"
+#include "DrvGPU/detail/system/process.hpp"
 
 namespace drv_gpu_lib {
 
@@ -43,7 +44,8 @@ public:
     ~HostRegistration() {
         if (!pinned_.owner || detail::IsProcessHalted()) return;
         if (detail::Attempt("~HostRegistration", [&] { backend_->Synchronize(); })) return;
-        detail::Succeeds([&] { detail::BackendStreams::FinishWhatCanBe(*backend_); });
+        // The handler has just heard why, and the memory must be unpinned all the same.
+        detail::Succeeds([&] { detail::DeviceContext::Of(*backend_).FinishWhatCanBe(); });
     }
 
     /// The address for kernels, which may differ from the host's.

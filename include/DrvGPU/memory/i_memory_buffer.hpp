@@ -2,10 +2,11 @@
 
 #include <cstddef>
 
+#include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/core/native_handles.hpp"
 #include "DrvGPU/core/stream.hpp"
+#include "DrvGPU/detail/storage/storage.hpp"
 #include "DrvGPU/memory/memory_type.hpp"
-#include "DrvGPU/memory/storage.hpp"
 
 namespace drv_gpu_lib {
 

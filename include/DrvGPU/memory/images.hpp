@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/memory/i_memory_buffer.hpp"
 
 namespace drv_gpu_lib {
@@ -19,7 +20,8 @@ struct ImageCopy {
 /// Blocking copies between one of the library's buffers, of any type, and a foreign OpenCL image in
 /// the same context. They return the bytes copied, and throw InvalidArgument if the box does not
 /// fit the image or the buffer.
-std::size_t CopyToImage(cl_mem image, IMemoryBuffer& pixels, const ImageCopy& copy = {});
-std::size_t CopyFromImage(IMemoryBuffer& pixels, cl_mem image, const ImageCopy& copy = {});
+DRVGPU_API std::size_t CopyToImage(cl_mem image, IMemoryBuffer& pixels, const ImageCopy& copy = {});
+DRVGPU_API std::size_t CopyFromImage(IMemoryBuffer& pixels, cl_mem image,
+                                     const ImageCopy& copy = {});
 
 }  // namespace drv_gpu_lib

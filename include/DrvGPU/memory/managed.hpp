@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <new>
 
+#include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/memory/arena.hpp"
 
 namespace drv_gpu_lib {
@@ -10,16 +11,16 @@ namespace drv_gpu_lib {
 /// The arena of a bare `new` of a Managed class. Until SetDefaultArena names one of yours, it is
 /// Unified memory from a manager of the library's own, on device 0 of BackendType::AUTO. That
 /// manager is made at the first use and never destroyed, and is not the manager of any DrvGPU.
-[[nodiscard]] Arena& GetDefaultArena();
+[[nodiscard]] DRVGPU_API Arena& GetDefaultArena();
 
 /// For the whole process; null brings back the library's own. Returns the arena set before. Objects
 /// remember their arena, so those that exist are not affected.
-Arena* SetDefaultArena(Arena* arena) noexcept;
+DRVGPU_API Arena* SetDefaultArena(Arena* arena) noexcept;
 
 /// A base class whose objects `new` puts where kernels can reach them: `new Node` in the default
 /// arena, `new (arena) Node` in another. `delete` serves both. Objects on the stack, in containers
 /// or from std::make_shared are not affected.
-class Managed {
+class DRVGPU_API Managed {
 public:
     static void* operator new(std::size_t bytes) {
         return Allocate(bytes, kPlain, GetDefaultArena());

@@ -6,9 +6,11 @@
 #include <utility>
 #include <vector>
 
+#include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/detail/memory/pooled_storage.hpp"
 #include "DrvGPU/diagnostics/statistics.hpp"
+#include "DrvGPU/diagnostics/tags.hpp"
 #include "DrvGPU/memory/gpu_buffer.hpp"
-#include "DrvGPU/memory/manager_state.hpp"
 #include "DrvGPU/memory/memory_options.hpp"
 #include "DrvGPU/memory/svm_buffer.hpp"
 
@@ -23,7 +25,7 @@ public:
     /// Keeps `backend` alive if that is held in a shared_ptr, as DrvGPU's is.
     explicit MemoryManager(IBackend* backend) : MemoryManager(backend, MemoryOptions()) {}
     MemoryManager(IBackend* backend, MemoryOptions options)
-        : state_(std::make_shared<detail::ManagerState>(backend, std::move(options))) {}
+        : state_(detail::ManagerState::Create(backend, std::move(options))) {}
     MemoryManager(const MemoryManager&) = delete;
     MemoryManager& operator=(const MemoryManager&) = delete;
 
@@ -34,29 +36,28 @@ public:
     /// Device memory for the default stream, aligned to 256 bytes; null for 0 bytes. On OpenCL the
     /// result is a cl_mem.
     [[nodiscard]] void* Allocate(std::size_t size_bytes, unsigned int flags = 0) {
-        if (flags == 0) return state_->AllocateRaw(size_bytes, StreamRef());
-        return state_->AllocateRaw(size_bytes, {MemoryType::Device, {}, flags});
+        return AllocateRaw(size_bytes, {MemoryType::Device, {}, flags});
     }
     /// Device memory for `stream`.
     [[nodiscard]] void* Allocate(std::size_t size_bytes, StreamRef stream) {
-        return state_->AllocateRaw(size_bytes, stream);
+        return AllocateRaw(size_bytes, {MemoryType::Device, stream});
     }
     /// Memory of any type. Where it is not coherent it stays with the host: kernels need a buffer.
     [[nodiscard]] void* Allocate(std::size_t size_bytes, const AllocationOptions& options) {
-        return state_->AllocateRaw(size_bytes, options);
+        return AllocateRaw(size_bytes, options);
     }
 
     /// Frees after the work enqueued so far on the stream of the allocation, without waiting for
     /// it. Null is fine. Any other pointer that is not a live raw allocation of this manager goes
     /// to the error handler, and nothing changes.
-    void Free(void* ptr) noexcept { state_->FreeRaw(ptr, nullptr); }
+    void Free(void* ptr) noexcept { state_->Free(ptr, nullptr); }
     /// Frees after the work on `stream`, which must come after every other use of the memory.
-    void Free(void* ptr, StreamRef stream) noexcept { state_->FreeRaw(ptr, &stream); }
+    void Free(void* ptr, StreamRef stream) noexcept { state_->Free(ptr, &stream); }
 
     /// Frees after the work on all of `streams`, which must between them cover every use. A Stream
     /// here may be another device's.
     void FreeAfter(void* ptr, const std::vector<StreamRef>& streams) noexcept {
-        state_->FreeRaw(ptr, streams);
+        state_->FreeAfter(ptr, streams);
     }
 
     /// The result is an SVMBuffer for SVM, and a GPUBuffer for the other types.
@@ -70,17 +71,15 @@ public:
     }
     [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(std::size_t size,
                                                                 const AllocationOptions& options) {
-        auto storage = state_->AllocateStorage(size, options);
-        if (options.type == MemoryType::SVM) return std::make_shared<SVMBuffer>(std::move(storage));
-        return std::make_shared<GPUBuffer>(std::move(storage));
+        if (options.type == MemoryType::SVM) return MakeSvmBuffer(size, options);
+        return detail::PooledStorage::MakeBuffer<GPUBuffer>(*state_, size, options);
     }
 
     [[nodiscard]] std::shared_ptr<SVMBuffer> AllocateSVM(std::size_t size) {
         return AllocateSVM(size, MemoryFlags::Default);
     }
     [[nodiscard]] std::shared_ptr<SVMBuffer> AllocateSVM(std::size_t size, unsigned int flags) {
-        return std::make_shared<SVMBuffer>(
-            state_->AllocateStorage(size, {MemoryType::SVM, {}, flags}));
+        return MakeSvmBuffer(size, {MemoryType::SVM, {}, flags});
     }
 
     /// Live allocations. This and the next three are exact under threads, count the bytes that
@@ -127,7 +126,8 @@ public:
     }
 
     /// Waits for pending frees, and gives idle memory back to the driver until no more than `keep`
-    /// bytes of each type are idle. Returns the bytes given back.
+    /// bytes of each type are idle. Returns the bytes given back. If a bare handle has frees that
+    /// no event covers yet, it waits for the whole device.
     std::size_t Trim(std::size_t keep = 0) {
         std::size_t released = 0;
         for (const MemoryType type : kMemoryTypes) released += Trim(type, keep);
@@ -149,6 +149,16 @@ public:
 
 private:
     friend class Arena;
+
+    [[nodiscard, gnu::always_inline]] void* AllocateRaw(std::size_t size,
+                                                        const AllocationOptions& options) {
+        return state_->Allocate(size, options, detail::BlockState::Raw).block.pointer;
+    }
+    [[nodiscard]] std::shared_ptr<SVMBuffer> MakeSvmBuffer(std::size_t size,
+                                                           const AllocationOptions& options) {
+        return detail::PooledStorage::MakeBuffer<SVMBuffer>(*state_, size, options);
+    }
+
     std::shared_ptr<detail::ManagerState> state_;
 };
 

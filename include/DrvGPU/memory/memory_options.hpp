@@ -58,11 +58,4 @@ struct AllocationOptions {
     std::size_t alignment = kMinAlignment;
 };
 
-namespace detail {
-
-/// `options` with every empty field filled in. Throws InvalidArgument for a variable that cannot be
-/// read.
-[[nodiscard]] MemoryOptions CompleteOptions(MemoryOptions options, const DeviceInfo& device);
-
-}  // namespace detail
 }  // namespace drv_gpu_lib

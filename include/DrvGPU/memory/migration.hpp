@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/memory/i_memory_buffer.hpp"
 
 // Control over where the pages of an SVM or Unified buffer are. It changes speed, never results.
@@ -19,11 +20,11 @@ struct ByteRange {
 
 /// Starts moving pages, in order on `stream`. Location::Device is the device of that stream.
 /// Coarse-grain SVM can be moved only while it is unmapped.
-bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream = {},
-              ByteRange range = {});
+DRVGPU_API bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream = {},
+                         ByteRange range = {});
 
 /// Advice covers whole pages, and lasts until it is reset or the buffer goes.
-bool Advise(IMemoryBuffer& buffer, Advice advice, Location location = Location::Device,
-            ByteRange range = {});
+DRVGPU_API bool Advise(IMemoryBuffer& buffer, Advice advice, Location location = Location::Device,
+                       ByteRange range = {});
 
 }  // namespace drv_gpu_lib

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/memory/memory_manager.hpp"
 #include "DrvGPU/memory/place.hpp"
 
@@ -45,13 +46,13 @@ using PipelineKernel = std::function<void(const PipelineChunk&)>;
 /// Runs `kernel` over `bytes` of `input`, which may be more than the device holds, and returns when
 /// all results are in `output`. The two may be the same memory unless results are larger than
 /// records, but must not overlap otherwise. If it throws, no work is left running.
-void RunPipeline(MemoryManager& memory, const Destination& output, const Source& input,
-                 std::size_t bytes, const PipelineKernel& kernel,
-                 const PipelineOptions& options = {});
+DRVGPU_API void RunPipeline(MemoryManager& memory, const Destination& output, const Source& input,
+                            std::size_t bytes, const PipelineKernel& kernel,
+                            const PipelineOptions& options = {});
 
 /// The same for a source with no end. It allocates everything when it is made. One thread at a time
 /// may use it. After a callback or the device has failed, every call throws.
-class FramePipeline {
+class DRVGPU_API FramePipeline {
 public:
     /// Gets the results of each chunk. They are valid until it returns.
     using Sink = std::function<void(const void* results, std::size_t bytes)>;
@@ -71,7 +72,7 @@ public:
     void Flush();
 
 private:
-    class State;
+    class DRVGPU_PRIVATE State;
     [[nodiscard]] State& GetState() const;
     std::unique_ptr<State> state_;
 };

@@ -4,9 +4,9 @@
 #include <memory>
 #include <utility>
 
-#include "DrvGPU/memory/stored_buffer.hpp"
+#include "DrvGPU/detail/memory/stored_buffer.hpp"
+#include "DrvGPU/detail/storage/unpooled.hpp"
 #include "DrvGPU/memory/svm_capabilities.hpp"
-#include "DrvGPU/memory/unpooled_storage.hpp"
 
 namespace drv_gpu_lib {
 
@@ -17,11 +17,9 @@ public:
     /// Straight from the driver, and fine-grain where the device has that unless `flags` say
     /// otherwise. Throws Unsupported where the device has no SVM.
     SVMBuffer(IBackend* backend, std::size_t size, unsigned int flags = 0)
-        : StoredBuffer(detail::UnpooledStorage::Allocate(backend, {size, MemoryType::SVM, flags})) {
-    }
+        : StoredBuffer(detail::AllocateUnpooled(backend, {size, MemoryType::SVM, flags})) {}
 
-    explicit SVMBuffer(std::shared_ptr<detail::Storage> storage) noexcept
-        : StoredBuffer(std::move(storage)) {}
+    explicit SVMBuffer(detail::StoragePtr storage) noexcept : StoredBuffer(std::move(storage)) {}
 
     [[nodiscard]] static bool IsSupported(IBackend* backend) {
         return SVMCapabilities::Get(backend).HasSVM();

@@ -6,13 +6,14 @@
 
 #include "DrvGPU/core/i_backend.hpp"
 #include "DrvGPU/core/sizes.hpp"
+#include "DrvGPU/detail/system/api.hpp"
 
 namespace drv_gpu_lib {
 
 namespace detail {
 
-[[nodiscard]] unsigned GetDefaultCopyThreads();
-[[nodiscard]] std::size_t GetSizeSetting(const char* variable, std::size_t otherwise);
+[[nodiscard]] DRVGPU_API unsigned GetDefaultCopyThreads();
+[[nodiscard]] DRVGPU_API std::size_t GetSizeSetting(const char* variable, std::size_t otherwise);
 
 }  // namespace detail
 
@@ -33,9 +34,9 @@ struct TransferOptions {
 };
 
 /// The defaults as of the first call, until SetTransferOptions replaces them.
-[[nodiscard]] TransferOptions GetTransferOptions();
+[[nodiscard]] DRVGPU_API TransferOptions GetTransferOptions();
 /// Applies to copies that start later. Throws InvalidArgument for more than 256 threads.
-void SetTransferOptions(const TransferOptions& options);
+DRVGPU_API void SetTransferOptions(const TransferOptions& options);
 
 /// The ways a copy can take.
 enum class Route : std::uint8_t {
@@ -67,9 +68,9 @@ struct TransferStatistics {
 };
 
 /// What has been copied on a backend's streams since it was opened.
-[[nodiscard]] TransferStatistics GetTransferStatistics(IBackend& backend);
+[[nodiscard]] DRVGPU_API TransferStatistics GetTransferStatistics(IBackend& backend);
 
 /// Gives the backend's idle staging memory back. The next staged copy pins it again.
-void ReleaseStaging(IBackend& backend);
+DRVGPU_API void ReleaseStaging(IBackend& backend);
 
 }  // namespace drv_gpu_lib

@@ -1,0 +1,152 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "DrvGPU/detail/order/memory_holder.hpp"
+#include "DrvGPU/detail/pool/lane.hpp"
+#include "DrvGPU/detail/pool/pool_block.hpp"
+#include "DrvGPU/detail/storage/storage.hpp"
+#include "DrvGPU/detail/system/thread_state.hpp"
+#include "DrvGPU/memory/memory_options.hpp"
+
+namespace drv_gpu_lib::detail {
+
+class BlockChecker;
+class PoolSet;
+class TypePool;
+
+/// What a MemoryManager and its buffers share, so that they can die in any order. Every door
+/// allocates by Allocate. A hit in the stream's lane is inline, and everything else is compiled.
+class DRVGPU_API ManagerState final : public IMemoryHolder,
+                                      public std::enable_shared_from_this<ManagerState> {
+public:
+    struct Placement {
+        PoolBlock block;
+        MemoryType type = MemoryType::Device;
+        /// For a buffer: its stream's lane, which is pinned for it.
+        Lane* lane = nullptr;
+    };
+
+    [[nodiscard]] static std::shared_ptr<ManagerState> Create(IBackend* backend,
+                                                              MemoryOptions options);
+    ManagerState(IBackend* backend, MemoryOptions options);
+    ManagerState(const ManagerState&) = delete;
+    ManagerState& operator=(const ManagerState&) = delete;
+    ~ManagerState() override;
+
+    /// `owner` is Raw or Buffer.
+    [[nodiscard, gnu::always_inline]] Placement Allocate(std::size_t size,
+                                                         const AllocationOptions& options,
+                                                         BlockState owner) {
+        if (size - 1 < carving_limit_ && options.flags == MemoryFlags::Default &&
+            IndexOf(options.type) < lanes_.size() && IsPowerOfTwo(options.alignment) &&
+            options.alignment <= kGiB && !IsProcessHalted()) {
+            const StreamKey stream = device_.FindForAllocation(options.stream);
+            if (Lane* const lane =
+                    lanes_[IndexOf(options.type)].Get(stream.slot, LaneTable::ChooseFor(size))) {
+                const bool for_buffer = owner == BlockState::Buffer;
+                if (!for_buffer) this_thread.stream_slot = stream.slot;
+                const CarvedBlock block = lane->Allocate(
+                    stream, {size, options.alignment, this_thread.tag, options.flags, owner},
+                    /*pin=*/for_buffer);
+                if (block.pointer != nullptr)
+                    return {{{block.pointer}, block.node}, options.type, lane};
+            }
+        }
+        return AllocateSlowly(
+            size, {options.type, options.stream, options.flags, options.alignment}, owner);
+    }
+
+    /// Frees a raw block. With `stream` null, on the stream of the allocation.
+    [[gnu::always_inline]] void Free(void* pointer, const StreamRef* stream) noexcept {
+        const StreamKey key =
+            stream != nullptr ? device_.FindForFree(*stream) : StreamKey{this_thread.stream_slot};
+        Lane* const lane = lanes_[IndexOf(MemoryType::Device)].GetForFree(key.slot);
+        if (lane == nullptr || IsProcessHalted() ||
+            !lane->FreeInOrder(pointer, stream != nullptr ? &key : nullptr)) {
+            FreeSlowly(pointer, stream != nullptr ? std::optional(*stream) : std::nullopt);
+        }
+    }
+    void FreeAfter(void* pointer, const std::vector<StreamRef>& streams) noexcept;
+
+    /// Frees the block of a buffer. `lane` is the one to try first, or null.
+    void FreeBuffer(void* pointer, std::size_t size, const FenceSet& fences, bool recycle,
+                    Lane* lane) noexcept;
+    /// The same for later. It keeps the pools alive, and nothing else.
+    [[nodiscard]] Storage::LateRelease MakeLateFree(const Block& block, std::size_t size);
+    /// For the pin of a buffer that may have been allocated after the manager had gone.
+    void KeepForPin(Lane& lane) noexcept;
+
+    [[nodiscard]] DeviceContext& GetDevice() const noexcept { return device_; }
+    [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
+    [[nodiscard]] Usage GetUsage();
+    [[nodiscard]] std::size_t GetReservedBytes() const noexcept;
+    [[nodiscard]] MemoryStatistics GetSnapshot();
+    void ResetStatistics();
+
+    [[nodiscard]] std::size_t GetAvailable(MemoryType type);
+    [[nodiscard]] std::size_t GetBudget(MemoryType type);
+    void SetBudget(MemoryType type, std::size_t bytes);
+    void Reserve(std::size_t bytes, MemoryType type);
+    std::size_t Trim(MemoryType type, std::size_t keep);
+    void Synchronize();
+    [[nodiscard]] bool Owns(const void* pointer);
+    std::size_t Check();
+
+    /// The manager is going: reports its leaks, and keeps no more than its buffers need.
+    void Abandon() noexcept;
+
+    void ReleaseIdle(bool wait) override;
+    [[nodiscard]] std::string DescribeHolding() override;
+
+private:
+    using ShortageCallback = decltype(MemoryOptions::on_out_of_memory);
+
+    /// For a miss, and for a request with flags, of no bytes, or that may be wrong.
+    [[nodiscard]] Placement AllocateSlowly(std::size_t size, const AllocationOptions& options,
+                                           BlockState owner);
+    /// These give a pinned lane. `size` is the caller's; in checking mode `request` is for more.
+    [[nodiscard]] Placement Place(std::size_t size, const PoolRequest& request,
+                                  const AllocationOptions& options, const TimelinePtr& stream);
+    [[nodiscard]] Placement PlaceOrAsk(Shortage shortage, const PoolRequest& request,
+                                       const TimelinePtr& stream);
+    void FreeSlowly(void* pointer, std::optional<StreamRef> stream) noexcept;
+    void FreeOrThrow(void* pointer, const FreeOrder& order, Lane* likely);
+    /// Gives back what is idle, without waiting for anything.
+    void Shrink() noexcept;
+    [[nodiscard]] TypePool& GetPool(MemoryType type);
+    /// The one that counts what users asked for.
+    [[nodiscard]] UsageLedger& GetLedger();
+    [[nodiscard]] std::string DescribeShortage(std::size_t size, MemoryType type,
+                                               const std::string& reason);
+    /// The `most` largest live blocks, in words. With `leaks`, only the raw ones, with their sum.
+    [[nodiscard]] std::string DescribeLargest(std::size_t most, bool leaks);
+
+    std::shared_ptr<IBackend> backend_;
+    DeviceContext& device_;
+    /// The largest request that a lane can serve; 0 in checking mode, where each gets guards first.
+    std::size_t carving_limit_ = 0;
+    /// The pools fill these in. They are here to spare each call a load.
+    LaneTables lanes_;
+
+    MemoryOptions options_;
+    /// Null once the manager has gone: what it refers to may have gone too.
+    std::shared_ptr<ShortageCallback> on_out_of_memory_;
+    SpinLock callback_lock_;
+    std::atomic<bool> abandoned_{false};
+    /// The manager has gone and no arena has allocated since, so nothing needs a cache.
+    std::atomic<bool> shrinking_{false};
+    std::atomic<std::size_t> freed_since_shrink_{0};
+    IBlockTrace* trace_;  // null unless tracing
+    std::shared_ptr<PoolSet> pools_;
+    ByType<std::atomic<std::size_t>> misses_at_reset_;
+    std::unique_ptr<BlockChecker> checker_;  // null unless checking
+};
+
+}  // namespace drv_gpu_lib::detail

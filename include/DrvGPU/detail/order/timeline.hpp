@@ -1,0 +1,161 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "DrvGPU/core/queue.hpp"
+#include "DrvGPU/detail/system/api.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// Names "all the work enqueued on a stream so far". Later tickets cover earlier ones; 0 covers
+/// nothing.
+using Ticket = std::uint64_t;
+
+/// How a pool finds the lane of a stream, and makes sure of it, without touching the timeline.
+struct StreamKey {
+    /// In place of an id: whichever stream the handle was last known as.
+    static constexpr std::uint64_t kAnyId = UINT64_MAX;
+    static constexpr std::uint32_t kNoSlot = UINT32_MAX;
+
+    /// A small number that no other live timeline has.
+    std::uint32_t slot = kNoSlot;
+    /// A bare handle and the driver's id for it; for any other stream, its timeline and 0.
+    const void* handle = nullptr;
+    std::uint64_t id = 0;
+};
+
+/// The progress of one stream.
+///
+/// Note [Tickets]
+/// Taking a ticket is one load, which is why a free makes no driver call. An event is recorded
+/// only when someone needs to know whether a ticket is reached: the open ticket is closed first
+/// and the event recorded after, so the event covers all work of everyone who holds that ticket.
+///
+/// A *transient* handle may be destroyed behind our back. Only a call that names it may record on
+/// it, by Seal. A ticket that no event covers stays pending until the next Seal or device-wide
+/// wait; so does one of a stream that is capturing a graph, or went away during a capture.
+class Timeline {
+public:
+    enum class Kind : std::uint8_t {
+        Owned,       ///< The handle lives as long as the timeline.
+        Borrowed,    ///< The handle lives until Close.
+        Retained,    ///< A bare handle that the queue keeps alive.
+        Identified,  ///< A transient handle, with an id that no later stream gets.
+        Anonymous,   ///< A transient handle that may by now name another stream.
+    };
+
+    /// Keeps Close from returning, and so a borrowed handle alive, while it exists.
+    class Hold {
+    public:
+        Hold() = default;
+        explicit Hold(Timeline* timeline) noexcept : timeline_(timeline) {}
+        explicit operator bool() const noexcept { return timeline_ != nullptr; }
+
+    private:
+        struct LetGo {
+            void operator()(Timeline* timeline) const noexcept { --timeline->holds_; }
+        };
+        std::unique_ptr<Timeline, LetGo> timeline_;
+    };
+
+    /// `domain` is the native context: streams of one domain can use the same memory. `name` has
+    /// the handle and id of a Retained or Identified stream.
+    Timeline(std::shared_ptr<IQueue> queue, Kind kind, const void* domain, StreamKey name = {});
+    Timeline(const Timeline&) = delete;
+    Timeline& operator=(const Timeline&) = delete;
+    ~Timeline();
+
+    [[nodiscard]] Ticket Now() const noexcept { return open_.load(std::memory_order_acquire); }
+    /// Whether `ticket` is already known to be reached. No driver call.
+    [[nodiscard]] bool Reached(Ticket ticket) const noexcept {
+        return ticket <= reached_.load(std::memory_order_acquire);
+    }
+    /// Whether it is reached, or has an event that can be polled without the handle.
+    [[nodiscard]] bool IsCovered(Ticket ticket) const noexcept {
+        return ticket <= recorded_.load(std::memory_order_acquire) || Reached(ticket);
+    }
+    /// Asks the driver, and does not block.
+    bool Poll(Ticket ticket);
+    /// Blocks until `ticket` is reached. False if no event can cover it.
+    bool Wait(Ticket ticket);
+    /// Holds back the later work of `follower` until `ticket`. False if no event can cover it.
+    bool Precede(Ticket ticket, Timeline& follower);
+    /// Holds back the later work of this stream until `event`. The host waits if the stream cannot,
+    /// and then this gives true.
+    bool Follow(IEvent& event);
+
+    /// Blocks until all work enqueued so far is done. False, at once, for a capturing stream.
+    [[nodiscard]] bool TryFinish();
+    /// The same, but throws InvalidArgument for a capturing stream.
+    DRVGPU_API void Finish();
+    /// The same, for a caller that keeps the stream open and has found it not capturing.
+    void FinishHeld();
+    [[nodiscard]] bool IsIdle();
+    /// Empty once the stream is closing.
+    [[nodiscard]] Hold TryHold() noexcept;
+
+    /// Covers the open ticket with an event now, if that is possible.
+    void Seal() noexcept;
+    /// Whether the last Seal met a capture, and so has to be repeated.
+    [[nodiscard]] bool OwesSeal() const noexcept { return !IsCovered(sealed_.load()); }
+    /// Seals for the last time, unless nobody holds a ticket. The handle is never used again.
+    void Close(bool has_tickets = true) noexcept;
+    /// For an Anonymous handle: orders the stream that it names now after the earlier one.
+    void Rejoin();
+    /// Closes the open ticket and returns it, to pass to MarkReached after a device-wide wait.
+    [[nodiscard]] Ticket Advance() noexcept;
+    void MarkReached(Ticket ticket) noexcept;
+    /// Whether every sealed ticket is reached. It never touches the stream's handle.
+    [[nodiscard]] bool IsSettled();
+
+    /// Only for a caller that knows the stream to be alive.
+    [[nodiscard]] IQueue& GetQueue() const noexcept { return *queue_; }
+    [[nodiscard]] Kind GetKind() const noexcept { return kind_; }
+    [[nodiscard]] bool IsBare() const noexcept { return kind_ >= Kind::Retained; }
+    [[nodiscard]] bool IsTransient() const noexcept { return kind_ >= Kind::Identified; }
+    [[nodiscard]] bool IsClosed() const noexcept { return closed_.load(std::memory_order_acquire); }
+    /// IQueue::CanCapture, without the call.
+    [[nodiscard]] bool CanCapture() const noexcept { return can_capture_; }
+    [[nodiscard]] const StreamKey& GetKey() const noexcept { return key_; }
+    [[nodiscard]] const void* GetDomain() const noexcept { return domain_; }
+    /// Counts up from 0 over the life of the process.
+    [[nodiscard]] std::uint64_t GetSerial() const noexcept { return serial_; }
+
+private:
+    struct Mark {
+        Ticket ticket = 0;
+        std::shared_ptr<IEvent> event;
+    };
+
+    [[nodiscard]] Mark Cover(Ticket ticket);
+    [[nodiscard]] Ticket AdvanceLocked() noexcept;
+    void RecordLocked(bool try_idle);
+    void QueryMarks();
+    void FinishOrGiveUp() noexcept;
+
+    // What an allocation and a free read comes first, to share a cache line.
+    std::atomic<Ticket> open_{1};
+    const std::shared_ptr<IQueue> queue_;
+    StreamKey key_;
+    const Kind kind_;
+    const bool can_capture_;
+    std::atomic<bool> closed_{false};
+
+    std::atomic<bool> closing_{false};
+    std::atomic<unsigned> holds_{0};
+    std::atomic<Ticket> reached_{0};
+    std::atomic<Ticket> recorded_{0};  // the newest ticket that has had an event
+    std::atomic<Ticket> sealed_{0};    // the newest ticket that a Seal was asked to cover
+    const void* const domain_;
+    const std::uint64_t serial_;
+    std::mutex mutex_;         // for the marks, and for changes of `open_` and `closed_`
+    std::vector<Mark> marks_;  // oldest first
+};
+
+using TimelinePtr = std::shared_ptr<Timeline>;
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/core/event.hpp"
+#include "DrvGPU/detail/order/device_context.hpp"
+#include "DrvGPU/detail/system/process.hpp"
+
+namespace drv_gpu_lib::detail {
+
+class HandOver;
+class StreamUses;
+struct StorageParts;
+
+/// The bytes of a buffer that a copy reads or writes.
+struct CopiedRange {
+    std::size_t begin = 0;
+    std::size_t end = 0;
+    bool written = false;
+};
+
+/// The memory behind one of the library's buffers. Subclasses know where it came from, and give it
+/// back there.
+///
+/// Most buffers stay on their own stream and on one side, and need no more than the fields here.
+/// Uses on other streams, graphs and hand-overs are kept in parts that are made at first need.
+class DRVGPU_API Storage {
+public:
+    /// Gives memory back after some fences. It does not throw.
+    using LateRelease = std::function<void(FenceSet)>;
+
+    Storage(const Storage&) = delete;
+    Storage& operator=(const Storage&) = delete;
+
+    [[nodiscard]] virtual DeviceContext& GetDevice() const noexcept = 0;
+    /// Whether the memory is a driver's allocation, and not a part of one that a pool manages.
+    [[nodiscard]] virtual bool IsDriverAllocation() const = 0;
+
+    [[nodiscard]] IBackend& GetBackend() const noexcept { return GetDevice().GetBackend(); }
+    [[nodiscard]] const Block& GetBlock() const noexcept { return block_; }
+    [[nodiscard]] std::size_t GetSize() const noexcept { return size_; }
+    [[nodiscard]] MemoryType GetType() const noexcept { return static_cast<MemoryType>(type_); }
+    [[nodiscard]] unsigned GetFlags() const noexcept { return flags_; }
+    [[nodiscard]] bool IsMapped() const noexcept;
+
+    /// Whether it is a bare cl_mem, which the driver keeps for as long as queued work needs it.
+    [[nodiscard]] bool IsOpaque() const noexcept {
+        return block_.handle != nullptr && block_.handle == block_.pointer;
+    }
+
+    /// How a copy reaches the memory on the side that has it now, so copies need no hand-over.
+    [[nodiscard]] Region GetRegion() const noexcept;
+
+    /// The buffer's own stream; the default one, once that has gone.
+    [[nodiscard]] TimelinePtr GetOwnStream();
+    /// Makes `stream` wait for the buffer's own, and adds it to those that the buffer is used on.
+    void Use(const TimelinePtr& stream);
+    /// As Use, and `stream` also waits for the buffer's other streams.
+    void UseAfterAll(const TimelinePtr& stream);
+    /// These two bracket an asynchronous copy. The first makes `stream` wait for the earlier copies
+    /// that this one would race with.
+    void FollowCopies(Timeline& stream, const CopiedRange& range);
+    void NoteCopy(const TimelinePtr& stream, const CopiedRange& range, const Event& done);
+
+    /// Waits for the buffer's other streams, and returns its own for a blocking operation.
+    [[nodiscard]] TimelinePtr Join();
+    void Wait() { Join()->Finish(); }
+    [[nodiscard]] bool IsReady();
+
+    void Map();
+    void Unmap();
+    /// These two bracket a scope in which kernels have the memory, and the next two one in which
+    /// the host has it. See HandOver.
+    void BeginAccess();
+    void EndAccess();
+    void BeginMapping();
+    void EndMapping();
+
+    /// An asynchronous copy is using the host address, which dies with the mapping.
+    void MarkHostSideBusy() noexcept { marks_ |= kHostSideBusy; }
+    void MarkAdvised() noexcept { marks_ |= kAdvised; }
+    /// Someone may retain the cl_mem, or have work on it in a queue that we do not know.
+    /// Such a queue cannot be made to wait for the block's past, so the host does.
+    void MarkEscaped() noexcept;
+
+protected:
+    Storage(const Block& block, std::size_t size, MemoryType type, unsigned flags) noexcept
+        : block_(block),
+          size_(size),
+          flags_(static_cast<std::uint16_t>(flags)),
+          type_(static_cast<std::uint8_t>(type)) {}
+    virtual ~Storage() = default;
+
+    /// The end of the last reference. It calls Retire, unless the storage is plain.
+    virtual void Destroy() noexcept = 0;
+    /// The stream that the memory was allocated on.
+    [[nodiscard]] virtual const TimelinePtr& GetFirstStream() const noexcept = 0;
+    /// After this, no work of the block's earlier owners is running.
+    [[nodiscard]] virtual Fence GetEarlierUses() const noexcept { return {}; }
+    /// For a graph that outlives the storage. By then the application may have destroyed its
+    /// streams, so the result must keep nothing alive that would use them.
+    [[nodiscard]] virtual LateRelease MakeLateRelease() = 0;
+
+    /// Whether it has only ever had one reference and one stream, and has no parts.
+    [[nodiscard]] bool IsPlain() const noexcept {
+        return marks_.load(std::memory_order_relaxed) == 0;
+    }
+    [[nodiscard]] bool HasEscaped() const noexcept { return (marks_ & kEscaped) != 0; }
+
+    /// Undoes any advice, drops the parts, and gives the fences that the release must follow. If
+    /// those cannot be listed it waits instead. With no result, the release is left to graphs, or
+    /// the process has halted.
+    [[nodiscard]] std::optional<FenceSet> Retire() noexcept;
+    void DropParts() noexcept;
+
+private:
+    friend class StoragePtr;
+
+    static constexpr std::uint8_t kShared = 1;
+    static constexpr std::uint8_t kHasParts = 2;
+    static constexpr std::uint8_t kEscaped = 4;
+    static constexpr std::uint8_t kAdvised = 8;
+    static constexpr std::uint8_t kHostSideBusy = 16;
+
+    [[nodiscard]] StorageParts& GetParts();
+    [[nodiscard]] StreamUses* FindUses() const noexcept;
+    void PrepareMap();
+    void PrepareUnmap();
+
+    Block block_;
+    std::size_t size_;
+    std::atomic<StorageParts*> parts_{nullptr};  // owned
+    std::atomic<std::uint32_t> references_{1};
+    std::uint16_t flags_;
+    std::uint8_t type_;
+    std::atomic<std::uint8_t> marks_{0};
+};
+
+/// A counted reference to a Storage. One that was never copied costs no atomic operation.
+class StoragePtr {
+public:
+    StoragePtr() = default;
+    /// Takes the reference that a new storage starts with.
+    [[nodiscard]] static StoragePtr Adopt(Storage* storage) noexcept {
+        StoragePtr first;
+        first.storage_ = storage;
+        return first;
+    }
+    /// Another reference, for a caller that knows of one.
+    explicit StoragePtr(Storage* storage) noexcept : storage_(storage) {
+        if (storage_ == nullptr) return;
+        storage_->marks_ |= Storage::kShared;
+        ++storage_->references_;
+    }
+    StoragePtr(const StoragePtr& other) noexcept : StoragePtr(other.storage_) {}
+    StoragePtr(StoragePtr&& other) noexcept : storage_(std::exchange(other.storage_, nullptr)) {}
+    StoragePtr& operator=(StoragePtr other) noexcept {
+        std::swap(storage_, other.storage_);
+        return *this;
+    }
+    ~StoragePtr() {
+        if (storage_ != nullptr && (storage_->IsPlain() || --storage_->references_ == 0)) {
+            storage_->Destroy();
+        }
+    }
+
+    [[nodiscard]] Storage* Get() const noexcept { return storage_; }
+    Storage* operator->() const noexcept { return storage_; }
+    explicit operator bool() const noexcept { return storage_ != nullptr; }
+
+private:
+    Storage* storage_ = nullptr;
+};
+
+}  // namespace drv_gpu_lib::detail

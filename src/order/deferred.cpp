@@ -1,0 +1,104 @@
+#include "src/order/deferred.hpp"
+
+#include <chrono>
+#include <utility>
+
+#include "DrvGPU/core/errors.hpp"
+#include "DrvGPU/detail/system/process.hpp"
+#include "DrvGPU/detail/system/spin_lock.hpp"
+#include "src/order/shared_context.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// A poll that fails is tried again as a wait. If that fails too, the device runs nothing more.
+bool IsOver(const FenceSet& fences, bool wait) noexcept {
+    bool over = true;
+    if (!Succeeds([&] { over = wait ? fences.Wait() : fences.Poll(); })) {
+        Succeeds([&] { over = fences.Wait(); });
+    }
+    return over;
+}
+
+thread_local unsigned releases_of_this_thread = 0;
+
+}  // namespace
+
+class DeferredReleases::Releasing {
+public:
+    explicit Releasing(DeferredReleases& list) noexcept : list_(list) {
+        ++list_.releasing_;
+        ++releases_of_this_thread;
+    }
+    Releasing(const Releasing&) = delete;
+    Releasing& operator=(const Releasing&) = delete;
+    ~Releasing() {
+        --releases_of_this_thread;
+        --list_.releasing_;
+    }
+
+private:
+    DeferredReleases& list_;
+};
+
+void DeferredReleases::ReleaseAfter(FenceSet fences, std::shared_ptr<void> object) noexcept {
+    if (!object || IsProcessHalted() || IsOver(fences, /*wait=*/false)) return;
+    const bool listed = Succeeds([&] {
+        auto entry = std::make_shared<Entry>();
+        const std::lock_guard lock(mutex_);
+        entries_.emplace(++last_serial_, entry);
+        *entry = {context_.shared_from_this(), std::move(fences), std::move(object)};
+        count_ = entries_.size();
+    });
+    if (!listed) IsOver(fences, /*wait=*/true);
+}
+
+void DeferredReleases::KeepForGraph(const GraphHolds::Graph& graph, std::shared_ptr<void> object) {
+    if (graphs_.Add(graph, std::move(object))) SweepGraphs();
+}
+
+void DeferredReleases::ReleaseFinished() noexcept {
+    if (IsProcessHalted()) return;
+    SweepGraphs();
+    Sweep(/*wait=*/false);
+}
+
+void DeferredReleases::ReleaseAll() noexcept {
+    if (IsProcessHalted()) return;
+    SweepGraphs();
+    Sweep(/*wait=*/true);
+    // A release may run the application's deleter, which may be waiting for this very thread.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    for (Backoff backoff; releasing_ > releases_of_this_thread; backoff.Pause()) {
+        if (std::chrono::steady_clock::now() > deadline) return;
+    }
+}
+
+void DeferredReleases::SweepGraphs() noexcept {
+    if (graphs_.IsEmpty()) return;
+    const Releasing releasing(*this);
+    static_cast<void>(graphs_.TakeEnded());
+}
+
+void DeferredReleases::Sweep(bool wait) noexcept {
+    if (count_ == 0) return;
+    std::unique_lock lock(mutex_);
+    const std::uint64_t newest = last_serial_;
+    for (auto next = entries_.begin(); next != entries_.end() && next->first <= newest;) {
+        auto [serial, entry] = std::pair<std::uint64_t, std::shared_ptr<Entry>>(*next);
+        lock.unlock();
+        if (IsOver(entry->fences, wait)) {
+            const Releasing releasing(*this);
+            lock.lock();
+            const std::shared_ptr<void> object = std::move(entry->object);
+            entries_.erase(serial);
+            count_ = entries_.size();
+            lock.unlock();
+        }
+        entry.reset();
+        lock.lock();
+        next = entries_.upper_bound(serial);
+    }
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,225 @@
+#include "DrvGPU/detail/order/device_context.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/core/errors.hpp"
+#include "DrvGPU/detail/system/process.hpp"
+#include "src/order/bare_streams.hpp"
+#include "src/order/shared_context.hpp"
+
+namespace drv_gpu_lib {
+namespace detail {
+namespace {
+
+BackendTraits FindTraits(IBackend& backend) {
+    if (const auto* const stated = dynamic_cast<ITraits*>(&backend)) return stated->GetTraits();
+    BackendTraits traits;
+    traits.device_memory_is_handle = traits.maps_coarse_memory = traits.releases_lazily =
+        backend.Find<IHandleImport>() != nullptr;
+    traits.shared_memory_is_handle = !backend.IsDivisible(MemoryType::Shared);
+    traits.recognises_pointers = backend.IsDivisible(MemoryType::Device);
+    traits.limits_every_allocation = traits.releases_cheaply = !traits.recognises_pointers;
+    if (backend.Find<IPeerCopy>() != nullptr) traits.address_space = ToString(backend.GetType());
+    return traits;
+}
+
+}  // namespace
+
+DeviceContext::DeviceContext(IBackend& backend)
+    : backend_(backend),
+      traits_(FindTraits(backend)),
+      has_context_wait_(backend.HasContextWait()),
+      shared_(SharedContext::Of(backend.GetNativeContext())),
+      pending_releases_(shared_->GetDeferred().GetCount()),
+      default_stream_(AddStream(backend.OpenDefaultQueue(), Timeline::Kind::Owned)),
+      default_handle_(default_stream_->GetQueue().GetNative()),
+      default_identity_(backend.IdentifyStream(const_cast<void*>(default_handle_))),
+      default_alias_(default_handle_),
+      bare_streams_(std::make_unique<BareStreams>()) {}
+
+DeviceContext& DeviceContext::Open(IBackend& backend) {
+    RequireRunningProcess();
+    const std::lock_guard lock(backend.opening_);
+    if (backend.device_context_ == nullptr) backend.device_context_ = new DeviceContext(backend);
+    return *backend.device_context_;
+}
+
+DeviceContext::~DeviceContext() {
+    if (IsProcessHalted()) return;
+    staging_owner_.reset();
+    // If that fails the device runs nothing more, and the memory may go.
+    if (!raw_allocations_.empty()) Succeeds([&] { default_stream_->Finish(); });
+    shared_->GetDeferred().ReleaseAll();
+    // The application may now destroy a stream that we adopted.
+    default_stream_->Close(/*has_tickets=*/default_stream_.use_count() > 1);
+}
+
+TimelinePtr DeviceContext::AddStream(std::shared_ptr<IQueue> queue, Timeline::Kind kind,
+                                     StreamKey name) {
+    return shared_->AddStream(std::move(queue), kind, backend_.GetNativeContext(), name,
+                              /*lasting=*/has_context_wait_);
+}
+
+TimelinePtr DeviceContext::CreateStream(bool timed) {
+    RequireRunningProcess();
+    return AddStream(backend_.CreateQueue(timed), Timeline::Kind::Owned);
+}
+
+bool DeviceContext::RecogniseAsDefault(void* native, const StreamIdentity& identity) noexcept {
+    const bool same =
+        identity.reliable && default_identity_.reliable && identity.key == default_identity_.key;
+    if (same) default_alias_.store(native, std::memory_order_relaxed);
+    return same;
+}
+
+TimelinePtr DeviceContext::BorrowStream(void* native) {
+    RequireRunningProcess();
+    if (IsDefault(native)) return default_stream_;
+    const StreamIdentity identity = backend_.IdentifyStream(native);
+    if (RecogniseAsDefault(native, identity)) return default_stream_;
+    if (identity.per_thread) return nullptr;
+    return AddStream(backend_.BorrowQueue(native),
+                     traits_.retains_streams ? Timeline::Kind::Owned : Timeline::Kind::Borrowed);
+}
+
+TimelinePtr DeviceContext::NameStream(void* native) {
+    RequireRunningProcess();
+    if (IsDefault(native)) return default_stream_;
+    const StreamIdentity identity = backend_.IdentifyStream(native);
+    if (RecogniseAsDefault(native, identity)) return default_stream_;
+
+    // Frees that no event covers need a wait for the whole context to come back.
+    Timeline::Kind kind = Timeline::Kind::Anonymous;
+    if (identity.reliable && has_context_wait_) kind = Timeline::Kind::Identified;
+    if (identity.reliable && traits_.retains_streams) kind = Timeline::Kind::Retained;
+
+    std::vector<TimelinePtr> unused;
+    TimelinePtr captured;
+    TimelinePtr timeline;
+    {
+        const std::lock_guard lock(mutex_);
+        unused = bare_streams_->TakeUnused();
+        TimelinePtr& known = bare_streams_->Find(native, identity);
+        if (!known)
+            known = AddStream(backend_.BorrowQueue(native), kind, {0, native, identity.key});
+        timeline = known;
+        const bool keyed = kind != Timeline::Kind::Anonymous;
+        handle_slots_.Set(GetName(native, identity),
+                          keyed ? timeline->GetKey().slot : StreamKey::kNoSlot,
+                          bare_streams_->GetCount());
+        if (identity.reliable) captured = bare_streams_->TakeAnonymous(native, identity);
+    }
+    for (const TimelinePtr& forgotten : unused) {
+        if (!forgotten->IsTransient()) CloseStream(forgotten);
+    }
+    if (!identity.reliable) timeline->Rejoin();
+    if (captured && captured->OwesSeal()) captured->Seal();
+    if (timeline->OwesSeal()) timeline->Seal();
+    return timeline;
+}
+
+void DeviceContext::CloseStream(const TimelinePtr& timeline) noexcept {
+    if (timeline == default_stream_) return;
+    timeline->Close();
+    if (has_context_wait_ || timeline->Reached(timeline->Now())) return;
+    // With no host memory to list it in, Synchronize could miss its work: so that is done now.
+    if (!Succeeds([&] { shared_->GetStreams().KeepUntilDone(timeline); })) {
+        Succeeds([&] { timeline->Finish(); });
+    }
+}
+
+void DeviceContext::Synchronize() {
+    RequireRunningProcess();
+    std::vector<Fence> fences;
+    try {
+        fences = shared_->GetStreams().GetAll();
+    } catch (const std::bad_alloc&) {
+        // Destructors depend on this wait. With no list of streams, their tickets stay open.
+        if (!has_context_wait_) throw;
+        backend_.SynchronizeContext();
+        return;
+    }
+    if (IsAnyCapturing(fences)) ThrowInCapture(Uncapturable::DeviceWait);
+    for (Fence& fence : fences) fence.ticket = fence.timeline->Advance();
+    backend_.SynchronizeContext();
+    for (const Fence& fence : fences) {
+        if (!has_context_wait_) fence.timeline->GetQueue().Finish();
+        fence.timeline->MarkReached(fence.ticket);
+    }
+    shared_->GetStreams().DropDone();
+    ReleaseFinished();
+}
+
+bool DeviceContext::Await(const FenceSet& fences) {
+    if (fences.Wait()) return true;
+    const bool uncovered = std::any_of(fences.begin(), fences.end(), [](const Fence& fence) {
+        return !fence.Reached() && fence.timeline->GetKind() == Timeline::Kind::Identified;
+    });
+    if (uncovered && !MayAnyBeCapturing(shared_->GetStreams().GetAll())) Synchronize();
+    return fences.Reached();
+}
+
+void DeviceContext::FinishWhatCanBe() {
+    for (const Fence& fence : shared_->GetStreams().GetAll()) {
+        fence.timeline->Wait(fence.timeline->Now());
+    }
+}
+
+void DeviceContext::ReleaseAfter(FenceSet fences, std::shared_ptr<void> object) noexcept {
+    shared_->GetDeferred().ReleaseAfter(std::move(fences), std::move(object));
+}
+
+void DeviceContext::ReleaseFinished() noexcept {
+    shared_->GetDeferred().ReleaseFinished();
+}
+
+void DeviceContext::KeepForGraph(Timeline& stream, std::shared_ptr<void> object) {
+    // A driver that cannot say when a graph has gone leaves only one safe answer: never.
+    static const std::atomic<bool> never{false};
+    auto* const graphs = backend_.Find<IGraphCapture>();
+    shared_->GetDeferred().KeepForGraph(graphs != nullptr
+                                            ? graphs->WatchGraph(stream.GetQueue())
+                                            : GraphHolds::Graph(GraphHolds::Graph(), &never),
+                                        std::move(object));
+}
+
+void* DeviceContext::GetStaging(std::shared_ptr<void> (*make)(DeviceContext&)) {
+    if (void* const staging = staging_.load(std::memory_order_acquire)) return staging;
+    const std::lock_guard lock(mutex_);
+    if (!staging_owner_) staging_owner_ = make(*this);
+    staging_.store(staging_owner_.get(), std::memory_order_release);
+    return staging_owner_.get();
+}
+
+std::shared_ptr<IBackend> KeepAlive(IBackend* backend) {
+    if (backend == nullptr) throw InvalidArgument("the backend is null");
+    RequireRunningProcess();
+    if (std::shared_ptr<IBackend> shared = backend->weak_from_this().lock()) return shared;
+    return {std::shared_ptr<IBackend>(), backend};
+}
+
+}  // namespace detail
+
+IBackend::IBackend() = default;
+
+IBackend::~IBackend() {
+    if (!detail::IsForkedChild()) delete device_context_.load();
+}
+
+StreamIdentity IBackend::IdentifyStream(void* native) const {
+    return {reinterpret_cast<std::uintptr_t>(native), /*reliable=*/false, /*per_thread=*/false};
+}
+
+void* IBackend::GetNativeQueue() const {
+    // Opening the default stream on first use changes nothing that a caller can see.
+    auto& context = detail::DeviceContext::Of(const_cast<IBackend&>(*this));
+    return context.GetDefaultStream()->GetQueue().GetNative();
+}
+
+void IBackend::Synchronize() {
+    detail::DeviceContext::Of(*this).Synchronize();
+}
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "DrvGPU/detail/order/capture.hpp"
+#include "src/order/stream_list.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// Whether a wait for the whole context would break a capture that we can see.
+[[nodiscard]] bool IsAnyCapturing(const std::vector<Fence>& streams);
+/// The same, or a transient handle was capturing when it was last named.
+[[nodiscard]] bool MayAnyBeCapturing(const std::vector<Fence>& streams);
+
+/// What graphs keep alive. Thread-safe.
+class GraphHolds {
+public:
+    /// From IGraphCapture::WatchGraph.
+    using Graph = std::shared_ptr<const std::atomic<bool>>;
+    using Holds = std::map<Graph, std::set<std::shared_ptr<void>>>;
+
+    /// True now and then, when there are so many graphs that the caller should TakeEnded.
+    [[nodiscard]] bool Add(const Graph& graph, std::shared_ptr<void> object);
+    [[nodiscard]] bool IsEmpty() const noexcept { return count_ == 0; }
+    /// The holds of the graphs that have gone.
+    [[nodiscard]] Holds TakeEnded() noexcept;
+
+private:
+    std::mutex mutex_;
+    Holds holds_;
+    std::atomic<std::size_t> count_{0};
+    std::size_t count_after_sweep_ = 0;
+};
+
+}  // namespace drv_gpu_lib::detail

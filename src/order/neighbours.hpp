@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "DrvGPU/core/i_backend.hpp"
+#include "DrvGPU/detail/order/memory_holder.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// Those that hold memory on one physical device, through any backend of the process.
+class Neighbours {
+public:
+    /// Lists `holder` for as long as it lives.
+    static void Register(const IBackend& backend, const std::shared_ptr<IMemoryHolder>& holder);
+
+    /// All on the device of `backend` but `self`, which may be null. The caller holds no lock.
+    Neighbours(const IBackend& backend, const IMemoryHolder* self);
+
+    void ReleaseIdle(bool wait) const noexcept;
+    /// A sentence for each that holds memory, with a space before it.
+    [[nodiscard]] std::string Describe() const;
+
+private:
+    const IMemoryHolder* self_;
+    std::vector<std::shared_ptr<IMemoryHolder>> holders_;
+};
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "src/order/deferred.hpp"
+#include "src/order/stream_list.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// The part of a DeviceContext that all backends of one native context have in common. What it
+/// defers can outlive them all, and is then released by the next.
+class SharedContext : public std::enable_shared_from_this<SharedContext> {
+public:
+    /// The one for a native context, for as long as anyone holds it.
+    [[nodiscard]] static std::shared_ptr<SharedContext> Of(const void* native_context);
+
+    [[nodiscard]] StreamList& GetStreams() noexcept { return streams_; }
+    [[nodiscard]] DeferredReleases& GetDeferred() noexcept { return deferred_; }
+
+    /// A listed timeline. With `lasting` it keeps this context, since a later backend's Synchronize
+    /// may be all that can reach its tickets. Such a timeline is not for KeepUntilDone.
+    [[nodiscard]] TimelinePtr AddStream(std::shared_ptr<IQueue> queue, Timeline::Kind kind,
+                                        const void* native_context, StreamKey name, bool lasting);
+
+private:
+    StreamList streams_;
+    DeferredReleases deferred_{*this};
+};
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,59 @@
+#include "DrvGPU/core/stream.hpp"
+
+#include "DrvGPU/detail/order/device_context.hpp"
+
+namespace drv_gpu_lib {
+
+Stream::Stream(IBackend& backend, StreamOptions options)
+    : backend_(detail::KeepAlive(&backend)),
+      timeline_(detail::DeviceContext::Of(backend).CreateStream(options.timing)),
+      native_(timeline_->GetQueue().GetNative()),
+      timing_(options.timing) {}
+
+Stream::Stream(IBackend& backend, void* native, StreamOptions options)
+    : backend_(detail::KeepAlive(&backend)),
+      timeline_(detail::DeviceContext::Of(backend).BorrowStream(native)),
+      native_(native),
+      timing_(options.timing) {}
+
+void Stream::Synchronize() const {
+    const detail::TimelinePtr timeline = GetTimeline();
+    detail::RefuseInCapture(*timeline, detail::Uncapturable::Wait);
+    timeline->FinishHeld();
+}
+
+bool Stream::IsIdle() const {
+    return GetTimeline()->IsIdle();
+}
+
+Event Stream::Record() const {
+    return Event(GetTimeline()->GetQueue().Record(timing_));
+}
+
+void Stream::WaitFor(const Event& event) const {
+    const detail::TimelinePtr timeline = GetTimeline();
+    if (event.Get() != nullptr && !timeline->GetQueue().Await(*event.Get())) event.Wait();
+}
+
+detail::TimelinePtr Stream::GetTimeline() const {
+    detail::RequireRunningProcess();
+    return timeline_ ? timeline_ : detail::DeviceContext::Of(GetBackend()).NameStream(native_);
+}
+
+void Stream::Close() noexcept {
+    if (!timeline_ || detail::IsProcessHalted()) return;
+    detail::DeviceContext::Of(*backend_).CloseStream(timeline_);
+}
+
+detail::TimelinePtr StreamRef::Resolve(IBackend& backend) const {
+    if (IsDefault()) return detail::DeviceContext::Of(backend).GetDefaultStream();
+    if (IsBare()) return detail::DeviceContext::Of(backend).NameStream(GetHandle());
+    detail::TimelinePtr timeline = AsStream().GetTimeline();
+    if (timeline->GetDomain() != backend.GetNativeContext()) {
+        throw InvalidArgument("the stream belongs to " + AsStream().GetBackend().Describe() +
+                              ", in another context than the memory on " + backend.Describe());
+    }
+    return timeline;
+}
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,326 @@
+#include "src/pool/carving_pool.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <thread>
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// Advice and migration work on whole pages, so managed blocks never share one.
+constexpr std::size_t GetGranule(MemoryType type) noexcept {
+    return type == MemoryType::SVM || type == MemoryType::Unified ? 4 * kKiB : kMinAlignment;
+}
+
+/// How many holes are moved before the locks are let go, so that others wait only briefly.
+constexpr std::size_t kHolesAtOnce = 64;
+/// How many streams a miss may find busy before it stops asking them.
+constexpr unsigned kMostBusyDonors = 8;
+
+}  // namespace
+
+struct CarvingPool::Miss {
+    Lane& lane;
+    const PoolRequest& request;
+    std::size_t bytes;  ///< With the room to align it.
+    std::size_t share;  ///< What the lane would like to get.
+    Zone zone;
+
+    [[nodiscard]] CarvedBlock Retry() const {
+        return lane.Allocate(lane.GetStream()->GetKey(), request, /*pin=*/false);
+    }
+};
+
+CarvingPool::CarvingPool(const PoolContext& context, LaneTable& lanes)
+    : lanes_(context, lanes, GetGranule(context.type)),
+      context_(context),
+      source_(context, GetGranule(context.type)) {}
+
+CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request) {
+    const std::size_t granule = GetGranule(context_.type);
+    const std::size_t bytes =
+        AlignUp(request.size, granule) + (std::max(request.alignment, granule) - granule);
+    Miss miss{lane, request, bytes, bytes, GetZone(bytes)};
+    CarvedBlock block = miss.Retry();
+    if (block.pointer == nullptr && lane.ReleaseFinished()) block = miss.Retry();
+    if (block.pointer != nullptr) return block;
+
+    miss.share = lane.NoteMiss(bytes);
+    block = Reuse(miss);
+    if (block.pointer == nullptr && WaitForBacklog(miss)) {
+        lane.ReleaseFinished();
+        block = miss.Retry();
+        if (block.pointer == nullptr) block = Reuse(miss);
+    }
+    return block.pointer != nullptr || source_.IsTooLargeToCarve(bytes) ? block : GrowFor(miss);
+}
+
+/// Finds room without the driver, from the cheapest place to the one that makes a stream wait.
+CarvedBlock CarvingPool::Reuse(const Miss& miss) {
+    const bool pressed = miss.request.pressed;
+    CarvedBlock block;
+    const auto fits = [&] { return (block = miss.Retry()).pointer != nullptr; };
+    const auto from_lanes = [&](bool busy_too) {
+        const Zone other = miss.zone == Zone::Small ? Zone::Large : Zone::Small;
+        return TakeFromLanes(miss, miss.zone, busy_too) ||
+               (pressed && TakeFromLanes(miss, other, busy_too));
+    };
+    if ((TakeFromCommons(miss) && fits()) || (from_lanes(/*busy_too=*/false) && fits()))
+        return block;
+
+    const bool may_wait = context_.IsStreamOrdered() &&
+                          (pressed || IsBacklog(miss.lane.MeasureIdle(false).pending, miss)) &&
+                          !IsCapturing(*miss.lane.GetStream());
+    if (may_wait && miss.lane.FollowPending() && fits()) return block;
+    if (may_wait && pressed && from_lanes(/*busy_too=*/true)) fits();
+    return block;
+}
+
+/// Whether the host has run so far ahead of the device that waiting beats growing.
+bool CarvingPool::IsBacklog(std::size_t pending_bytes, const Miss& miss) const noexcept {
+    return pending_bytes > std::max(context_.max_pending, 2 * miss.bytes);
+}
+
+/// Keeps the backlog of memory that the host can touch bounded. Another live Stream bounds its own.
+/// Those that have gone, or may have, can be any number, so theirs counts for everyone.
+bool CarvingPool::WaitForBacklog(const Miss& miss) {
+    if (context_.IsStreamOrdered()) return false;
+    const Timeline& stream = *miss.lane.GetStream();
+    std::size_t pending = 0;
+    lanes_.ForEach([&](Lane& lane) { pending += lane.CollectBacklog(stream, nullptr); });
+    if (!IsBacklog(pending, miss)) return false;
+    FenceSet fences;
+    lanes_.ForEach([&](Lane& lane) { lane.CollectBacklog(stream, &fences); });
+    fences.Wait();
+    return true;
+}
+
+CarvedBlock CarvingPool::GrowFor(const Miss& miss) {
+    const StreamKey& stream = miss.lane.GetStream()->GetKey();
+    PoolRequest thorough = miss.request;
+    thorough.pressed = true;
+    BlockCounter::Due due = 0;
+    std::unique_lock lock(mutex_);
+
+    // What is left of the last growth joins the next, whichever lane that was for.
+    const std::uintptr_t end = grown_to_[static_cast<std::size_t>(miss.zone)];
+    Lane* const last = end == 0 || source_.HasSlabs() ? nullptr : lanes_.FindOwner(end - 1);
+    if (last != nullptr && last != &miss.lane) {
+        MakeRoomInTransit();
+        if (const std::optional<Range> rest = last->TakeSpareBefore(end))
+            Deliver(*rest, &miss.lane);
+    }
+    // Other threads on the same stream may have made room meanwhile, or take the new room first.
+    CarvedBlock block = miss.lane.AllocateQuietly(stream, miss.request, /*pin=*/false, due);
+    if (block.pointer == nullptr) {
+        do {
+            Grow(&miss.lane, miss.zone, miss.bytes, miss.request.pressed);
+            block = miss.lane.AllocateQuietly(stream, miss.request, /*pin=*/false, due);
+            if (block.pointer == nullptr)
+                block = miss.lane.AllocateQuietly(stream, thorough, /*pin=*/false, due);
+        } while (block.pointer == nullptr);
+        ++misses_;
+    }
+    lock.unlock();
+    if (due != 0) miss.lane.Publish(due);
+    return block;
+}
+
+bool CarvingPool::TakeFromCommons(const Miss& miss) {
+    SettleTransit();
+    const std::lock_guard lock(mutex_);
+    if (commons_.GetFreeBytes() == 0) return false;
+    const auto take = [&](NodeId id, std::size_t most) {
+        Range range = commons_[id].GetRange();
+        range.size = std::min(range.size, most);
+        MakeRoomInTransit();
+        commons_.Remove(id, range.begin, range.size);
+        Deliver(range, &miss.lane);
+    };
+    if (const NodeId id = commons_.Find(miss.zone, miss.bytes, /*thorough=*/true)) {
+        take(id, miss.share);
+        return true;
+    }
+    // No piece is enough by itself, but each may join the lane's own, or what it grows by.
+    for (const NodeId id : commons_.ListFree()) {
+        if (commons_[id].zone == miss.zone || miss.request.pressed) take(id, kUnlimited);
+    }
+    return true;
+}
+
+bool CarvingPool::TakeFromLanes(const Miss& miss, Zone zone, bool busy_too) {
+    Lane::Demand demand{zone, miss.bytes, miss.share, miss.request.pressed};
+    unsigned busy = 0;
+    const std::size_t first = next_donor_.load(std::memory_order_relaxed);
+    for (std::size_t index = first; index != first + lanes_.GetCount(); ++index) {
+        Lane& other = lanes_[index];
+        if (&other == &miss.lane) continue;
+        const bool may_ask = demand.pressed || busy < kMostBusyDonors;
+        const bool had_pending = may_ask && other.ReleaseFinished();
+        const std::optional<Lane::Offer> offer = other.FindSpare(demand, /*take=*/false);
+        // Following the lane's own stream costs nothing.
+        const bool own = offer && offer->fence.timeline == miss.lane.GetStream();
+        if (!offer || !(offer->fence.Reached() || (!own && may_ask && offer->fence.Poll()))) {
+            if (!own && (offer || had_pending)) ++busy;
+            if (!offer || !(own || busy_too) || !miss.lane.Follow(offer->fence)) continue;
+        }
+        demand.followed = offer->fence;
+        const std::lock_guard lock(mutex_);
+        if (!Move(other, miss.lane, demand)) continue;
+        next_donor_.store(index % lanes_.GetCount(), std::memory_order_relaxed);
+        return true;
+    }
+    // The next miss asks others first.
+    if (busy >= kMostBusyDonors) next_donor_.store(first + busy, std::memory_order_relaxed);
+    return false;
+}
+
+bool CarvingPool::Move(Lane& from, Lane& to, const Lane::Demand& demand) {
+    MakeRoomInTransit();
+    const std::optional<Lane::Offer> offer = from.FindSpare(demand, /*take=*/true);
+    if (!offer) return false;
+    transit_.push_back(*offer);
+    Place(offer->range, &to);
+    transit_.pop_back();
+    return true;
+}
+
+void CarvingPool::MakeRoomInTransit() {
+    if (transit_.size() == transit_.capacity()) transit_.reserve((2 * transit_.size()) + 1);
+}
+
+/// Place, for a range that anyone may use. Transit has room for it, in case that fails.
+void CarvingPool::Deliver(const Range& range, Lane* lane) {
+    assert(transit_.size() < transit_.capacity());
+    transit_.push_back({range, {}});
+    Place(range, lane);
+    transit_.pop_back();
+}
+
+/// Adds a range to a lane that may use it, or with null to the commons.
+void CarvingPool::Place(const Range& range, Lane* lane) {
+    const bool join_left = !source_.IsBoundary(range.begin);
+    const bool join_right = !source_.IsBoundary(range.End());
+    lanes_.SetOwner(range, lane);
+    if (lane == nullptr) {
+        commons_.Add(range, join_left, join_right, 0);
+    } else {
+        lane->Receive(range, join_left, join_right);
+    }
+}
+
+void CarvingPool::SettleTransit() {
+    FenceSet fences;
+    std::vector<Transit> arrived;  // so that their timelines go after the lock
+    std::unique_lock lock(mutex_);
+    if (transit_.empty()) return;
+    for (const Transit& entry : transit_) fences.Add(entry.fence);
+    lock.unlock();
+    fences.Poll();
+    lock.lock();
+    const auto reached = std::partition(transit_.begin(), transit_.end(), [](const Transit& entry) {
+        return !entry.fence.Reached();
+    });
+    arrived.reserve(static_cast<std::size_t>(transit_.end() - reached));
+    for (auto count = transit_.end() - reached; count > 0; --count) {
+        Place(transit_.back().range, nullptr);
+        arrived.push_back(std::move(transit_.back()));
+        transit_.pop_back();
+    }
+}
+
+/// Gives a lane, or with null the commons, a free block of `bytes` from the driver.
+void CarvingPool::Grow(Lane* lane, Zone zone, std::size_t bytes, bool exact) {
+    const auto make_plan = [&] {
+        if (lane == nullptr) return source_.MakePlan(commons_, zone, bytes, exact);
+        return lane->Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
+            return source_.MakePlan(heap, zone, bytes, exact);
+        });
+    };
+    std::optional<ChunkSource::Plan> plan = make_plan();
+    while (!plan) {
+        source_.Extend(zone, bytes);
+        plan = make_plan();
+    }
+    MakeRoomInTransit();
+    const Range range = source_.Grow(*plan);
+    grown_to_[static_cast<std::size_t>(zone)] = range.End();
+    Deliver(range, lane);
+}
+
+void CarvingPool::Reserve(std::size_t bytes, Zone zone) {
+    if (bytes > ChunkSource::kLargestRun) throw OverBudget();
+    const std::lock_guard lock(mutex_);
+    Grow(nullptr, zone, AlignUp(bytes, GetGranule(context_.type)), /*exact=*/true);
+}
+
+void CarvingPool::Gather() {
+    lanes_.ForEach([&](Lane& lane) {
+        lane.ReleaseFinished();
+        lane.TryUnbind(std::chrono::steady_clock::duration::max());
+        std::uintptr_t cursor = 0;
+        for (bool more = true; more;) {
+            std::unique_lock lock(mutex_);
+            if (transit_.capacity() < transit_.size() + kHolesAtOnce) {
+                transit_.reserve((2 * transit_.size()) + kHolesAtOnce);
+            }
+            more = lane.TakeHoles(source_.GetLeastChunk(), kHolesAtOnce, cursor, transit_);
+            lock.unlock();
+            if (more) std::this_thread::yield();
+        }
+    });
+    SettleTransit();
+}
+
+void CarvingPool::CollectFences(FenceSet& fences, bool live_too) {
+    const std::lock_guard lock(mutex_);
+    for (const Transit& entry : transit_) fences.Add(entry.fence);
+    lanes_.ForEach([&](Lane& lane) { lane.CollectFences(fences, live_too); });
+}
+
+std::size_t CarvingPool::Release(std::size_t wanted) {
+    ChunkSource::ChunkMap leaving;
+    std::vector<Range> ranges;
+    std::size_t released = 0;
+    std::unique_lock lock(mutex_);
+    const std::vector<NodeId> holes = wanted == 0 ? std::vector<NodeId>() : commons_.ListFree();
+    ranges.reserve(holes.size());
+    Succeeds([&] {  // With no host memory for the bookkeeping, less is released.
+        for (auto hole = holes.begin(); hole != holes.end() && released < wanted; ++hole) {
+            const Range range = source_.FindChunks(commons_[*hole].GetRange(), wanted - released);
+            if (range.size == 0) continue;
+            commons_.Remove(*hole, range.begin, range.size);
+            source_.Detach(range, leaving);
+            ranges.push_back(range);
+            released += range.size;
+        }
+    });
+    lock.unlock();
+    leaving.clear();
+    lock.lock();
+    // Addresses that cannot be noted are never used again, which costs no memory.
+    for (const Range& range : ranges) Succeeds([&] { source_.Vacate(range); });
+    return released;
+}
+
+void CarvingPool::MeasureIdle(IdleMemory& idle, bool largest_too) {
+    const std::lock_guard lock(mutex_);
+    idle.Add({commons_.GetFreeBytes(), 0, largest_too ? commons_.GetLargestFree() : 0});
+    for (const Transit& entry : transit_) idle.pending_bytes += entry.range.size;
+    lanes_.ForEach([&](Lane& lane) { idle.Add(lane.MeasureIdle(largest_too)); });
+}
+
+void CarvingPool::ForEachLive(const LiveVisitor& visit) {
+    lanes_.ForEach([&](Lane& lane) {
+        lane.Inspect([&](const Heap& heap, const BlockCounter& counter) {
+            if (counter.GetAccount().live_count == 0) return;
+            heap.ForEachBlock([&](const Node& node) {
+                if (!node.IsLive()) return;
+                visit({reinterpret_cast<void*>(node.Address()), node.Size() - node.live.padding,
+                       context_.type, node.state, counter.GetTag(node.live.label)});
+            });
+        });
+    });
+}
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,232 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "DrvGPU/core/abilities.hpp"
+#include "src/core/protected_ranges.hpp"
+#include "src/pool/pool_types.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// The driver memory behind a CarvingPool. With virtual memory, chunks of pages are mapped side by
+/// side in large reservations, so the pool grows in place and a hole's pages can go back. Without
+/// it, each chunk is a slab of its own. Not thread-safe.
+class ChunkSource {
+public:
+    using ChunkMap = std::map<std::uintptr_t, Chunk>;
+
+    /// Where to grow: a range of a reservation, or with `begin` 0, a new slab.
+    using Plan = Range;
+
+    /// Keeps a run of blocks within what a Heap can describe.
+    static constexpr std::size_t kLargestRun = 512 * kGiB;
+
+    ChunkSource(const PoolContext& context, std::size_t granule)
+        : context_(context), granule_(granule) {
+        if (context.type != MemoryType::Device || !context.use_virtual_memory) return;
+        auto* const ability = context.GetBackend().Find<IVirtualMemory>();
+        if (ability != nullptr && ability->GetPageSize() != 0) virtual_ = ability;
+    }
+
+    [[nodiscard]] bool HasSlabs() const noexcept { return virtual_ == nullptr; }
+    /// The smallest hole between two live blocks that can hold a whole chunk.
+    [[nodiscard]] std::size_t GetLeastChunk() const noexcept {
+        return HasSlabs() ? kUnlimited : virtual_->GetPageSize();
+    }
+
+    /// With slabs, a large block gets an allocation of its own: one small neighbour that stays
+    /// would otherwise keep all of it from going back.
+    [[nodiscard]] bool IsTooLargeToCarve(std::size_t bytes) const noexcept {
+        return virtual_ == nullptr && bytes >= std::min(32 * kMiB, GetSlabLimit());
+    }
+
+    /// Blocks may not span this address: different allocations can lie side by side.
+    [[nodiscard]] bool IsBoundary(std::uintptr_t address) const noexcept {
+        return virtual_ != nullptr ? reservations_.count(address) != 0
+                                   : chunks_.count(address) != 0;
+    }
+
+    /// The least growth that gives `heap` a free block of `bytes`; unless `exact`, somewhat more,
+    /// so that a run of small requests does not call the driver for each.
+    [[nodiscard]] std::optional<Plan> MakePlan(const Heap& heap, Zone zone, std::size_t bytes,
+                                               bool exact) const noexcept {
+        const std::size_t reserved = context_.budget.GetReserved().Get();
+        const std::size_t room = context_.budget.GetRoom();
+        if (virtual_ == nullptr) {
+            const std::size_t step = zone == Zone::Small
+                                         ? std::min(reserved / 16, 16 * kMiB)
+                                         : std::clamp(reserved / 4, 4 * kMiB, 64 * kMiB);
+            const std::size_t unit = std::min(2 * kMiB, FloorPowerOfTwo(GetSlabLimit()));
+            const std::size_t slab = AlignUp(std::max(bytes, std::min(step, GetSlabLimit())), unit);
+            return Plan{0, exact || slab > room ? AlignUp(bytes, granule_) : slab, zone};
+        }
+        const std::size_t page = virtual_->GetPageSize();
+        const std::size_t step =
+            exact ? 0
+                  : std::min({reserved / (zone == Zone::Small ? 512 : 128), GetChunkLimit(), room});
+        std::optional<Plan> best;
+        std::size_t least = kUnlimited;
+        for (const auto& [begin, size] : GetVacancies(zone)) {
+            const std::size_t before = IsBoundary(begin) ? 0 : heap.GetFreeBefore(begin);
+            const std::size_t after =
+                IsBoundary(begin + size) ? 0 : heap.GetFreeAfter(begin + size);
+            if (before + size + after < bytes) continue;
+            const std::size_t missing = std::min(
+                size, AlignUp(std::max<std::size_t>(bytes - std::min(bytes, before), 1), page));
+            if (missing >= least) continue;
+            least = missing;
+            best = Plan{begin, std::min(size, std::max(missing, step / page * page)), zone};
+        }
+        return best;
+    }
+
+    /// Reserves more addresses, for when MakePlan finds none.
+    void Extend(Zone zone, std::size_t bytes) {
+        const std::size_t page = virtual_->GetPageSize();
+        const std::size_t least = AlignUp(bytes, page);
+        if (least - std::min(least, context_.budget.GetReserved().Get()) >
+            context_.budget.GetRoom()) {
+            throw OverBudget();
+        }
+        // Twice the memory: holes that have given their pages back still take up addresses.
+        const std::size_t memory = context_.GetBackend().GetDeviceInfo().total_memory;
+        std::size_t size = std::min(zone == Zone::Small ? memory / 4 : 2 * memory, kLargestRun);
+        for (Allocation reservation;; size /= 4) {
+            size = std::max(AlignUp(size, page), least);
+            try {
+                reservation = virtual_->ReserveAddresses(size);
+            } catch (const OutOfMemory&) {
+                if (size == least) throw;
+                continue;
+            }
+            ProtectFromRawFree(reservation, context_.type);
+            const std::uintptr_t begin = ToAddress(reservation);
+            std::map<std::uintptr_t, std::size_t> vacancy{{begin, size}};
+            reservations_.emplace(begin, std::move(reservation));
+            GetVacancies(zone).merge(vacancy);
+            return;
+        }
+    }
+
+    /// Gets the memory of a plan from the driver, all or nothing.
+    [[nodiscard]] Range Grow(const Plan& plan) {
+        if (plan.size > context_.budget.GetRoom()) throw OverBudget();
+        ChunkMap fresh = virtual_ != nullptr ? Commit(plan) : AllocateSlab(plan.size);
+        const Range range{fresh.begin()->first, plan.size, plan.zone};
+        if (virtual_ != nullptr) {
+            auto vacancy = GetVacancies(plan.zone).extract(plan.begin);
+            vacancy.key() += plan.size;
+            vacancy.mapped() -= plan.size;
+            if (vacancy.mapped() != 0) GetVacancies(plan.zone).insert(std::move(vacancy));
+        }
+        for (auto& entry : fresh) entry.second.charge.Confirm();
+        chunks_.merge(fresh);
+        return range;
+    }
+
+    /// The whole chunks in a free range, from its end down, until they make up `wanted` bytes.
+    [[nodiscard]] Range FindChunks(const Range& free, std::size_t wanted) const noexcept {
+        Range found{0, 0, free.zone};
+        for (auto chunk = chunks_.lower_bound(free.End());
+             chunk != chunks_.begin() && found.size < wanted;) {
+            --chunk;
+            if (chunk->first < free.begin) break;
+            if (chunk->first + chunk->second.allocation.size > free.End()) continue;
+            found.begin = chunk->first;
+            found.size += chunk->second.allocation.size;
+        }
+        return found;
+    }
+
+    /// Moves the chunks of a range from FindChunks to `leaving`, which the caller destroys with no
+    /// lock held, because giving memory back can stall. Then it calls Vacate.
+    void Detach(const Range& range, ChunkMap& leaving) noexcept {
+        for (auto chunk = chunks_.find(range.begin);
+             chunk != chunks_.end() && chunk->first < range.End();) {
+            chunk->second.charge.MarkLeaving();
+            leaving.insert(chunks_.extract(chunk++));
+        }
+    }
+
+    /// Lets addresses whose pages have gone be used again.
+    void Vacate(Range range) {
+        if (virtual_ == nullptr) return;
+        auto& vacancies = GetVacancies(range.zone);
+        auto entry = vacancies.emplace(range.begin, range.size).first;
+        const auto join_next = [&](auto first) {
+            const auto second = std::next(first);
+            if (second == vacancies.end() || first->first + first->second != second->first ||
+                IsBoundary(second->first)) {
+                return;
+            }
+            first->second += second->second;
+            vacancies.erase(second);
+        };
+        join_next(entry);
+        if (entry != vacancies.begin()) join_next(std::prev(entry));
+    }
+
+private:
+    [[nodiscard]] static std::uintptr_t ToAddress(const Allocation& allocation) noexcept {
+        return reinterpret_cast<std::uintptr_t>(allocation.block.pointer);
+    }
+    [[nodiscard]] std::map<std::uintptr_t, std::size_t>& GetVacancies(Zone zone) noexcept {
+        return vacancies_[static_cast<std::size_t>(zone)];
+    }
+    [[nodiscard]] const std::map<std::uintptr_t, std::size_t>& GetVacancies(
+        Zone zone) const noexcept {
+        return vacancies_[static_cast<std::size_t>(zone)];
+    }
+
+    /// One block that stays keeps its whole slab, so a slab is a small share of the limit.
+    [[nodiscard]] std::size_t GetSlabLimit() const noexcept {
+        return std::max(context_.budget.GetLimit() / 32, 64 * kKiB);
+    }
+
+    /// A chunk costs the same driver calls whatever its size, but can only go back whole, so each
+    /// hole may strand two. A fixed share of the limit bounds both the calls and the waste.
+    [[nodiscard]] std::size_t GetChunkLimit() const noexcept {
+        return std::max(virtual_->GetPageSize(), FloorPowerOfTwo(context_.budget.GetLimit() / 512));
+    }
+
+    [[nodiscard]] ChunkMap Commit(const Plan& plan) {
+        // A request that cannot succeed should not take the rest of the device on its way there.
+        if (plan.size >= kGiB && context_.GetBackend().GetDeviceInfo().is_gpu &&
+            context_.GetBackend().GetFreeMemory().value_or(kUnlimited) < plan.size) {
+            throw OutOfMemory("the device has less free memory than that");
+        }
+        ChunkMap fresh;
+        const std::size_t limit = GetChunkLimit();
+        for (std::uintptr_t at = plan.begin; at < plan.End(); at += limit) {
+            const std::size_t bytes = std::min(limit, plan.End() - at);
+            Chunk& chunk = fresh[at];
+            chunk.charge = context_.budget.Claim(bytes);
+            chunk.allocation = virtual_->CommitPages(reinterpret_cast<void*>(at), bytes);
+        }
+        return fresh;
+    }
+
+    [[nodiscard]] ChunkMap AllocateSlab(std::size_t bytes) {
+        Chunk slab{context_.budget.Claim(bytes),
+                   context_.device.AllocateOnce({bytes, context_.type, 0, granule_})};
+        ChunkMap fresh;
+        const std::uintptr_t begin = ToAddress(slab.allocation);
+        fresh.emplace(begin, std::move(slab));
+        return fresh;
+    }
+
+    const PoolContext& context_;
+    std::size_t granule_;
+    IVirtualMemory* virtual_ = nullptr;
+    std::map<std::uintptr_t, Allocation> reservations_;
+    std::array<std::map<std::uintptr_t, std::size_t>, 2> vacancies_;
+    ChunkMap chunks_;  // after reservations_, so that the pages go before their addresses
+};
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,365 @@
+#include "DrvGPU/detail/pool/lane.hpp"
+
+#include "DrvGPU/core/errors.hpp"
+#include "src/pool/pool_types.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+constexpr unsigned kEagerFrees = 8;
+/// The most that a lane asks for beyond one request, and the most that it keeps for small ones.
+constexpr std::size_t kLargestShare = kMiB;
+constexpr std::size_t kMostKeptForSmall = 2 * kMiB;
+/// Larger blocks are worth an event to pass from stream to stream.
+constexpr std::size_t kLargestKeptBlock = 16 * kMiB;
+
+}  // namespace
+
+Lane::Lane(const PoolContext& context, std::size_t granule) noexcept
+    : granule_(granule),
+      counter_(context.ledger, context.type, lock_),
+      max_pending_(context.max_pending),
+      context_(context) {}
+
+void Lane::LockAfterCollision() noexcept {
+    constexpr unsigned kMostCollisions = 64;
+    static std::atomic<std::uint32_t> choices{0};
+    thread_local unsigned collisions = 0;
+    lock_.lock();
+    // A thread that has the lane to itself still meets those that only count or take from it.
+    if (std::exchange(last_collider_, &this_thread) == &this_thread) return;
+    if (++collisions == kMostCollisions) {
+        this_thread.lane_choice = 1 + (choices++ % (LaneTable::kChoices - 1));
+    }
+}
+
+FreeResult Lane::Free(const void* pointer, const FreeOrder& order) {
+    BlockCounter::Due due = 0;
+    Fence own;
+    std::unique_lock lock(lock_);
+    const NodeId id = heap_.Lookup(reinterpret_cast<std::uintptr_t>(pointer));
+    if (id == 0) return FreeResult::Unknown;
+    const FreeResult result = CheckOwner(heap_[id].state, order.owner);
+    if (result != FreeResult::Freed) return result;
+
+    if (!order.own_stream || !ReleaseInOrder(id, due)) {
+        if (order.own_stream && stream_) own = {stream_, stream_->Now()};
+        const std::size_t count = order.own_stream ? 1 : order.count;
+        const bool has_room = pending_.capacity() >= pending_.size() + count ||
+                              Succeeds([&] { pending_.reserve((2 * pending_.size()) + count); });
+        if (!has_room) {
+            lock.unlock();
+            return Free(pointer, WaitOut(order, own.timeline));
+        }
+        Uncount(id, order.GetNamedStream(), due);
+        Retire(id, order.own_stream ? &own : order.fences, count);
+    }
+    lock.unlock();
+    if (own.timeline && own.timeline->IsTransient()) own.timeline->Seal();
+    if (due != 0) counter_.Publish(due);
+    return result;
+}
+
+/// `pending_` has room for `count` more.
+void Lane::Retire(NodeId id, const Fence* fences, std::size_t count) noexcept {
+    std::uint32_t open = 0;
+    for (const Fence* fence = fences; fence != fences + count; ++fence) {
+        if (fence->timeline == stream_ && eager_frees_ != 0) --eager_frees_;
+        if (fence->Reached()) continue;
+        if (context_.IsStreamOrdered() && fence->timeline == stream_) {
+            Restamp(fence->ticket);
+        } else {
+            pending_.push_back({*fence, id});
+            ++open;
+        }
+    }
+    heap_[id].open_fences = open;
+    if (open != 0) {
+        pending_bytes_ += heap_[id].Size();
+    } else {
+        FlushRecent();
+        recent_ = id;
+    }
+}
+
+bool Lane::IsLive(const void* pointer) {
+    const std::lock_guard lock(lock_);
+    return heap_[heap_.Lookup(reinterpret_cast<std::uintptr_t>(pointer))].IsLive();
+}
+
+bool Lane::TryPin(const Timeline& stream) noexcept {
+    const std::lock_guard lock(lock_);
+    if (stream_.get() != &stream) return false;
+    ++pins_;
+    return true;
+}
+
+void Lane::Unpin() noexcept {
+    std::shared_ptr<void> manager;
+    const std::lock_guard lock(lock_);
+    assert(pins_ != 0);
+    if (--pins_ == 0) manager.swap(manager_);
+}
+
+void Lane::KeepWhilePinned(const std::shared_ptr<void>& manager) noexcept {
+    const std::lock_guard lock(lock_);
+    if (pins_ != 0) manager_ = manager;
+}
+
+bool Lane::TryUnbind(std::chrono::steady_clock::duration patience) {
+    const auto now = std::chrono::steady_clock::now();
+    const Account& account = counter_.GetAccount();
+    std::unique_lock lock(lock_);
+    if (!stream_) return true;
+    if (pins_ != 0) return false;
+    Fence last{stream_, newest_ticket_};
+    const bool closed = stream_->IsClosed();
+    if (closed) {
+        last.ticket = stream_->Now();
+    } else {
+        if (seen_count_ != account.total_count) seen_since_ = now;
+        seen_count_ = account.total_count;
+        if (!stream_->IsBare() || account.live_count != 0 || now - seen_since_ < patience) {
+            return false;
+        }
+    }
+    const std::size_t count = account.total_count;
+    lock.unlock();
+    if (!last.Poll()) return false;
+    lock.lock();
+    if (stream_ != last.timeline || pins_ != 0 || account.total_count != count) return false;
+    assert(!manager_);
+    FlushRecent();
+    heap_.ForEachFree([&](NodeId id) { heap_[id].free.ticket = 0; });
+    newest_ticket_ = unlisted_ticket_ = 0;
+    uncovered_.Clear();
+    SetKept(0);
+    reuse_ = Reuse::AfterFences;
+    key_ = {StreamKey::kNoSlot, this, 0};
+    stream_.reset();
+    lock.unlock();  // before `last` lets go of the stream, which may block
+    return true;
+}
+
+bool Lane::TryBind(const TimelinePtr& stream) noexcept {
+    const std::lock_guard lock(lock_);
+    if (stream_) return false;
+    stream_ = stream;
+    key_ = stream->GetKey();
+    serial_ = stream->GetSerial();
+    const Timeline::Kind kind = stream->GetKind();
+    reuse_ = kind == Timeline::Kind::Identified ? Reuse::InOrderUncovered : Reuse::InOrder;
+    if (!context_.IsStreamOrdered() || kind == Timeline::Kind::Anonymous) {
+        reuse_ = Reuse::AfterFences;
+    }
+    eager_frees_ = kEagerFrees;
+    gave_away_ = false;
+    seen_since_ = std::chrono::steady_clock::now();
+    ++pins_;
+    return true;
+}
+
+/// Other streams must wait for `ticket` before they use any block that is freed from now on.
+void Lane::Restamp(Ticket ticket) noexcept {
+    newest_ticket_ = std::max(newest_ticket_, ticket);
+    unlisted_ticket_ = std::max(unlisted_ticket_, ticket);
+}
+
+/// A node has the low half of a ticket. Taking the latest ticket that fits errs on the safe side.
+Ticket Lane::GetTicket(NodeId id) const noexcept {
+    return newest_ticket_ - (static_cast<std::uint32_t>(newest_ticket_) - heap_[id].free.ticket);
+}
+
+void Lane::CollectPending(FenceSet& fences, std::size_t bytes) const {
+    std::size_t covered = 0;
+    for (std::size_t i = 0; i < pending_.size(); ++i) {
+        if (i != 0 && pending_[i].id != pending_[i - 1].id) {
+            covered += heap_[pending_[i - 1].id].Size();
+            if (covered >= bytes) return;
+        }
+        fences.Add(pending_[i].fence);
+    }
+}
+
+/// `resolve` runs with no lock, and gives the fences that the stream has been made to wait for.
+template <typename Resolve>
+bool Lane::ResolvePending(Resolve resolve) {
+    FenceSet fences;
+    std::unique_lock lock(lock_);
+    if (pending_.empty()) return false;
+    CollectPending(fences, kUnlimited);
+    lock.unlock();
+    const FenceSet followed = resolve(fences);
+    const auto is_over = [&](const Fence& fence) {
+        return fence.Reached() ||
+               std::any_of(followed.begin(), followed.end(), [&](const Fence& other) {
+                   return other.timeline == fence.timeline && other.ticket >= fence.ticket;
+               });
+    };
+    // The last reference to another timeline must not go under the lock: its release may block.
+    FenceSet dropped;
+    lock.lock();
+    for (const Pending& entry : pending_) {
+        if (entry.fence.timeline != stream_) dropped.Add({entry.fence.timeline, UINT64_MAX});
+    }
+    const auto release = [&](const Pending& entry) {
+        if (!is_over(entry.fence)) return false;
+        if (--heap_[entry.id].open_fences == 0) {
+            pending_bytes_ -= heap_[entry.id].Size();
+            heap_.Release(entry.id, static_cast<std::uint32_t>(newest_ticket_));
+        }
+        return true;
+    };
+    pending_.erase(std::remove_if(pending_.begin(), pending_.end(), release), pending_.end());
+    lock.unlock();
+    return true;
+}
+
+bool Lane::ReleaseFinished() {
+    return ResolvePending([](const FenceSet& fences) {
+        fences.Poll();
+        return FenceSet();
+    });
+}
+
+bool Lane::FollowPending() {
+    return ResolvePending([&](const FenceSet& fences) {
+        FenceSet followed;
+        for (const Fence& fence : fences) {
+            if (Follow(fence)) followed.Add(fence);
+        }
+        return followed;
+    });
+}
+
+bool Lane::Follow(const Fence& fence) {
+    if (!fence.Precede(*stream_)) return false;
+    const Ticket ticket = Fence::After(stream_).ticket;
+    const std::lock_guard lock(lock_);
+    Restamp(ticket);
+    return true;
+}
+
+void Lane::CollectFences(FenceSet& fences, bool live_too) {
+    const std::lock_guard lock(lock_);
+    CollectPending(fences, kUnlimited);
+    fences.Add({stream_, newest_ticket_});
+    if (live_too && stream_ && !stream_->IsTransient() && counter_.GetAccount().live_count != 0) {
+        fences.Add({stream_, stream_->Now()});
+    }
+}
+
+std::size_t Lane::CollectBacklog(const Timeline& asking, FenceSet* fences) {
+    const std::lock_guard lock(lock_);
+    if (stream_ && stream_.get() != &asking && !stream_->IsClosed() && !stream_->IsBare()) return 0;
+    if (fences != nullptr) CollectPending(*fences, pending_bytes_ / 2);
+    return pending_bytes_;
+}
+
+void Lane::SetKept(std::size_t bytes) noexcept {
+    context_.kept_bytes += bytes - std::exchange(kept_bytes_, bytes);
+}
+
+std::size_t Lane::NoteMiss(std::size_t bytes) {
+    const std::lock_guard lock(lock_);
+    const std::size_t live = counter_.GetAccount().live_bytes;
+    if (std::exchange(gave_away_, false)) {
+        const std::size_t kept =
+            std::max({kept_bytes_, std::min((2 * kept_bytes_) + bytes, kMostKeptForSmall),
+                      bytes <= kLargestKeptBlock ? bytes : 0});
+        if (context_.kept_bytes + (kept - kept_bytes_) <= context_.budget.GetLimit() / 64) {
+            SetKept(kept);
+        }
+    }
+    // A lane's share grows with it, so that a thousand small ones need no more than their blocks.
+    return std::max(bytes, std::min(AlignUp(live / 4, granule_), kLargestShare));
+}
+
+std::size_t Lane::GetSpareBytes() const noexcept {
+    const std::size_t kept = stream_ && !stream_->IsClosed() ? kept_bytes_ : 0;
+    return heap_.GetFreeBytes() - std::min(heap_.GetFreeBytes(), kept);
+}
+
+Lane::Offer Lane::MakeOffer(NodeId id) const noexcept {
+    const Ticket ticket = GetTicket(id);
+    if (uncovered_.IsEmpty() || ticket <= unlisted_ticket_) {
+        return {heap_[id].GetRange(), {stream_, ticket}, id};
+    }
+    return {uncovered_.FindCovered(heap_[id].GetRange()), {stream_, unlisted_ticket_}, id};
+}
+
+std::optional<Lane::Offer> Lane::FindSpare(const Demand& demand, bool take) {
+    const std::lock_guard lock(lock_);
+    FlushRecent();
+    const std::size_t spare = demand.pressed ? heap_.GetFreeBytes() : GetSpareBytes();
+    if (spare < demand.least) return std::nullopt;
+    ForgetCovered();
+    const auto is_ready = [&](const Fence& fence) {
+        return fence.Reached() || (fence.timeline == demand.followed.timeline &&
+                                   fence.ticket <= demand.followed.ticket);
+    };
+    const auto suits = [&](NodeId id) {
+        const Offer offer = MakeOffer(id);
+        return offer.range.size >= demand.least && (!take || is_ready(offer.fence));
+    };
+    // One large piece cuts the heap in fewer places than many small ones.
+    NodeId id = heap_.Find(demand.zone, demand.most);
+    if (id == 0 || !suits(id)) {
+        id = heap_.FindIf(demand.zone, demand.least, demand.pressed ? kUnlimited : 128, suits);
+    }
+    if (id == 0) return std::nullopt;
+    Offer offer = MakeOffer(id);
+    offer.range.size = std::min({offer.range.size, demand.most, spare});
+    if (take) {
+        heap_.Remove(offer.node, offer.range.begin, offer.range.size);
+        gave_away_ = true;
+    }
+    return offer;
+}
+
+std::optional<Range> Lane::TakeSpareBefore(std::uintptr_t address) {
+    const std::lock_guard lock(lock_);
+    FlushRecent();
+    const NodeId id = heap_.FindFreeBefore(address);
+    if (id == 0 || heap_[id].Size() > GetSpareBytes()) return std::nullopt;
+    if (stream_ && !stream_->Reached(GetTicket(id))) return std::nullopt;
+    const Range range = heap_[id].GetRange();
+    heap_.Remove(id, range.begin, range.size);
+    gave_away_ = true;
+    return range;
+}
+
+bool Lane::TakeHoles(std::size_t least, std::size_t most, std::uintptr_t& cursor,
+                     std::vector<Offer>& holes) {
+    assert(holes.capacity() >= holes.size() + most);
+    const std::lock_guard lock(lock_);
+    FlushRecent();
+    SetKept(0);
+    const auto any = [](NodeId /*id*/) { return true; };
+    for (std::size_t step = 0; step < most; ++step) {
+        NodeId id = 0;
+        for (const Zone zone : {Zone::Small, Zone::Large}) {
+            if (id == 0 && least != kUnlimited) id = heap_.FindIf(zone, least, kUnlimited, any);
+        }
+        if (id == 0 && !heap_.VisitNextRun(cursor, id)) return false;
+        if (id == 0) continue;
+        const Offer hole{heap_[id].GetRange(), {stream_, GetTicket(id)}};
+        heap_.Remove(id, hole.range.begin, hole.range.size);
+        holes.push_back(hole);
+    }
+    return true;
+}
+
+void Lane::Receive(const Range& range, bool join_left, bool join_right) {
+    const std::lock_guard lock(lock_);
+    FlushRecent();
+    heap_.Add(range, join_left, join_right, static_cast<std::uint32_t>(newest_ticket_));
+}
+
+Lane::IdleBytes Lane::MeasureIdle(bool largest_too) {
+    const std::lock_guard lock(lock_);
+    FlushRecent();
+    return {heap_.GetFreeBytes(), pending_bytes_, largest_too ? heap_.GetLargestFree() : 0};
+}
+
+}  // namespace drv_gpu_lib::detail

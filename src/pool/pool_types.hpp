@@ -1,0 +1,112 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <new>
+#include <string_view>
+
+#include "DrvGPU/core/allocation.hpp"
+#include "DrvGPU/detail/order/device_context.hpp"
+#include "DrvGPU/detail/pool/lane.hpp"
+#include "src/pool/budget.hpp"
+#include "src/pool/usage_ledger.hpp"
+
+// What the two kinds of pool, CarvingPool and BlockCache, have in common.
+
+namespace drv_gpu_lib::detail {
+
+struct PoolContext {
+    DeviceContext& device;
+    MemoryType type;
+    Budget& budget;
+    UsageLedger& ledger;
+    /// The sum of what the lanes keep from each other.
+    std::atomic<std::size_t>& kept_bytes;
+    /// How much freed memory may wait for its streams before an allocation waits for it.
+    std::size_t max_pending;
+    bool use_virtual_memory;
+
+    /// Memory that only streams touch can be reused in a stream's order. The host does not wait in
+    /// any stream, so every other type is reused only when its last use is complete.
+    [[nodiscard]] bool IsStreamOrdered() const noexcept { return type == MemoryType::Device; }
+    [[nodiscard]] IBackend& GetBackend() const noexcept { return device.GetBackend(); }
+};
+
+struct UnpinLane {
+    void operator()(Lane* lane) const noexcept { lane->Unpin(); }
+};
+using LanePin = std::unique_ptr<Lane, UnpinLane>;
+
+/// What a free is ordered after.
+struct FreeOrder {
+    BlockState owner = BlockState::Raw;
+    /// The stream of the allocation; if not, the fences, of which there may be none.
+    bool own_stream = true;
+    const Fence* fences = nullptr;
+    std::size_t count = 0;
+    /// False for a cl_mem that others may still hold.
+    bool recycle = true;
+
+    [[nodiscard]] static FreeOrder After(BlockState owner, const FenceSet& fences,
+                                         bool recycle) noexcept {
+        return {owner, false, fences.begin(),
+                static_cast<std::size_t>(fences.end() - fences.begin()), recycle};
+    }
+
+    /// For the trace: the serial of the stream that the caller named.
+    [[nodiscard]] std::uint64_t GetNamedStream() const noexcept {
+        const bool named = owner == BlockState::Raw && !own_stream && count != 0;
+        return named ? fences->timeline->GetSerial() : BlockCounter::kOwnStream;
+    }
+};
+
+/// For a free that finds no host memory to note its fences in: waits for them, and gives an order
+/// that needs none. `own` is the block's stream. The caller holds no lock.
+[[nodiscard]] inline FreeOrder WaitOut(const FreeOrder& order, const TimelinePtr& own) {
+    bool over = !order.own_stream || !own || Fence::After(own).Wait();
+    for (std::size_t i = 0; i < order.count; ++i) over = over && order.fences[i].Wait();
+    if (!over) throw std::bad_alloc();
+    return {order.owner, false, nullptr, 0, /*recycle=*/false};
+}
+
+enum class FreeResult : std::uint8_t { Freed, Unknown, AlreadyFree, OwnedByBuffer };
+
+[[nodiscard]] inline FreeResult CheckOwner(BlockState state, BlockState owner) noexcept {
+    if (state == owner) return FreeResult::Freed;
+    return state == BlockState::Buffer ? FreeResult::OwnedByBuffer : FreeResult::AlreadyFree;
+}
+
+/// Memory that is held from the driver and not in use.
+struct IdleMemory {
+    std::size_t free_bytes = 0;
+    std::size_t pending_bytes = 0;  ///< Freed, and waiting for a stream.
+    std::size_t largest_block = 0;
+
+    void Add(const Lane::IdleBytes& bytes) noexcept {
+        free_bytes += bytes.free;
+        pending_bytes += bytes.pending;
+        largest_block = std::max(largest_block, bytes.largest);
+    }
+};
+
+/// A live block. Its tag is valid only during the visit.
+struct LiveBlock {
+    const void* pointer = nullptr;
+    std::size_t size = 0;
+    MemoryType type = MemoryType::Device;
+    BlockState owner = BlockState::Raw;
+    std::string_view tag;
+};
+using LiveVisitor = std::function<void(const LiveBlock&)>;
+
+/// Driver memory and its share of the budget. The memory goes first.
+struct Chunk {
+    Budget::Charge charge;
+    Allocation allocation;
+};
+
+}  // namespace drv_gpu_lib::detail

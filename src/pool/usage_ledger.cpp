@@ -1,0 +1,248 @@
+#include "src/pool/usage_ledger.hpp"
+
+#include "DrvGPU/core/sizes.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+// All of these need the ledger's lock, and that of any account that they are given.
+
+Tally& GetRoot(Tally& tally) noexcept {
+    return tally.whole != nullptr ? *tally.whole : tally;
+}
+
+template <typename Visit>
+void ForEachTally(Account& account, Visit visit) noexcept {
+    visit(account.tally);
+    if (account.tally.whole != nullptr) visit(*account.tally.whole);
+}
+
+template <typename Visit>
+void ForEachListed(Tally& root, Visit visit) noexcept {
+    for (Account* account = root.first_listed; account != nullptr; account = account->next_listed) {
+        visit(*account);
+    }
+}
+
+/// Brings the sums up to date, and says whether the account has allocated since the last time.
+bool Report(Account& account) noexcept {
+    const Usage before = account.reported;
+    account.reported = {account.live_bytes, account.live_count, account.total_bytes,
+                        account.total_count};
+    ForEachTally(account, [&](Tally& tally) {
+        tally.usage.live_bytes += account.live_bytes - before.live_bytes;
+        tally.usage.live_count += account.live_count - before.live_count;
+        tally.usage.total_bytes += account.total_bytes - before.total_bytes;
+        tally.usage.total_count += account.total_count - before.total_count;
+        tally.claimants = tally.claimed = 0;
+    });
+    return account.total_count != before.total_count;
+}
+
+/// Each account in use gets what it has lately needed, if that fits, and a share of the rest. Half
+/// of the rest is kept back, for those that go over.
+void Grant(Account& account) noexcept {
+    bool fits = true;
+    ForEachTally(account, [&](const Tally& tally) {
+        fits = fits && tally.claimed <= tally.usage.peak_bytes - tally.usage.live_bytes;
+    });
+    std::size_t share = kUnlimited;
+    ForEachTally(account, [&](const Tally& tally) {
+        const std::size_t free = tally.usage.peak_bytes - tally.usage.live_bytes;
+        const std::size_t rest = free - (fits ? tally.claimed : 0);
+        share = std::min(share, tally.claimants == 1 ? rest : rest / 2 / tally.claimants);
+    });
+    std::size_t extra = share + (fits ? account.highest - account.live_bytes : 0);
+    ForEachTally(account, [&](const Tally& tally) { extra = std::min(extra, tally.room); });
+    ForEachTally(account, [&](Tally& tally) { tally.room -= extra; });
+    account.quota = account.live_bytes + extra;
+}
+
+/// Makes the sums and peaks under `root` exact, and shares out the room anew. The caller may
+/// already hold the lock `held`. With `unlist_all` no account keeps a quota.
+void Rebalance(Tally& root, const SpinLock* held, bool unlist_all = false) noexcept {
+    ForEachListed(root, [&](Account& account) {
+        if (&account.lock != held) account.lock.lock();
+        account.listed = Report(account) && !unlist_all;
+    });
+    ForEachListed(root, [&](Account& account) {
+        ForEachTally(account, [&](Tally& tally) {
+            tally.usage.peak_bytes = std::max(tally.usage.peak_bytes, tally.usage.live_bytes);
+            tally.room = tally.usage.peak_bytes - tally.usage.live_bytes;
+            tally.claimants += account.listed ? 1 : 0;
+            tally.claimed += account.listed ? account.highest - account.live_bytes : 0;
+        });
+    });
+    for (Account** link = &root.first_listed; *link != nullptr;) {
+        Account& account = **link;
+        if (account.listed) {
+            Grant(account);
+            link = &account.next_listed;
+        } else {
+            account.quota = 0;
+            *link = account.next_listed;
+            --root.listed_count;
+        }
+        account.highest = account.live_bytes;
+        if (&account.lock != held) account.lock.unlock();
+    }
+}
+
+void Settle(Account& account) noexcept {
+    Tally& root = GetRoot(account.tally);
+    if (!account.listed) {
+        if (account.live_count == account.reported.live_count &&
+            account.total_count == account.reported.total_count) {
+            return;
+        }
+        account.listed = true;
+        account.quota = account.reported.live_bytes;
+        account.next_listed = std::exchange(root.first_listed, &account);
+        ++root.listed_count;
+    }
+    if (account.live_bytes <= account.quota) return;
+    const std::size_t needed = account.live_bytes - account.quota;
+    const std::size_t room = std::min(account.tally.room, root.room);
+    if (needed > room) {
+        Rebalance(root, &account.lock);
+        return;
+    }
+    const std::size_t extra = needed + ((room - needed) / root.listed_count);
+    ForEachTally(account, [&](Tally& tally) { tally.room -= extra; });
+    account.quota += extra;
+}
+
+void Clear(Tally& tally) noexcept {
+    tally.usage = {tally.usage.live_bytes, tally.usage.live_count, 0, 0, tally.usage.live_bytes};
+    tally.room = 0;
+}
+
+}  // namespace
+
+UsageLedger::UsageLedger(IBlockTrace* trace) noexcept : trace_(trace) {
+    for (Tally& tally : by_type_) tally.whole = &all_;
+}
+
+UsageLedger::Totals UsageLedger::GetTotals() noexcept {
+    const std::lock_guard lock(lock_);
+    Rebalance(all_, nullptr);
+    Totals totals{all_.usage, {}};
+    for (std::size_t i = 0; i < by_type_.size(); ++i) totals.by_type[i] = by_type_[i].usage;
+    return totals;
+}
+
+std::vector<std::pair<std::string, Usage>> UsageLedger::GetTags() {
+    std::vector<std::pair<std::string, Usage>> tags;
+    for (const std::shared_ptr<Tally>& tally : ListTags()) {
+        std::unique_lock lock(lock_);
+        Rebalance(*tally, nullptr);
+        const Usage usage = tally->usage;
+        lock.unlock();
+        if (usage.live_count != 0 || usage.total_count != 0) tags.emplace_back(tally->tag, usage);
+    }
+    return tags;
+}
+
+void UsageLedger::Reset() {
+    for (const std::shared_ptr<Tally>& tally : ListTags()) {
+        const std::lock_guard lock(lock_);
+        Rebalance(*tally, nullptr, /*unlist_all=*/true);
+        Clear(*tally);
+    }
+    {
+        const std::lock_guard lock(lock_);
+        Rebalance(all_, nullptr, /*unlist_all=*/true);
+        Clear(all_);
+        for (Tally& tally : by_type_) Clear(tally);
+    }
+    std::unique_lock lock(tags_mutex_);
+    BlockCounter* counter = first_with_tags_;
+    lock.unlock();
+    for (; counter != nullptr; counter = counter->next_with_tags_) counter->DropFinishedTags();
+    lock.lock();
+    for (auto tag = tags_.begin(); tag != tags_.end();) {
+        tag = tag->second.use_count() == 1 ? tags_.erase(tag) : std::next(tag);
+    }
+}
+
+std::shared_ptr<Tally> UsageLedger::FindTag(const std::string& name) {
+    if (const auto known = tags_.find(name); known != tags_.end()) return known->second;
+    auto tally = std::make_shared<Tally>();
+    tally->tag = name;
+    tags_.emplace(tally->tag, tally);
+    return tally;
+}
+
+std::vector<std::shared_ptr<Tally>> UsageLedger::ListTags() {
+    std::vector<std::shared_ptr<Tally>> tallies;
+    const std::lock_guard lock(tags_mutex_);
+    tallies.reserve(tags_.size());
+    for (const auto& entry : tags_) tallies.push_back(entry.second);
+    return tallies;
+}
+
+BlockCounter::BlockCounter(UsageLedger& ledger, MemoryType type, SpinLock& lock) noexcept
+    : trace_(ledger.trace_),
+      account_(lock, ledger.by_type_[IndexOf(type)]),
+      ledger_(ledger),
+      type_(type) {}
+
+void BlockCounter::PrepareLabel(const std::string* tag) {
+    if (spare_label_ == 0) {
+        labels_.emplace_back();
+        spare_label_ = static_cast<Label>(labels_.size());
+    }
+    next_tag_ = nullptr;
+    if (tag == nullptr) return;
+    auto known = tags_.find(*tag);
+    if (known == tags_.end()) {
+        const std::lock_guard lock(ledger_.tags_mutex_);
+        const std::shared_ptr<Tally> tally = ledger_.FindTag(*tag);
+        known =
+            tags_.emplace(tally->tag, TagAccount{tally->tag, {account_.lock, *tally}, tally}).first;
+        if (!std::exchange(known_to_ledger_, true)) {
+            next_with_tags_ = std::exchange(ledger_.first_with_tags_, this);
+        }
+    }
+    next_tag_ = &known->second;
+}
+
+BlockCounter::Due BlockCounter::TraceAllocation(LabelEntry& entry, std::size_t bytes,
+                                                std::uint64_t stream) noexcept {
+    const std::string_view tag = entry.tag != nullptr ? entry.tag->name : std::string_view();
+    entry.stream = stream;
+    entry.mark = trace_->NoteAllocation({bytes, stream, type_, tag});
+    return kWriteTrace;
+}
+
+BlockCounter::Due BlockCounter::TraceFree(const LabelEntry& entry, std::size_t bytes,
+                                          std::uint64_t stream) noexcept {
+    const std::string_view tag = entry.tag != nullptr ? entry.tag->name : std::string_view();
+    trace_->NoteFree(entry.mark, {bytes, stream == kOwnStream ? entry.stream : stream, type_, tag});
+    return kWriteTrace;
+}
+
+void BlockCounter::Publish(Due due) noexcept {
+    if ((due & kSettle) != 0) {
+        const std::lock_guard ledger_lock(ledger_.lock_);
+        const std::lock_guard lock(account_.lock);
+        Settle(account_);
+        for (; due_tags_ != nullptr; due_tags_ = due_tags_->next_due) {
+            due_tags_->due = false;
+            Settle(due_tags_->account);
+        }
+    }
+    if ((due & kWriteTrace) != 0) trace_->Write();
+}
+
+void BlockCounter::DropFinishedTags() noexcept {
+    const std::lock_guard lock(account_.lock);
+    next_tag_ = nullptr;
+    for (auto entry = tags_.begin(); entry != tags_.end();) {
+        const TagAccount& tag = entry->second;
+        const bool finished = tag.account.live_count == 0 && !tag.account.listed && !tag.due;
+        entry = finished ? tags_.erase(entry) : std::next(entry);
+    }
+}
+
+}  // namespace drv_gpu_lib::detail

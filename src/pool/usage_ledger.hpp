@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "DrvGPU/detail/pool/block_counter.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// The sum of some accounts, with its exact peak: of all memory, of a type, or of a tag.
+struct Tally {
+    Usage usage;
+    /// The room below the peak that no account has as its quota.
+    std::size_t room = 0;
+    /// For a type, the tally of all memory, which then lists the accounts.
+    Tally* whole = nullptr;
+    Account* first_listed = nullptr;
+    std::size_t listed_count = 0;
+    std::string tag;
+    // While quotas are shared out: the accounts in use, and the bytes that they would like.
+    std::size_t claimants = 0;
+    std::size_t claimed = 0;
+};
+
+/// Exact totals and peaks over many accounts.
+///
+/// Note [Quotas]
+/// A shared counter would give the exact peak, but threads would queue for its cache line. Instead
+/// the room below the peak is shared out as quotas. While every account is within its own, the sum
+/// cannot be a new peak. One that goes over gets more from the room that is left; if that is too
+/// little, the accounts are locked, summed and given new shares.
+///
+/// Only *listed* accounts take part in that. One that has not allocated since the last time leaves
+/// the list with a quota of 0, so that its next change of any kind comes here. The cost therefore
+/// depends on how many streams are busy, not on how many there are.
+class UsageLedger {
+public:
+    struct Totals {
+        Usage all;
+        std::array<Usage, kMemoryTypes.size()> by_type;
+    };
+
+    /// `trace` may be null. Counters must live as long as the ledger is used.
+    explicit UsageLedger(IBlockTrace* trace) noexcept;
+
+    [[nodiscard]] Totals GetTotals() noexcept;
+    /// By name.
+    [[nodiscard]] std::vector<std::pair<std::string, Usage>> GetTags();
+    /// Clears the sums, lowers the peaks to what is live, and forgets the tags that have nothing.
+    void Reset();
+
+private:
+    friend class BlockCounter;
+
+    [[nodiscard]] std::shared_ptr<Tally> FindTag(const std::string& name);
+    [[nodiscard]] std::vector<std::shared_ptr<Tally>> ListTags();
+
+    IBlockTrace* const trace_;
+    /// Guards the tallies. Only its holder takes the locks of several accounts.
+    alignas(64) SpinLock lock_;
+    Tally all_;
+    std::array<Tally, kMemoryTypes.size()> by_type_;
+
+    std::mutex tags_mutex_;  // may be taken under an account's lock
+    std::map<std::string_view, std::shared_ptr<Tally>> tags_;
+    BlockCounter* first_with_tags_ = nullptr;
+};
+
+}  // namespace drv_gpu_lib::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace drv_gpu_lib::detail {
+
+/// An open file. Errors name it.
+class File {
+public:
+    /// Throws InvalidArgument unless `path` is a regular file that can be read.
+    [[nodiscard]] static File OpenToRead(const std::string& path);
+    /// Writes beside `path`, which keeps its old contents until Commit.
+    [[nodiscard]] static File OpenToReplace(const std::string& path);
+
+    File(const File&) = delete;
+    File& operator=(const File&) = delete;
+    ~File();
+
+    [[nodiscard]] std::size_t GetSize() const;
+    /// Any number of threads may call these two at once. They throw std::system_error.
+    void Read(void* data, std::size_t bytes, std::size_t offset) const;
+    void Write(const void* data, std::size_t bytes, std::size_t offset) const;
+    void Commit();
+
+private:
+    File(int descriptor, std::string path, std::string draft) noexcept;
+
+    int descriptor_;
+    std::string path_;
+    std::string draft_;
+};
+
+}  // namespace drv_gpu_lib::detail
