@@ -70,6 +70,7 @@ ManagerState::ManagerState(IBackend* backend, MemoryOptions options)
 ManagerState::~ManagerState() {
     if (trace_ != nullptr) trace_->Flush();
     if (IsProcessHalted()) return;
+    Neighbours::Unregister(*this);
     if (checker_) Attempt("~MemoryManager", [&] { checker_->Flush(); });
     checker_.reset();
     FenceSet fences;
@@ -97,6 +98,7 @@ void ManagerState::Abandon() noexcept {
         pool->GetLanes().ForEach([&](Lane& lane) { lane.KeepWhilePinned(self); });
     }
     if (IsProcessHalted()) return;
+    Neighbours::Unregister(*this);
     std::shared_ptr<ShortageCallback> callback;
     std::unique_lock lock(callback_lock_);
     callback.swap(on_out_of_memory_);
@@ -113,6 +115,9 @@ void ManagerState::Abandon() noexcept {
     if (self.use_count() == 2) return;  // the manager's reference, and this one
     shrinking_ = true;
     Shrink();
+    // A neighbour could now be the one to destroy this, so the backend must be one that we own.
+    // With no host memory to list it in, it only misses their requests.
+    if (backend_.use_count() != 0) Succeeds([&] { Neighbours::Register(*backend_, self); });
 }
 
 void ManagerState::Shrink() noexcept {

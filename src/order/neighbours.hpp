@@ -12,8 +12,11 @@ namespace drv_gpu_lib::detail {
 /// Those that hold memory on one physical device, through any backend of the process.
 class Neighbours {
 public:
-    /// Lists `holder` for as long as it lives.
+    struct Entry;
+
     static void Register(const IBackend& backend, const std::shared_ptr<IMemoryHolder>& holder);
+    /// Waits for the other threads that are using `holder`, so that its backend may go next.
+    static void Unregister(const IMemoryHolder& holder) noexcept;
 
     /// All on the device of `backend` but `self`, which may be null. The caller holds no lock.
     Neighbours(const IBackend& backend, const IMemoryHolder* self);
@@ -24,7 +27,7 @@ public:
 
 private:
     const IMemoryHolder* self_;
-    std::vector<std::shared_ptr<IMemoryHolder>> holders_;
+    std::vector<std::shared_ptr<Entry>> entries_;
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -6,12 +6,22 @@
 namespace drv_gpu_lib::detail {
 namespace {
 
-constexpr unsigned kEagerFrees = 8;
+/// What a lane with uncovered frees counts as at least, since it cannot serve another stream.
+constexpr std::size_t kLeastUncovered = 64 * kKiB;
 /// The most that a lane asks for beyond one request, and the most that it keeps for small ones.
 constexpr std::size_t kLargestShare = kMiB;
 constexpr std::size_t kMostKeptForSmall = 2 * kMiB;
 /// Larger blocks are worth an event to pass from stream to stream.
 constexpr std::size_t kLargestKeptBlock = 16 * kMiB;
+
+/// How many frees of a new bare handle get an event each. A handle that is destroyed leaves its
+/// uncovered frees behind. The count doubles as those pile up, until it exceeds the frees that the
+/// program's handles make in their life, and the pile stops growing.
+unsigned CountEagerFrees(std::size_t uncovered_bytes) noexcept {
+    constexpr unsigned kFewest = 8;
+    constexpr std::size_t kMostDoublings = 13;
+    return kFewest << std::min(uncovered_bytes / (8 * kMiB), kMostDoublings);
+}
 
 }  // namespace
 
@@ -111,6 +121,7 @@ bool Lane::TryUnbind(std::chrono::steady_clock::duration patience) {
     const Account& account = counter_.GetAccount();
     std::unique_lock lock(lock_);
     if (!stream_) return true;
+    ReportUncovered();
     if (pins_ != 0) return false;
     Fence last{stream_, newest_ticket_};
     const bool closed = stream_->IsClosed();
@@ -127,12 +138,14 @@ bool Lane::TryUnbind(std::chrono::steady_clock::duration patience) {
     lock.unlock();
     if (!last.Poll()) return false;
     lock.lock();
-    if (stream_ != last.timeline || pins_ != 0 || account.total_count != count) return false;
+    const bool used = pins_ != 0 || account.total_count != count || newest_ticket_ > last.ticket;
+    if (stream_ != last.timeline || used) return false;
     assert(!manager_);
     FlushRecent();
     heap_.ForEachFree([&](NodeId id) { heap_[id].free.ticket = 0; });
     newest_ticket_ = unlisted_ticket_ = 0;
     uncovered_.Clear();
+    ReportUncovered();
     SetKept(0);
     reuse_ = Reuse::AfterFences;
     key_ = {StreamKey::kNoSlot, this, 0};
@@ -143,7 +156,7 @@ bool Lane::TryUnbind(std::chrono::steady_clock::duration patience) {
 
 bool Lane::TryBind(const TimelinePtr& stream) noexcept {
     const std::lock_guard lock(lock_);
-    if (stream_) return false;
+    if (stream_ || (stream->IsTransient() && counter_.GetAccount().live_count != 0)) return false;
     stream_ = stream;
     key_ = stream->GetKey();
     serial_ = stream->GetSerial();
@@ -152,7 +165,7 @@ bool Lane::TryBind(const TimelinePtr& stream) noexcept {
     if (!context_.IsStreamOrdered() || kind == Timeline::Kind::Anonymous) {
         reuse_ = Reuse::AfterFences;
     }
-    eager_frees_ = kEagerFrees;
+    eager_frees_ = CountEagerFrees(context_.uncovered_bytes);
     gave_away_ = false;
     seen_since_ = std::chrono::steady_clock::now();
     ++pins_;
@@ -260,9 +273,16 @@ void Lane::SetKept(std::size_t bytes) noexcept {
     context_.kept_bytes += bytes - std::exchange(kept_bytes_, bytes);
 }
 
+void Lane::ReportUncovered() noexcept {
+    ForgetCovered();
+    const std::size_t bytes = AlignUp(uncovered_.GetBytes(), kLeastUncovered);
+    if (bytes == reported_uncovered_) return;
+    context_.uncovered_bytes += bytes - std::exchange(reported_uncovered_, bytes);
+}
+
 std::size_t Lane::NoteMiss(std::size_t bytes) {
     const std::lock_guard lock(lock_);
-    const std::size_t live = counter_.GetAccount().live_bytes;
+    const std::size_t in_use = counter_.GetAccount().live_bytes + pending_bytes_;
     if (std::exchange(gave_away_, false)) {
         const std::size_t kept =
             std::max({kept_bytes_, std::min((2 * kept_bytes_) + bytes, kMostKeptForSmall),
@@ -272,7 +292,7 @@ std::size_t Lane::NoteMiss(std::size_t bytes) {
         }
     }
     // A lane's share grows with it, so that a thousand small ones need no more than their blocks.
-    return std::max(bytes, std::min(AlignUp(live / 4, granule_), kLargestShare));
+    return std::max(bytes, std::min(AlignUp(in_use / 4, granule_), kLargestShare));
 }
 
 std::size_t Lane::GetSpareBytes() const noexcept {
@@ -335,6 +355,7 @@ bool Lane::TakeHoles(std::size_t least, std::size_t most, std::uintptr_t& cursor
     const std::lock_guard lock(lock_);
     FlushRecent();
     SetKept(0);
+    ReportUncovered();
     const auto any = [](NodeId /*id*/) { return true; };
     for (std::size_t step = 0; step < most; ++step) {
         NodeId id = 0;
@@ -343,7 +364,9 @@ bool Lane::TakeHoles(std::size_t least, std::size_t most, std::uintptr_t& cursor
         }
         if (id == 0 && !heap_.VisitNextRun(cursor, id)) return false;
         if (id == 0) continue;
-        const Offer hole{heap_[id].GetRange(), {stream_, GetTicket(id)}};
+        // The covered parts of a hole go first, so that they do not wait for the rest.
+        Offer hole = MakeOffer(id);
+        if (hole.range.size == 0) hole = {heap_[id].GetRange(), {stream_, GetTicket(id)}};
         heap_.Remove(id, hole.range.begin, hole.range.size);
         holes.push_back(hole);
     }

@@ -26,6 +26,8 @@ struct PoolContext {
     UsageLedger& ledger;
     /// The sum of what the lanes keep from each other.
     std::atomic<std::size_t>& kept_bytes;
+    /// The sum of the lanes' uncovered frees. A busy lane counts with the most that it has had.
+    std::atomic<std::size_t>& uncovered_bytes;
     /// How much freed memory may wait for its streams before an allocation waits for it.
     std::size_t max_pending;
     bool use_virtual_memory;

@@ -33,6 +33,7 @@ public:
                    budget_,
                    ledger,
                    kept_bytes_,
+                   uncovered_bytes_,
                    options.max_pending,
                    options.use_virtual_memory},
           carved_(context_, lanes),
@@ -112,6 +113,7 @@ public:
 private:
     Budget budget_;
     std::atomic<std::size_t> kept_bytes_{0};
+    std::atomic<std::size_t> uncovered_bytes_{0};
     PoolContext context_;
     CarvingPool carved_;
     BlockCache cache_;

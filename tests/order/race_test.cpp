@@ -45,6 +45,20 @@ TEST_F(Races, MemoryThatAnotherThreadIsPollingOrReleasingStillServesAnAllocation
     }
 }
 
+TEST_F(Races, AManagerDoesNotGoWhileANeighbourIsTakingItsMemory) {
+    std::optional<ScriptedBackend> second(std::in_place, script);
+    std::optional<MemoryManager> idle(std::in_place, &*second);
+    idle->Free(idle->Allocate(script.capacity));
+    const auto destroy = [&] {
+        idle.reset();
+        second.reset();
+    };
+    Interrupt("release", destroy, std::chrono::milliseconds(100));
+    static_cast<void>(GPUBuffer(&backend, script.capacity));
+    other.get();
+    EXPECT_FALSE(done_in_time);
+}
+
 TEST_F(Races, ABorrowedHandleIsNotUsedOnceItsStreamHasGone) {
     MemoryManager memory(&backend);
     const std::vector<std::function<void(IMemoryBuffer&)>> uses = {

@@ -130,6 +130,65 @@ TEST_F(SimulatedStreams, TheUncoveredFreesOfAHandleThatHasGoneAreBoundedAndComeB
     }
 }
 
+TEST_F(SimulatedStreams, ShortLivedHandlesDoNotPileUpUncoveredFrees) {
+    for (const int frees : {9, 100}) {
+        for (int i = 0; i < 400; ++i) {
+            const StreamRef stream = Open(/*bare=*/true);
+            for (int j = 0; j < frees; ++j) memory.Free(memory.Allocate(kMiB, stream), stream);
+            world->CloseStream(GetLastHandle());
+            world->FinishAll();
+        }
+        EXPECT_LE(memory.GetReservedMemory(), 40 * kMiB) << frees;
+    }
+    EXPECT_EQ(world->device_waits, 0U);
+
+    const StreamRef lasting = Open(/*bare=*/true);
+    const std::size_t calls = world->stream_calls;
+    for (int i = 0; i < 10'000; ++i) memory.Free(memory.Allocate(kMiB, lasting), lasting);
+    EXPECT_LE(world->stream_calls, calls + 500);
+}
+
+TEST_F(SimulatedStreams, AnUncoveredFreeHoldsBackOnlyItsOwnBytesFromANewLargeBlock) {
+    memory.SetBudget(300 * kMiB);
+    const StreamRef gone = Open(/*bare=*/true);
+    for (int i = 0; i < 10; ++i) memory.Free(memory.Allocate(200 * kMiB, gone), gone);
+    memory.Free(memory.Allocate(2 * kMiB, gone), gone);
+    world->CloseStream(GetLastHandle());
+    // It fits only if the covered part of the hole is joined by new pages.
+    memory.Free(memory.Allocate(280 * kMiB));
+    EXPECT_EQ(world->device_waits, 0U);
+}
+
+TEST_F(SimulatedStreams, FreeingABlockOfAClosedStreamUsesNoOtherHandle) {
+    void* block = nullptr;
+    {
+        const Stream closed(backend);
+        block = memory.Allocate(kKiB, closed);
+    }
+    world->FinishAll();
+    const StreamRef gone = Open(/*bare=*/true);
+    memory.Free(memory.Allocate(kKiB, gone), gone);
+    world->CloseStream(GetLastHandle());
+    const std::size_t calls = world->stream_calls;
+    memory.Free(block);
+    EXPECT_EQ(world->stream_calls, calls);
+}
+
+TEST_F(SimulatedStreams, BlocksThatWaitForAnotherStreamAreReplacedInLargerAndLargerSteps) {
+    const StreamRef idle = Open(/*bare=*/false);
+    memory.Free(memory.Allocate(512 * kKiB, idle), idle);
+    world->FinishAll();
+    const StreamRef producer = Open(/*bare=*/false);
+    const StreamRef consumer = Open(/*bare=*/false);
+    const std::size_t calls = world->stream_calls;
+    for (int i = 0; i < 4000; ++i) {
+        void* const block = memory.Allocate(256, producer);
+        world->Launch(GetLastHandle(), block, 256);
+        memory.Free(block, consumer);
+    }
+    EXPECT_LE(world->stream_calls, calls + 200);
+}
+
 TEST_F(SimulatedStreams, ANewStreamUnderAnOldHandleDoesNotGetItsUncoveredFrees) {
     const StreamRef stream = Open(/*bare=*/true);
     void* const handle = GetLastHandle();

@@ -125,10 +125,10 @@ private:
         return {handle_slots_.Find(GetName(native, identity)), native, identity.key};
     }
 
-    /// What `handle_slots_` knows a stream by.
+    /// What `handle_slots_` knows a stream by. The complement of an id is no handle's value.
     [[nodiscard]] static std::uint64_t GetName(void* native,
                                                const StreamIdentity& identity) noexcept {
-        return identity.per_thread ? identity.key : reinterpret_cast<std::uintptr_t>(native);
+        return identity.per_thread ? ~identity.key : reinterpret_cast<std::uintptr_t>(native);
     }
 
     [[nodiscard]] TimelinePtr AddStream(std::shared_ptr<IQueue> queue, Timeline::Kind kind,

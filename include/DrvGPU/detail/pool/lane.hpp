@@ -172,7 +172,8 @@ public:
     /// without one. Nobody tells us when a bare handle goes, so one with no live block counts as
     /// gone when it has not allocated for `patience`.
     bool TryUnbind(std::chrono::steady_clock::duration patience);
-    /// Gives a lane that has no stream to `stream`, with a pin.
+    /// Gives a lane that has no stream to `stream`, with a pin. A transient handle gets none that
+    /// has live blocks: freeing one of those would use the handle, which may have gone by then.
     [[nodiscard]] bool TryBind(const TimelinePtr& stream) noexcept;
 
     /// Frees the pending blocks whose fences are reached. False if none was pending.
@@ -243,8 +244,12 @@ private:
         if (eager_frees_ != 0) return false;
         if (now != uncovered_.GetTicket()) ForgetCovered();
         const std::size_t most = std::max(max_pending_, counter_.GetAccount().live_bytes / 8);
-        return uncovered_.TryAdd(heap_[id].GetRange(), now, most);
+        if (!uncovered_.TryAdd(heap_[id].GetRange(), now, most)) return false;
+        if (uncovered_.GetBytes() > reported_uncovered_) ReportUncovered();
+        return true;
     }
+    /// Brings the pool's sum of uncovered bytes up to date.
+    DRVGPU_API void ReportUncovered() noexcept;
 
     void ForgetCovered() noexcept {
         if (uncovered_.IsEmpty() || !stream_->IsCovered(uncovered_.GetTicket())) return;
@@ -327,6 +332,7 @@ private:
     unsigned eager_frees_ = 0;
     const std::size_t max_pending_;
     Ticket unlisted_ticket_ = 0;  ///< The newest of any free bytes that `uncovered_` lacks.
+    std::size_t reported_uncovered_ = 0;  ///< The lane's share of the pool's sum.
     UncoveredFrees uncovered_;
 
     const PoolContext& context_;

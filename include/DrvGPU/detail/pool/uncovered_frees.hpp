@@ -15,6 +15,7 @@ namespace drv_gpu_lib::detail {
 class UncoveredFrees {
 public:
     [[nodiscard]] bool IsEmpty() const noexcept { return count_ == 0; }
+    [[nodiscard]] std::size_t GetBytes() const noexcept { return bytes_; }
     /// The newest ticket of those listed.
     [[nodiscard]] Ticket GetTicket() const noexcept { return ticket_; }
 
