@@ -1,4 +1,5 @@
 #include "backends/gpu/backend.hpp"
+#include "DrvGPU/detail/order/capture.hpp"
 
 #include <array>
 #include <atomic>
@@ -40,6 +41,7 @@ public:
         const auto signal = [](void* flag) {
             const std::unique_ptr<Flag> owned(static_cast<Flag*>(flag));
             (*owned)->store(true, std::memory_order_release);
+            graph_has_ended = true;
         };
         auto copy = std::make_unique<Flag>(gone);
         CUuserObject object = nullptr;

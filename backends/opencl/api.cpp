@@ -7,9 +7,9 @@
 
 #include "backends/driver_error.hpp"
 #include "backends/providers.hpp"
-#include "src/system/text.hpp"
 #include "src/system/shared_library.hpp"
 #include "src/system/system.hpp"
+#include "src/system/text.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {

@@ -125,7 +125,7 @@ void ClQueue::CopyWithBuffer(const Region& buffer, const Region& other, std::siz
         CopyWithHost(buffer, other.Address(), bytes, upload);
         unmap();
     } catch (...) {
-        Succeeds(unmap);
+        Succeeds(unmap);  // The first failure is the one to report.
         throw;
     }
 }

@@ -6,9 +6,9 @@
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/detail/system/process.hpp"
 #include "backends/providers.hpp"
-#include "src/system/text.hpp"
 #include "src/system/shared_library.hpp"
 #include "src/system/system.hpp"
+#include "src/system/text.hpp"
 
 namespace drv_gpu_lib {
 namespace {

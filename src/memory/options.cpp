@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "src/system/text.hpp"
 #include "src/memory/options.hpp"
 #include "src/system/system.hpp"
+#include "src/system/text.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {

@@ -115,6 +115,7 @@ Operation::Operation(Operand* const* ends, std::size_t count, const StreamRef* s
 
 /// Another thread may be destroying that stream. The buffer then moves to the default one.
 void Operation::HoldOwnStream(Storage& storage) {
+    DeviceContext::Of(*channel_.backend).ReleaseFinishedIfAny();  // which cannot run under a hold
     for (Backoff backoff;; backoff.Pause()) {
         channel_.stream = storage.GetOwnStream();
         hold_ = channel_.stream->TryHold();

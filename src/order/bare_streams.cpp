@@ -6,17 +6,12 @@
 namespace drv_gpu_lib::detail {
 
 TimelinePtr& BareStreams::Find(void* native, const StreamIdentity& identity) {
-    Entry& entry = (identity.reliable ? reliable_ : anonymous_)[identity.key];
-    entry.native = native;
-    return entry.timeline;
+    return identity.reliable ? reliable_[identity.key] : anonymous_[GetName(native, identity)];
 }
 
-TimelinePtr BareStreams::TakeAnonymous(void* native, const StreamIdentity& identity) {
-    const auto found = std::find_if(anonymous_.begin(), anonymous_.end(), [&](const auto& entry) {
-        return identity.per_thread ? entry.first == identity.key : entry.second.native == native;
-    });
-    if (found == anonymous_.end()) return nullptr;
-    return std::move(anonymous_.extract(found).mapped().timeline);
+TimelinePtr BareStreams::FindAnonymous(void* native, const StreamIdentity& identity) const {
+    const auto found = anonymous_.find(GetName(native, identity));
+    return found == anonymous_.end() ? nullptr : found->second;
 }
 
 std::vector<TimelinePtr> BareStreams::TakeUnused() {
@@ -26,7 +21,7 @@ std::vector<TimelinePtr> BareStreams::TakeUnused() {
     for (Entries* const entries : {&reliable_, &anonymous_}) {
         for (auto next = entries->begin(); next != entries->end();) {
             const auto entry = next++;
-            TimelinePtr& timeline = entry->second.timeline;
+            TimelinePtr& timeline = entry->second;
             if (timeline && (timeline.use_count() != 1 || !timeline->IsSettled())) continue;
             if (timeline) unused.push_back(std::move(timeline));
             entries->erase(entry);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "DrvGPU/core/i_backend.hpp"
+#include "DrvGPU/detail/order/handle_slots.hpp"
 #include "DrvGPU/detail/order/timeline.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -12,13 +13,13 @@ namespace drv_gpu_lib::detail {
 /// The timelines of a backend's bare handles. Not thread-safe.
 ///
 /// A driver may not say which stream a handle is while that captures a graph. The stream then has
-/// an Anonymous timeline for as long as the capture lasts, beside its Identified one.
+/// an Anonymous timeline for its captures, beside its Identified one.
 class BareStreams {
 public:
     /// Null until the caller fills it in.
     [[nodiscard]] TimelinePtr& Find(void* native, const StreamIdentity& identity);
-    /// Removes the Anonymous timeline of a stream that now has a reliable key, if it has one.
-    [[nodiscard]] TimelinePtr TakeAnonymous(void* native, const StreamIdentity& identity);
+    /// The Anonymous timeline of a stream, or null.
+    [[nodiscard]] TimelinePtr FindAnonymous(void* native, const StreamIdentity& identity) const;
     /// Bare handles never say when they die. So whenever their number has doubled, this removes
     /// those that nothing refers to.
     [[nodiscard]] std::vector<TimelinePtr> TakeUnused();
@@ -28,17 +29,12 @@ public:
     }
 
 private:
-    struct Entry {
-        TimelinePtr timeline;
-        void* native = nullptr;
-    };
-    /// By StreamIdentity::key.
-    using Entries = std::unordered_map<std::uint64_t, Entry>;
+    using Entries = std::unordered_map<std::uint64_t, TimelinePtr>;
 
     static constexpr std::size_t kAlwaysKept = 64;
 
-    Entries reliable_;
-    Entries anonymous_;
+    Entries reliable_;   // by StreamIdentity::key
+    Entries anonymous_;  // by GetName
     std::size_t next_sweep_ = kAlwaysKept;
 };
 

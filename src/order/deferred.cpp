@@ -21,6 +21,7 @@ bool IsOver(const FenceSet& fences, bool wait) noexcept {
 }
 
 thread_local unsigned releases_of_this_thread = 0;
+std::atomic<std::size_t> entries_in_process{0};
 
 }  // namespace
 
@@ -48,7 +49,7 @@ void DeferredReleases::ReleaseAfter(FenceSet fences, std::shared_ptr<void> objec
         const std::lock_guard lock(mutex_);
         entries_.emplace(++last_serial_, entry);
         *entry = {context_.shared_from_this(), std::move(fences), std::move(object)};
-        count_ = entries_.size();
+        UpdateCounts();
     });
     if (!listed) IsOver(fences, /*wait=*/true);
 }
@@ -58,13 +59,13 @@ void DeferredReleases::KeepForGraph(const GraphHolds::Graph& graph, std::shared_
 }
 
 void DeferredReleases::ReleaseFinished() noexcept {
-    if (IsProcessHalted()) return;
+    if (IsProcessHalted() || this_thread.stream_holds != 0) return;
     SweepGraphs();
     Sweep(/*wait=*/false);
 }
 
 void DeferredReleases::ReleaseAll() noexcept {
-    if (IsProcessHalted()) return;
+    if (IsProcessHalted() || this_thread.stream_holds != 0) return;
     SweepGraphs();
     Sweep(/*wait=*/true);
     // A release may run the application's deleter, which may be waiting for this very thread.
@@ -72,6 +73,15 @@ void DeferredReleases::ReleaseAll() noexcept {
     for (Backoff backoff; releasing_ > releases_of_this_thread; backoff.Pause()) {
         if (std::chrono::steady_clock::now() > deadline) return;
     }
+}
+
+std::size_t DeferredReleases::CountInProcess() noexcept {
+    return entries_in_process;
+}
+
+/// It needs the mutex.
+void DeferredReleases::UpdateCounts() noexcept {
+    entries_in_process += entries_.size() - count_.exchange(entries_.size());
 }
 
 void DeferredReleases::SweepGraphs() noexcept {
@@ -92,7 +102,7 @@ void DeferredReleases::Sweep(bool wait) noexcept {
             lock.lock();
             const std::shared_ptr<void> object = std::move(entry->object);
             entries_.erase(serial);
-            count_ = entries_.size();
+            UpdateCounts();
             lock.unlock();
         }
         entry.reset();

@@ -34,6 +34,7 @@ public:
 
     /// How many objects are waiting for fences.
     [[nodiscard]] const std::atomic<std::size_t>& GetCount() const noexcept { return count_; }
+    [[nodiscard]] static std::size_t CountInProcess() noexcept;
 
 private:
     struct Entry {
@@ -43,6 +44,7 @@ private:
     };
     class Releasing;
 
+    void UpdateCounts() noexcept;
     void Sweep(bool wait) noexcept;
     void SweepGraphs() noexcept;
 

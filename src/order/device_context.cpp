@@ -105,11 +105,15 @@ TimelinePtr DeviceContext::NameStream(void* native) {
         if (!known)
             known = AddStream(backend_.BorrowQueue(native), kind, {0, native, identity.key});
         timeline = known;
+        if (const std::uint64_t missed = missed_seals; missed != seen_missed_seals_) {
+            handle_slots_.Clear();
+            seen_missed_seals_ = missed;
+        }
         const bool keyed = kind != Timeline::Kind::Anonymous;
         handle_slots_.Set(GetName(native, identity),
                           keyed ? timeline->GetKey().slot : StreamKey::kNoSlot,
                           bare_streams_->GetCount());
-        if (identity.reliable) captured = bare_streams_->TakeAnonymous(native, identity);
+        if (identity.reliable) captured = bare_streams_->FindAnonymous(native, identity);
     }
     for (const TimelinePtr& forgotten : unused) {
         if (!forgotten->IsTransient()) CloseStream(forgotten);
@@ -172,7 +176,7 @@ void DeviceContext::ReleaseAfter(FenceSet fences, std::shared_ptr<void> object) 
 }
 
 void DeviceContext::ReleaseFinished() noexcept {
-    shared_->GetDeferred().ReleaseFinished();
+    shared_->ReleaseFinished();
 }
 
 void DeviceContext::KeepForGraph(Timeline& stream, std::shared_ptr<void> object) {

@@ -34,6 +34,8 @@ const char* Explain(Uncapturable operation) noexcept {
 
 }  // namespace
 
+std::atomic<bool> graph_has_ended{false};
+
 void ThrowInCapture(Uncapturable operation) {
     throw InvalidArgument(Explain(operation));
 }

@@ -7,15 +7,24 @@
 #include "DrvGPU/detail/system/process.hpp"
 
 namespace drv_gpu_lib::detail {
+namespace {
+
+struct Contexts {
+    std::mutex mutex;
+    std::map<const void*, std::weak_ptr<SharedContext>> by_native;
+};
+
+/// Never destroyed: static objects may open streams at exit.
+Contexts& GetContexts() {
+    static auto* const contexts = new Contexts;
+    return *contexts;
+}
+
+}  // namespace
 
 std::shared_ptr<SharedContext> SharedContext::Of(const void* native_context) {
-    struct Contexts {
-        std::mutex mutex;
-        std::map<const void*, std::weak_ptr<SharedContext>> by_native;
-    };
-    static auto* const contexts = new Contexts;  // Static objects may open streams at exit.
-    const std::lock_guard lock(contexts->mutex);
-    auto& all = contexts->by_native;
+    const std::lock_guard lock(GetContexts().mutex);
+    auto& all = GetContexts().by_native;
     for (auto entry = all.begin(); entry != all.end();) {
         entry = entry->second.expired() ? all.erase(entry) : std::next(entry);
     }
@@ -23,6 +32,25 @@ std::shared_ptr<SharedContext> SharedContext::Of(const void* native_context) {
     std::shared_ptr<SharedContext> context = known.lock();
     if (!context) known = context = MakeForkSafe<SharedContext>();
     return context;
+}
+
+void SharedContext::ReleaseFinished() noexcept {
+    if (IsProcessHalted() || this_thread.stream_holds != 0) return;
+    const bool graph_ended = graph_has_ended && graph_has_ended.exchange(false);
+    deferred_.ReleaseFinished();
+    if (!graph_ended && DeferredReleases::CountInProcess() <= deferred_.GetCount()) return;
+
+    std::unique_lock lock(GetContexts().mutex);
+    auto& all = GetContexts().by_native;
+    for (auto next = all.begin(); next != all.end();) {
+        const void* const native = next->first;
+        std::shared_ptr<SharedContext> other = next->second.lock();
+        lock.unlock();
+        if (other && other.get() != this) other->deferred_.ReleaseFinished();
+        other.reset();
+        lock.lock();
+        next = all.upper_bound(native);
+    }
 }
 
 TimelinePtr SharedContext::AddStream(std::shared_ptr<IQueue> queue, Timeline::Kind kind,

@@ -17,6 +17,10 @@ public:
     [[nodiscard]] StreamList& GetStreams() noexcept { return streams_; }
     [[nodiscard]] DeferredReleases& GetDeferred() noexcept { return deferred_; }
 
+    /// Lets go of what is ready here and in every other context, since a program may make no call
+    /// on those: one may be only the context of a foreign cl_mem.
+    void ReleaseFinished() noexcept;
+
     /// A listed timeline. With `lasting` it keeps this context, since a later backend's Synchronize
     /// may be all that can reach its tickets. Such a timeline is not for KeepUntilDone.
     [[nodiscard]] TimelinePtr AddStream(std::shared_ptr<IQueue> queue, Timeline::Kind kind,

@@ -50,6 +50,8 @@ private:
 
 }  // namespace
 
+std::atomic<std::uint64_t> missed_seals{0};
+
 Timeline::Timeline(std::shared_ptr<IQueue> queue, Kind kind, const void* domain, StreamKey name)
     : queue_(std::move(queue)),
       key_(kind == Kind::Retained || kind == Kind::Identified ? name : StreamKey{0, this, 0}),
@@ -147,6 +149,7 @@ bool Timeline::IsIdle() {
 
 Timeline::Hold Timeline::TryHold() noexcept {
     ++holds_;
+    ++this_thread.stream_holds;
     Hold hold(this);
     return closing_ ? Hold() : std::move(hold);
 }
@@ -158,6 +161,7 @@ void Timeline::Seal() noexcept {
         const Ticket ticket = Now();
         if (!IsClosed()) RecordLocked(/*try_idle=*/false);
         sealed_ = ticket;
+        if (OwesSeal()) ++missed_seals;
     });
     if (!recorded) FinishOrGiveUp();
 }
@@ -187,8 +191,13 @@ void Timeline::FinishOrGiveUp() noexcept {
 
 void Timeline::Rejoin() {
     const std::lock_guard lock(mutex_);
-    if (marks_.empty() || Reached(marks_.back().ticket) || IsCapturing(*this)) return;
-    static_cast<void>(queue_->Await(*marks_.back().event));
+    RejoinLocked();
+}
+
+void Timeline::RejoinLocked() {
+    const bool apart = !marks_.empty() && !Reached(marks_.back().ticket);
+    owes_rejoin_ = apart && IsCapturing(*this);
+    if (apart && !owes_rejoin_) static_cast<void>(queue_->Await(*marks_.back().event));
 }
 
 Ticket Timeline::Advance() noexcept {
@@ -227,6 +236,7 @@ Timeline::Mark Timeline::Cover(Ticket ticket) {
 
 void Timeline::RecordLocked(bool try_idle) {
     if (IsCapturing(*this)) return;
+    if (owes_rejoin_) RejoinLocked();
     const Ticket ticket = AdvanceLocked();
     if (try_idle && queue_->HasQuickIdleQuery() && queue_->IsIdle()) {
         MarkReached(ticket);

@@ -20,8 +20,8 @@ namespace {
 
 void OrderStreams(const TimelinePtr& earlier, Timeline& later) {
     // A bare handle has another timeline while it captures.
-    if (later.IsTransient() && earlier->GetKey().handle == later.GetQueue().GetNative() &&
-        earlier->IsTransient() && IsCapturing(later)) {
+    if (earlier->IsTransient() && later.IsTransient() &&
+        earlier->GetQueue().GetNative() == later.GetQueue().GetNative() && IsCapturing(later)) {
         return;
     }
     // Between two capturing streams, the order is the graph's business.

@@ -31,6 +31,8 @@ StoragePtr WrapForeign(const std::shared_ptr<IBackend>& backend, const ForeignMe
                               std::to_string(memory.allocation.size) + " that the memory has");
     }
     const std::shared_ptr<IBackend>& server = memory.server ? memory.server : backend;
+    // No allocation is made in a foreign context, which would let go of earlier buffers there.
+    if (memory.server) DeviceContext::Of(*server).ReleaseFinishedIfAny();
     const auto owner = std::make_shared<ForeignOwner>();
     StoragePtr storage = UnpooledStorage::Make(
         memory.allocation.block, size, memory.type, MemoryFlags::Default,

@@ -8,8 +8,8 @@
 #include <thread>
 #include <vector>
 
-#include "src/system/text.hpp"
 #include "src/system/system.hpp"
+#include "src/system/text.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {

@@ -1,7 +1,9 @@
 // Graph captures on the CUDA double, which notices what a real driver would only crash on.
 
 #include <optional>
+#include <thread>
 
+#include "src/order/shared_context.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/fake_drivers.hpp"
 
@@ -123,6 +125,65 @@ TEST_P(Captures, WhatIsFreedOnAHandleInOneIsReusedWhenTheHandleIsNamedAgain) {
         EXPECT_EQ(Memory().Allocate(0, handle), nullptr);
         EXPECT_NO_THROW(Memory().Free(Memory().Allocate(48 * kMiB)));
     }
+}
+
+TEST_P(Captures, AnAllocationThatHitsTheCacheAlsoCoversWhatWasFreedInOne) {
+    void* const handle = MakeHandle();
+    const StreamRef stream = StreamRef::FromNative(handle);
+    void* const block = Memory().Allocate(48 * kMiB, stream);
+    Memory().Free(Memory().Allocate(64, stream), stream);
+    Capture(handle, [&] { Memory().Free(block); });
+    Memory().Free(Memory().Allocate(64, stream), StreamRef());
+    Gpu().DestroyStream(0, handle);
+    Memory().Trim();
+    EXPECT_EQ(Memory().GetReservedMemory(), 0U);
+}
+
+TEST_P(Captures, ManyOnOneHandleLeaveABufferWithOneStreamToWaitFor) {
+    const Stream owner(Backend());
+    const StreamRef handle = StreamRef::FromNative(owner.GetNative());
+    const auto buffer = Memory().AllocateBuffer(64);
+    const auto count_streams = [&](int captures) {
+        for (int i = 0; i < captures; ++i) {
+            Capture(owner.GetNative(), [&] { static_cast<void>(buffer->Data(handle)); });
+            FillAsync(*buffer, 64, std::uint8_t{1}, handle);
+        }
+        return detail::DeviceContext::Of(Backend()).GetShared()->GetStreams().GetAll().size();
+    };
+    const std::size_t streams = count_streams(1);
+    EXPECT_EQ(count_streams(100), streams);
+    Gpu().DestroyGraphs();
+}
+
+TEST_P(Captures, OneOnAPerThreadStreamComesAfterThatOfAnotherThread) {
+    void* const per_thread = fake::ToPointer(2);
+    const StreamRef handle = StreamRef::FromNative(per_thread);
+    const auto buffer = Memory().AllocateBuffer(64, {MemoryType::Shared, handle});
+    const auto* const words = buffer->Data<std::uint32_t>();
+    SetSlowly(*buffer, 16, 7, per_thread);
+    std::thread([&] {
+        Capture(per_thread, [&] { static_cast<void>(buffer->Data(handle)); });
+        EXPECT_EQ(*words, 7U);
+    }).join();
+    Gpu().DestroyGraphs();
+}
+
+TEST_P(Captures, WhatAGraphKeptGoesAtTheNextAllocationOfABuffer) {
+    const Stream stream(Backend());
+    GPUBuffer memory(&Backend(), 64);
+    static_cast<void>(Memory().AllocateBuffer(64));
+    bool deleted = false;
+    {
+        ExternalOptions options;
+        options.deleter = [&](void* /*pointer*/) { deleted = true; };
+        ExternalPointerAdapter adapter(&Backend(), memory.GetDevicePointer(), 64, options);
+        Capture(stream.GetNative(), [&] { static_cast<void>(adapter.Data(stream)); });
+    }
+    Backend().Synchronize();
+    EXPECT_FALSE(deleted);
+    Gpu().DestroyGraphs();
+    static_cast<void>(Memory().AllocateBuffer(64));
+    EXPECT_TRUE(deleted);
 }
 
 TEST_P(Captures, AFacadeMayGoDuringOneAndItsMemoryStillReturns) {

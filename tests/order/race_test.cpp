@@ -59,6 +59,34 @@ TEST_F(Races, AManagerDoesNotGoWhileANeighbourIsTakingItsMemory) {
     EXPECT_FALSE(done_in_time);
 }
 
+TEST_F(Races, FinishedReleasesOfAnotherContextGoAtSynchronize) {
+    Script elsewhere;
+    ScriptedBackend other_device(elsewhere);
+    elsewhere.busy = true;
+    static_cast<void>(GPUBuffer(&other_device, kMiB));
+    EXPECT_EQ(elsewhere.used, kMiB);
+    elsewhere.busy = false;
+    backend.Synchronize();
+    EXPECT_EQ(elsewhere.used, 0U);
+}
+
+TEST_F(Races, ADeleterMayDropTheStreamThatABlockingCopyIsAboutToUse) {
+    MemoryManager memory(&backend);
+    auto stream = std::make_shared<Stream>(backend);
+    const std::weak_ptr<Stream> watched = stream;
+    const auto buffer = memory.AllocateBuffer(kMiB, *stream);
+    script.busy = true;
+    {
+        ExternalOptions options;
+        options.deleter = [kept = std::move(stream)](void* /*pointer*/) {};
+        const ExternalPointerAdapter adapter(&backend, &done_in_time, 1, options);
+    }
+    script.busy = false;
+    EXPECT_FALSE(watched.expired());
+    Copy({*buffer, 1}, *buffer, kMiB - 1);
+    EXPECT_TRUE(watched.expired());
+}
+
 TEST_F(Races, ABorrowedHandleIsNotUsedOnceItsStreamHasGone) {
     MemoryManager memory(&backend);
     const std::vector<std::function<void(IMemoryBuffer&)>> uses = {

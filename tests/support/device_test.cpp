@@ -3,8 +3,8 @@
 #include <map>
 #include <sstream>
 
-#include "src/system/text.hpp"
 #include "src/system/system.hpp"
+#include "src/system/text.hpp"
 #include "tests/support/fake_drivers.hpp"
 #include "tests/support/faults.hpp"
 #include "tests/support/test_kernels.hpp"

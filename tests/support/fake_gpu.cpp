@@ -75,7 +75,6 @@ Status Gpu::EnablePeer(int current, int peer) {
 }
 
 Gpu::Queue* Gpu::FindQueue(int current, void* stream) {
-    constexpr std::uintptr_t kPerThread = 2;
     if (ToNumber(stream) > kPerThread) {
         const auto found = streams_.find(ToNumber(stream));
         if (found != streams_.end()) return &found->second;
@@ -90,6 +89,12 @@ Gpu::Queue* Gpu::FindQueue(int current, void* stream) {
     thread_local const std::uint64_t thread = ++threads;
     const std::pair key(current, ToNumber(stream) == kPerThread ? thread : 0);
     return &implicit_streams_.try_emplace(key, Queue{current}).first->second;
+}
+
+Gpu::Queue* Gpu::FindCapturable(void* stream) {
+    if (ToNumber(stream) == kPerThread) return FindQueue(0, stream);
+    const auto found = streams_.find(ToNumber(stream));
+    return found == streams_.end() ? nullptr : &found->second;
 }
 
 Status Gpu::EnterQueue(int current, void* stream, Queue** queue) {
@@ -225,13 +230,14 @@ Status Gpu::FinishDevice(int current) {
 
 void Gpu::SetCapturing(void* stream, bool capturing) {
     const Lock lock(mutex_);
-    streams_.at(ToNumber(stream)).capturing = capturing;
-    streams_.at(ToNumber(stream)).capture_id = capturing ? ++next_ : 0;
+    Queue& queue = *FindCapturable(stream);
+    queue.capturing = capturing;
+    queue.capture_id = capturing ? ++next_ : 0;
 }
 
 std::uint64_t Gpu::GetCaptureId(void* stream) {
     const Lock lock(mutex_);
-    return streams_.at(ToNumber(stream)).capture_id;
+    return FindCapturable(stream)->capture_id;
 }
 
 std::size_t Gpu::CountGraphObjects() {
@@ -241,8 +247,8 @@ std::size_t Gpu::CountGraphObjects() {
 
 bool Gpu::IsCapturing(void* stream) {
     const Lock lock(mutex_);
-    const auto found = streams_.find(ToNumber(stream));
-    return found != streams_.end() && found->second.capturing;
+    const Queue* const queue = FindCapturable(stream);
+    return queue != nullptr && queue->capturing;
 }
 
 void Gpu::AddToGraph(std::function<void()> on_end) {

@@ -204,6 +204,9 @@ private:
     [[nodiscard]] Reach Classify(int device, Span span, bool by_kernel);
     void RequireUnused(Span span);
     [[nodiscard]] Queue* FindQueue(int current, void* stream);
+    /// A created stream, or the per-thread one of device 0; else null.
+    [[nodiscard]] Queue* FindCapturable(void* stream);
+    static constexpr std::uintptr_t kPerThread = 2;
     Status EnterQueue(int current, void* stream, Queue** queue);
     [[nodiscard]] Marker* FindMarker(void* event);
     [[nodiscard]] std::vector<Serial> ListEarlier(const Queue& queue) const;

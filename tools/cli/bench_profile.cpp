@@ -4,9 +4,9 @@
 #include <charconv>
 #include <optional>
 
-#include "src/system/text.hpp"
 #include "src/diagnostics/escape.hpp"
 #include "src/diagnostics/table.hpp"
+#include "src/system/text.hpp"
 #include "tools/profile/profile.hpp"
 
 namespace drv_gpu_lib::cli {

@@ -10,8 +10,8 @@
 #include <unordered_map>
 
 #include "DrvGPU/core/errors.hpp"
-#include "src/system/text.hpp"
 #include "src/diagnostics/escape.hpp"
+#include "src/system/text.hpp"
 #include "tools/trace/csv.hpp"
 
 namespace drv_gpu_lib::tools {

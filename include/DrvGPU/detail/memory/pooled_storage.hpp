@@ -77,7 +77,7 @@ private:
                                                std::uint32_t occupants) {
         // A program that only wraps foreign memory and allocates buffers has no other call that
         // would let go of the former.
-        if (manager.GetDevice().HasPendingReleases()) manager.GetDevice().ReleaseFinished();
+        manager.GetDevice().ReleaseFinishedIfAny();
         std::unique_ptr<void, GiveBack> record(TakeRecord());
         const ManagerState::Placement placed = manager.Allocate(size, options, BlockState::Buffer);
         return ::new (record.release())

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 
 #include "DrvGPU/detail/order/timeline.hpp"
@@ -17,6 +18,9 @@ namespace drv_gpu_lib::detail {
 [[nodiscard]] inline bool AdmitsAllocation(const Timeline& stream) {
     return !stream.CanCapture() || !IsCapturing(stream);
 }
+
+/// A backend sets this after the flag of a graph, so that its memory goes at the next allocation.
+DRVGPU_API extern std::atomic<bool> graph_has_ended;
 
 /// What a capture rules out.
 enum class Uncapturable : std::uint8_t {

@@ -78,8 +78,12 @@ public:
     /// These run destructors, so the caller holds no lock. See DeferredReleases.
     void ReleaseAfter(FenceSet fences, std::shared_ptr<void> object) noexcept;
     DRVGPU_API void ReleaseFinished() noexcept;
-    [[nodiscard]] bool HasPendingReleases() const noexcept {
-        return pending_releases_.load(std::memory_order_relaxed) != 0;
+    /// For fast paths. It does not ask after live graphs, or after the releases of other contexts.
+    void ReleaseFinishedIfAny() noexcept {
+        if (pending_releases_.load(std::memory_order_relaxed) != 0 ||
+            graph_has_ended.load(std::memory_order_relaxed)) {
+            ReleaseFinished();
+        }
     }
     /// Keeps `object` until the graph that `stream` is capturing, and its instances, are gone.
     void KeepForGraph(Timeline& stream, std::shared_ptr<void> object);
@@ -119,16 +123,10 @@ private:
     }
 
     [[nodiscard]] StreamKey Identify(void* native) const {
-        if (!traits_.identifies_outside_captures) return {};
+        if (!traits_.identifies_outside_captures || missed_seals != seen_missed_seals_) return {};
         const StreamIdentity identity = backend_.IdentifyStream(native);
         if (!identity.reliable) return {};
         return {handle_slots_.Find(GetName(native, identity)), native, identity.key};
-    }
-
-    /// What `handle_slots_` knows a stream by. The complement of an id is no handle's value.
-    [[nodiscard]] static std::uint64_t GetName(void* native,
-                                               const StreamIdentity& identity) noexcept {
-        return identity.per_thread ? ~identity.key : reinterpret_cast<std::uintptr_t>(native);
     }
 
     [[nodiscard]] TimelinePtr AddStream(std::shared_ptr<IQueue> queue, Timeline::Kind kind,
@@ -144,6 +142,8 @@ private:
     const StreamIdentity default_identity_;
     std::atomic<const void*> default_alias_;
     HandleSlots handle_slots_;
+    /// After a missed seal every handle goes through NameStream once, which repeats it.
+    std::atomic<std::uint64_t> seen_missed_seals_{0};
     std::atomic<void*> staging_{nullptr};
 
     alignas(64) std::mutex mutex_;

@@ -3,13 +3,19 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "DrvGPU/core/i_backend.hpp"
 #include "DrvGPU/detail/order/timeline.hpp"
 #include "DrvGPU/detail/system/atomic_array.hpp"
 
 namespace drv_gpu_lib::detail {
 
+/// The name of a bare handle: its value, unless that means another stream on each thread.
+[[nodiscard]] inline std::uint64_t GetName(void* native, const StreamIdentity& identity) noexcept {
+    return identity.per_thread ? identity.key : reinterpret_cast<std::uintptr_t>(native);
+}
+
 /// From the name of a bare handle to the slot of its timeline, with no lock. The answer is a hint,
-/// which the lane of that slot checks. One thread at a time may call Set.
+/// which the lane of that slot checks. One thread at a time may change it.
 class HandleSlots {
 public:
     [[nodiscard]] std::uint32_t Find(std::uint64_t name) const noexcept {
@@ -22,12 +28,16 @@ public:
         if (Find(name) == slot) return;
         if (2 * used_ >= entries_.GetSize()) {
             entries_.Set(4 * live, 0);
-            for (std::size_t i = 0; i < entries_.GetSize(); ++i) entries_.Set(i, 0);
-            used_ = 0;
+            Clear();
         }
         const std::size_t index = Probe(Hash(name));
         if (entries_.Get(index) == 0) ++used_;
         entries_.Set(index, (Hash(name) << 32U) | slot);
+    }
+
+    void Clear() {
+        for (std::size_t i = 0; i < entries_.GetSize(); ++i) entries_.Set(i, 0);
+        used_ = 0;
     }
 
 private:

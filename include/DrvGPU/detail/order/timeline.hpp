@@ -8,6 +8,7 @@
 
 #include "DrvGPU/core/queue.hpp"
 #include "DrvGPU/detail/system/api.hpp"
+#include "DrvGPU/detail/system/thread_state.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -27,6 +28,9 @@ struct StreamKey {
     const void* handle = nullptr;
     std::uint64_t id = 0;
 };
+
+/// How many calls of Timeline::Seal in the process have met a capture.
+DRVGPU_API extern std::atomic<std::uint64_t> missed_seals;
 
 /// The progress of one stream.
 ///
@@ -48,7 +52,8 @@ public:
         Anonymous,   ///< A transient handle that may by now name another stream.
     };
 
-    /// Keeps Close from returning, and so a borrowed handle alive, while it exists.
+    /// Keeps Close from returning, and so a borrowed handle alive, while it exists. It stays on one
+    /// thread, which runs no deferred release meanwhile: a deleter might close the stream.
     class Hold {
     public:
         Hold() = default;
@@ -57,7 +62,10 @@ public:
 
     private:
         struct LetGo {
-            void operator()(Timeline* timeline) const noexcept { --timeline->holds_; }
+            void operator()(Timeline* timeline) const noexcept {
+                --this_thread.stream_holds;
+                --timeline->holds_;
+            }
         };
         std::unique_ptr<Timeline, LetGo> timeline_;
     };
@@ -134,6 +142,7 @@ private:
     [[nodiscard]] Mark Cover(Ticket ticket);
     [[nodiscard]] Ticket AdvanceLocked() noexcept;
     void RecordLocked(bool try_idle);
+    void RejoinLocked();
     void QueryMarks();
     void FinishOrGiveUp() noexcept;
 
@@ -152,8 +161,9 @@ private:
     std::atomic<Ticket> sealed_{0};    // the newest ticket that a Seal was asked to cover
     const void* const domain_;
     const std::uint64_t serial_;
-    std::mutex mutex_;         // for the marks, and for changes of `open_` and `closed_`
-    std::vector<Mark> marks_;  // oldest first
+    std::mutex mutex_;          // for the marks, and for changes of `open_` and `closed_`
+    std::vector<Mark> marks_;   // oldest first
+    bool owes_rejoin_ = false;  // The last Rejoin met a capture.
 };
 
 using TimelinePtr = std::shared_ptr<Timeline>;

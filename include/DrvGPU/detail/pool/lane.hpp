@@ -331,7 +331,7 @@ private:
     /// How many more frees get an event each, so that a short-lived handle leaves nothing behind.
     unsigned eager_frees_ = 0;
     const std::size_t max_pending_;
-    Ticket unlisted_ticket_ = 0;  ///< The newest of any free bytes that `uncovered_` lacks.
+    Ticket unlisted_ticket_ = 0;          ///< The newest of any free bytes that `uncovered_` lacks.
     std::size_t reported_uncovered_ = 0;  ///< The lane's share of the pool's sum.
     UncoveredFrees uncovered_;
 

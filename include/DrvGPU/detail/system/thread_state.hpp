@@ -28,6 +28,8 @@ struct ThreadState {
     std::uint32_t stream_slot;
     /// Which of a stream's lanes the thread takes small blocks from. See Note [Lanes].
     std::uint32_t lane_choice;
+    /// How many of Timeline::Hold the thread has.
+    std::uint32_t stream_holds;
 };
 
 // An extern thread_local would be read through a wrapper that checks for a constructor.
