@@ -32,7 +32,8 @@ void RegisterChurn(const BackendPtr& backend, const Contenders& contenders) {
         contenders.ForEach([&](const auto& one) {
             if (live > 1'000 && (one.role == Role::Unpooled || !carved)) return;
             // The largest heap only shows how our own cost grows.
-            if (live > 20'000 && one.role != Role::RawDoor) return;
+            if (live > 20'000 && one.role != Role::RawDoor && one.role != Role::EarlierVersion)
+                return;
             Register(backend, "churn/" + std::to_string(live) + "/" + one.name, [=] {
                 return Result{tools::TimeChurn(*one.make(), one.streams, live, kDuration)};
             });

@@ -16,8 +16,8 @@ target_link_libraries(drvgpu_internals INTERFACE $<TARGET_PROPERTY:DrvGPU,LINK_L
 target_link_options(drvgpu_internals INTERFACE LINKER:--as-needed)
 
 file(GLOB sources CONFIGURE_DEPENDS
-  support/*.cpp core/*.cpp order/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp diagnostics/*.cpp tools/*.cpp
-  backends/*.cpp interop/*.cpp)
+  support/*.cpp system/*.cpp core/*.cpp order/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp
+  diagnostics/*.cpp tools/*.cpp backends/*.cpp interop/*.cpp)
 drvgpu_program(drvgpu_tests SOURCES ${sources} LIBRARIES drvgpu_tools drvgpu_internals GTest::gmock GTest::gtest_main)
 # Optimising the tests costs minutes and finds nothing: the library has its own flags.
 target_compile_options(drvgpu_tests PRIVATE -O0)

@@ -1,6 +1,7 @@
 // Host memory behind the device interface. Its streams run each command as it is enqueued.
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstring>
 #include <optional>
@@ -38,7 +39,6 @@ private:
 class CpuQueue final : public IQueue {
 public:
     explicit CpuQueue(void* native) noexcept : native_(native) {}
-    CpuQueue() noexcept : native_(this) {}
 
     [[nodiscard]] void* GetNative() const noexcept override { return native_; }
 
@@ -129,7 +129,9 @@ protected:
         return std::make_shared<CpuQueue>(nullptr);
     }
     std::shared_ptr<IQueue> CreateQueue(bool /*timed*/) override {
-        return std::make_shared<CpuQueue>();
+        // A handle is also the stream's id, so none may recur, as an address would.
+        static std::atomic<std::uintptr_t> handles{0};
+        return std::make_shared<CpuQueue>(reinterpret_cast<void*>(++handles));
     }
     std::shared_ptr<IQueue> BorrowQueue(void* native) override {
         return std::make_shared<CpuQueue>(native);

@@ -15,7 +15,8 @@ void PooledStorage::NoteEarlierUses() noexcept {
 
 void PooledStorage::Destroy() noexcept {
     const bool plain = IsPlain();
-    if (!plain || node_ == 0 || IsProcessHalted() || !lane_.FreeBufferInOrder(node_)) {
+    if (!plain || node_ == 0 || IsProcessHalted() ||
+        !lane_.FreeBufferInOrder({GetBlock().pointer, node_})) {
         if (IsForkedChild()) return;
         if (GetBlock().pointer == nullptr) {
             DropParts();

@@ -1,12 +1,18 @@
 #include "src/order/bare_streams.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace drv_gpu_lib::detail {
 
 TimelinePtr& BareStreams::Find(void* native, const StreamIdentity& identity) {
-    return identity.reliable ? reliable_[identity.key] : anonymous_[GetName(native, identity)];
+    Entries& entries = identity.reliable ? reliable_ : anonymous_;
+    const std::uint64_t key = identity.reliable ? identity.key : GetName(native, identity);
+    if (const auto known = entries.find(key); known != entries.end()) return known->second;
+    std::list<Place> place{{&entries, key}};
+    TimelinePtr& timeline = entries[key];
+    to_check_.splice(to_check_.end(), place);
+    checks_due_ = kChecksForEach;
+    return timeline;
 }
 
 TimelinePtr BareStreams::FindAnonymous(void* native, const StreamIdentity& identity) const {
@@ -14,20 +20,19 @@ TimelinePtr BareStreams::FindAnonymous(void* native, const StreamIdentity& ident
     return found == anonymous_.end() ? nullptr : found->second;
 }
 
-std::vector<TimelinePtr> BareStreams::TakeUnused() {
-    std::vector<TimelinePtr> unused;
-    if (GetCount() < next_sweep_) return unused;
-    unused.reserve(GetCount());
-    for (Entries* const entries : {&reliable_, &anonymous_}) {
-        for (auto next = entries->begin(); next != entries->end();) {
-            const auto entry = next++;
-            TimelinePtr& timeline = entry->second;
-            if (timeline && (timeline.use_count() != 1 || !timeline->IsSettled())) continue;
-            if (timeline) unused.push_back(std::move(timeline));
-            entries->erase(entry);
+BareStreams::Unused BareStreams::TakeUnused() {
+    Unused unused;
+    for (; checks_due_ != 0 && GetCount() > kAlwaysKept; --checks_due_) {
+        const auto [entries, key] = to_check_.front();
+        TimelinePtr& timeline = entries->at(key);
+        if (timeline && (timeline.use_count() != 1 || !timeline->IsSettled())) {
+            to_check_.splice(to_check_.end(), to_check_, to_check_.begin());
+            continue;
         }
+        unused.at(checks_due_ - 1) = std::move(timeline);
+        entries->erase(key);
+        to_check_.pop_front();
     }
-    next_sweep_ = std::max(kAlwaysKept, 2 * GetCount());
     return unused;
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <list>
 #include <unordered_map>
-#include <vector>
 
 #include "DrvGPU/core/i_backend.hpp"
 #include "DrvGPU/detail/order/handle_slots.hpp"
@@ -16,26 +17,33 @@ namespace drv_gpu_lib::detail {
 /// an Anonymous timeline for its captures, beside its Identified one.
 class BareStreams {
 public:
+    static constexpr std::size_t kChecksForEach = 3;
+    /// Some may be null.
+    using Unused = std::array<TimelinePtr, kChecksForEach>;
+
     /// Null until the caller fills it in.
     [[nodiscard]] TimelinePtr& Find(void* native, const StreamIdentity& identity);
     /// The Anonymous timeline of a stream, or null.
     [[nodiscard]] TimelinePtr FindAnonymous(void* native, const StreamIdentity& identity) const;
-    /// Bare handles never say when they die. So whenever their number has doubled, this removes
-    /// those that nothing refers to.
-    [[nodiscard]] std::vector<TimelinePtr> TakeUnused();
+    /// Bare handles never say when they die. So for each new one this looks at a few of the others
+    /// in turn, and removes those that nothing refers to.
+    [[nodiscard]] Unused TakeUnused();
 
-    [[nodiscard]] std::size_t GetCount() const noexcept {
-        return reliable_.size() + anonymous_.size();
-    }
+    [[nodiscard]] std::size_t GetCount() const noexcept { return to_check_.size(); }
 
 private:
     using Entries = std::unordered_map<std::uint64_t, TimelinePtr>;
+    struct Place {
+        Entries* entries;
+        std::uint64_t key;
+    };
 
     static constexpr std::size_t kAlwaysKept = 64;
 
     Entries reliable_;   // by StreamIdentity::key
     Entries anonymous_;  // by GetName
-    std::size_t next_sweep_ = kAlwaysKept;
+    std::list<Place> to_check_;
+    std::size_t checks_due_ = 0;
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -95,7 +95,7 @@ TimelinePtr DeviceContext::NameStream(void* native) {
     if (identity.reliable && has_context_wait_) kind = Timeline::Kind::Identified;
     if (identity.reliable && traits_.retains_streams) kind = Timeline::Kind::Retained;
 
-    std::vector<TimelinePtr> unused;
+    BareStreams::Unused unused;
     TimelinePtr captured;
     TimelinePtr timeline;
     {
@@ -116,7 +116,7 @@ TimelinePtr DeviceContext::NameStream(void* native) {
         if (identity.reliable) captured = bare_streams_->FindAnonymous(native, identity);
     }
     for (const TimelinePtr& forgotten : unused) {
-        if (!forgotten->IsTransient()) CloseStream(forgotten);
+        if (forgotten && !forgotten->IsTransient()) CloseStream(forgotten);
     }
     if (!identity.reliable) timeline->Rejoin();
     if (captured && captured->OwesSeal()) captured->Seal();

@@ -9,10 +9,12 @@ namespace drv_gpu_lib::detail {
 
 void StreamList::Add(const TimelinePtr& timeline) {
     const std::lock_guard lock(mutex_);
-    if (all_.size() == all_.capacity()) {
-        all_.erase(std::remove_if(all_.begin(), all_.end(),
-                                  [](const auto& weak) { return weak.expired(); }),
-                   all_.end());
+    // Each new stream looks at a few others, so that none pays for all that have gone.
+    for (int checks = 0; checks < 3 && !all_.empty(); ++checks) {
+        next_to_check_ = (next_to_check_ + 1) % all_.size();
+        if (!all_[next_to_check_].expired()) continue;
+        all_[next_to_check_].swap(all_.back());
+        all_.pop_back();
     }
     all_.push_back(timeline);
 }

@@ -24,6 +24,7 @@ public:
 private:
     std::mutex mutex_;
     std::vector<std::weak_ptr<Timeline>> all_;
+    std::size_t next_to_check_ = 0;
     std::vector<TimelinePtr> closed_;
 };
 

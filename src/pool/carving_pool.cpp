@@ -162,7 +162,7 @@ bool CarvingPool::TakeFromLanes(const Miss& miss, Zone zone, bool busy_too) {
         const bool own = offer && offer->fence.timeline == miss.lane.GetStream();
         if (!offer || !(offer->fence.Reached() || (!own && may_ask && offer->fence.Poll()))) {
             if (!own && (offer || had_pending)) ++busy;
-            if (!offer || !(own || busy_too) || !miss.lane.Follow(offer->fence)) continue;
+            if (!offer || (!own && !busy_too) || !miss.lane.Follow(offer->fence)) continue;
         }
         demand.followed = offer->fence;
         const std::lock_guard lock(mutex_);

@@ -201,11 +201,11 @@ std::optional<FenceSet> Storage::Retire() noexcept {
                                                     Location::Device);
         });
     }
-    std::optional<FenceSet> fences(std::in_place);
+    FenceSet fences;
     const auto add = [&](const TimelinePtr& stream) {
         const Fence fence = Fence::After(stream);
         // If the wait fails too, the device runs nothing more.
-        if (!Succeeds([&] { fences->Add(fence); }))
+        if (!Succeeds([&] { fences.Add(fence); }))
             Succeeds([&] { static_cast<void>(fence.Wait()); });
     };
     add(GetFirstStream());
@@ -213,7 +213,9 @@ std::optional<FenceSet> Storage::Retire() noexcept {
     if (const StreamUses* const uses = FindUses()) {
         for (const TimelinePtr& stream : uses->PeekStreams()) add(stream);
         if (StreamUses::GraphHold* const hold = uses->PeekGraphHold()) {
-            hold->fences = *std::exchange(fences, std::nullopt);
+            hold->fences = std::move(fences);
+            DropParts();
+            return std::nullopt;
         }
         DropParts();
     }

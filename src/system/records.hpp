@@ -9,7 +9,7 @@
 
 namespace drv_gpu_lib::detail {
 
-/// Gives the records that no thread is keeping back to the heap.
+/// Gives the slabs of records that are wholly unused back to the heap.
 void FreeSpareRecords() noexcept;
 
 template <typename T>

@@ -151,7 +151,7 @@ TEST_P(Captures, ManyOnOneHandleLeaveABufferWithOneStreamToWaitFor) {
         return detail::DeviceContext::Of(Backend()).GetShared()->GetStreams().GetAll().size();
     };
     const std::size_t streams = count_streams(1);
-    EXPECT_EQ(count_streams(100), streams);
+    EXPECT_LE(count_streams(100), streams);
     Gpu().DestroyGraphs();
 }
 

@@ -107,8 +107,8 @@ private:
     LateRelease MakeLateRelease() override { return manager_.MakeLateFree(GetBlock(), GetSize()); }
 
     void LeaveRecord() noexcept {
-        if (occupants_.load(std::memory_order_acquire) == 1 || --occupants_ == 0)
-            ReturnRecord(this);
+        const bool alone = occupants_.load(std::memory_order_acquire) == 1;
+        if (alone || occupants_.fetch_sub(1) == 1) ReturnRecord(this);
     }
 
     ManagerState& manager_;

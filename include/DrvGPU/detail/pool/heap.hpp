@@ -196,6 +196,9 @@ public:
         }
     }
 
+    /// Starts loading what a Lookup would have, for the Release of a block that needs none.
+    void PrefetchIndex(std::uintptr_t address) const noexcept { nodes_.PrefetchBucket(address); }
+
     /// Starts loading what Release will read.
     void Prefetch(NodeId id) const noexcept {
         __builtin_prefetch(&nodes_[nodes_[id].left]);

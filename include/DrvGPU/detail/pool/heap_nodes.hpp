@@ -138,6 +138,9 @@ public:
         while (id != 0 && nodes_[id].Address() != address) id = nodes_[id].next;
         return id;
     }
+    void PrefetchBucket(std::uintptr_t address) const noexcept {
+        __builtin_prefetch(&buckets_[GetBucket(address)]);
+    }
 
 private:
     static constexpr std::uint32_t kMostPerOperation = 4;

@@ -89,10 +89,12 @@ public:
     }
 
     /// The same for the block of a buffer that was used on no other stream. It ends the pin too.
-    [[nodiscard]] bool FreeBufferInOrder(NodeId id) noexcept {
+    [[nodiscard]] bool FreeBufferInOrder(const CarvedBlock& block) noexcept {
+        const NodeId id = block.node;
         BlockCounter::Due due = 0;
         {
             const std::lock_guard lock(lock_);
+            heap_.PrefetchIndex(reinterpret_cast<std::uintptr_t>(block.pointer));
             assert(heap_[id].state == BlockState::Buffer && pins_ != 0);
             if (manager_ || stream_->IsClosed() || !ReleaseInOrder(id, due)) return false;
             if (due == 0) {

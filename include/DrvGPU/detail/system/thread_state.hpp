@@ -14,7 +14,6 @@ inline constexpr std::size_t kRecordBytes = 128;
 
 struct SpareRecord {
     SpareRecord* next;
-    SpareRecord* next_batch;
 };
 
 /// All that an allocation needs of its thread, in one variable so that it is looked up once.
@@ -54,9 +53,7 @@ inline void ReturnRecord(void* record) noexcept {
         return;
     }
     --this_thread.record_room;
-    auto* const spare = ::new (record) SpareRecord;
-    spare->next = this_thread.records;
-    this_thread.records = spare;
+    this_thread.records = ::new (record) SpareRecord{this_thread.records};
 }
 
 }  // namespace drv_gpu_lib::detail
