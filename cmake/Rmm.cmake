@@ -13,9 +13,11 @@ if(NOT TARGET drvgpu_cuda_sdk OR NOT EXISTS "${DRVGPU_RMM_INCLUDE_DIR}/rmm/mr/pe
 endif()
 
 add_library(drvgpu_rmm_sdk INTERFACE)
-# rapids/ has the CCCL that RMM was built with, and must be searched before the toolkit's.
+# rapids/ has the CCCL that RMM was built with. It must be searched before the toolkit's, which newer
+# versions of CMake add as a system folder, so it is not one.
+target_include_directories(drvgpu_rmm_sdk INTERFACE ${DRVGPU_RMM_INCLUDE_DIR}/rapids)
 target_include_directories(drvgpu_rmm_sdk SYSTEM INTERFACE
-  ${DRVGPU_RMM_INCLUDE_DIR}/rapids ${DRVGPU_RMM_INCLUDE_DIR} ${DRVGPU_RAPIDS_LOGGER_INCLUDE_DIR})
+  ${DRVGPU_RMM_INCLUDE_DIR} ${DRVGPU_RAPIDS_LOGGER_INCLUDE_DIR})
 target_compile_features(drvgpu_rmm_sdk INTERFACE cxx_std_20)
 # The wheel's librmm has no path to the logger, so the program has to load that itself.
 target_link_libraries(drvgpu_rmm_sdk INTERFACE drvgpu_cuda_sdk ${DRVGPU_RMM_LIBRARY}
