@@ -16,6 +16,8 @@ constexpr std::size_t GetGranule(MemoryType type) noexcept {
 constexpr std::size_t kHolesAtOnce = 64;
 /// How many streams a miss may find busy before it stops asking them.
 constexpr unsigned kMostBusyDonors = 8;
+/// How many lanes and runs Regroup may look at for each range that a lane has received.
+constexpr std::size_t kStepsPerRange = 8;
 
 }  // namespace
 
@@ -67,6 +69,10 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
     };
     if ((TakeFromCommons(miss) && fits()) || (from_lanes(/*busy_too=*/false) && fits()))
         return block;
+    if (IsScattered(miss)) {
+        Regroup();
+        if (TakeFromCommons(miss) && fits()) return block;
+    }
 
     const bool may_wait = context_.IsStreamOrdered() &&
                           (pressed || IsBacklog(miss.lane.MeasureIdle(false).pending, miss)) &&
@@ -74,6 +80,37 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
     if (may_wait && miss.lane.FollowPending() && fits()) return block;
     if (may_wait && pressed && from_lanes(/*busy_too=*/true)) fits();
     return block;
+}
+
+/// Whether much of the pool is spare, though no lane has a piece that is enough. Ranges are cut as
+/// they pass from lane to lane, and free neighbours in different lanes do not coalesce.
+bool CarvingPool::IsScattered(const Miss& miss) {
+    if (regroup_debt_.load(std::memory_order_relaxed) > 0) return false;
+    std::size_t others = 0;
+    lanes_.ForEach([&](Lane& lane) { others += &lane == &miss.lane ? 0 : lane.MeasureSpare(); });
+    const std::size_t much = std::max(2 * miss.bytes, context_.budget.GetReserved().Get() / 4);
+    return others != 0 && others + miss.lane.MeasureSpare() >= much;
+}
+
+/// Moves the spare blocks that may have such a neighbour to the commons. Those that are still in
+/// use stay, since their own stream can reuse them at once.
+void CarvingPool::Regroup() {
+    std::size_t steps = 0;
+    lanes_.ForEach([&](Lane& lane) {
+        ++steps;
+        lane.ReleaseFinished();
+        if (lane.MeasureSpare() == 0) return;
+        FenceSet fences;
+        lane.CollectFences(fences, /*live_too=*/false);
+        fences.Poll();
+        std::uintptr_t cursor = 0;
+        for (std::size_t seen = kHolesAtOnce; seen == kHolesAtOnce; steps += seen) {
+            const std::lock_guard lock(mutex_);
+            MakeRoomInTransit(2 * kHolesAtOnce);
+            seen = lane.TakeSpareEnds(kHolesAtOnce, cursor, transit_);
+        }
+    });
+    regroup_debt_ = static_cast<std::ptrdiff_t>(steps / kStepsPerRange);
 }
 
 /// Whether the host has run so far ahead of the device that waiting beats growing.
@@ -185,8 +222,9 @@ bool CarvingPool::Move(Lane& from, Lane& to, const Lane::Demand& demand) {
     return true;
 }
 
-void CarvingPool::MakeRoomInTransit() {
-    if (transit_.size() == transit_.capacity()) transit_.reserve((2 * transit_.size()) + 1);
+void CarvingPool::MakeRoomInTransit(std::size_t count) {
+    if (transit_.capacity() < transit_.size() + count)
+        transit_.reserve((2 * transit_.size()) + count);
 }
 
 /// Place, for a range that anyone may use. Transit has room for it, in case that fails.
@@ -206,6 +244,7 @@ void CarvingPool::Place(const Range& range, Lane* lane) {
         commons_.Add(range, join_left, join_right, 0);
     } else {
         lane->Receive(range, join_left, join_right);
+        regroup_debt_.fetch_sub(1, std::memory_order_relaxed);
     }
 }
 
@@ -261,9 +300,7 @@ void CarvingPool::Gather() {
         std::uintptr_t cursor = 0;
         for (bool more = true; more;) {
             std::unique_lock lock(mutex_);
-            if (transit_.capacity() < transit_.size() + kHolesAtOnce) {
-                transit_.reserve((2 * transit_.size()) + kHolesAtOnce);
-            }
+            MakeRoomInTransit(kHolesAtOnce);
             more = lane.TakeHoles(source_.GetLeastChunk(), kHolesAtOnce, cursor, transit_);
             lock.unlock();
             if (more) std::this_thread::yield();

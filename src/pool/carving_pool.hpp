@@ -56,6 +56,8 @@ private:
     [[nodiscard]] bool IsBacklog(std::size_t pending_bytes, const Miss& miss) const noexcept;
     [[nodiscard]] bool WaitForBacklog(const Miss& miss);
     [[nodiscard]] CarvedBlock GrowFor(const Miss& miss);
+    [[nodiscard]] bool IsScattered(const Miss& miss);
+    void Regroup();
     bool TakeFromCommons(const Miss& miss);
     bool TakeFromLanes(const Miss& miss, Zone zone, bool busy_too);
     void SettleTransit();
@@ -64,7 +66,7 @@ private:
     bool Move(Lane& from, Lane& to, const Lane::Demand& demand);
     void Deliver(const Range& range, Lane* lane);
     void Place(const Range& range, Lane* lane);
-    void MakeRoomInTransit();
+    void MakeRoomInTransit(std::size_t count = 1);
     void Grow(Lane* lane, Zone zone, std::size_t bytes, bool exact);
 
     LaneSet lanes_;
@@ -72,6 +74,8 @@ private:
     std::atomic<std::size_t> misses_{0};
     /// Where the search for a lane with memory to spare goes on.
     std::atomic<std::size_t> next_donor_{0};
+    /// Each range that a lane receives pays towards the next Regroup, which is due at 0 or less.
+    std::atomic<std::ptrdiff_t> regroup_debt_{0};
 
     std::mutex mutex_;
     ChunkSource source_;

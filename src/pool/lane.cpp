@@ -32,14 +32,21 @@ Lane::Lane(const PoolContext& context, std::size_t granule) noexcept
       context_(context) {}
 
 void Lane::LockAfterCollision() noexcept {
+    // More lanes keep more memory idle, which rare collisions do not repay.
     constexpr unsigned kMostCollisions = 64;
+    constexpr std::chrono::milliseconds kWithin(10);
     static std::atomic<std::uint32_t> choices{0};
     thread_local unsigned collisions = 0;
+    thread_local std::chrono::steady_clock::time_point first;
     lock_.lock();
     // A thread that has the lane to itself still meets those that only count or take from it.
     if (std::exchange(last_collider_, &this_thread) == &this_thread) return;
-    if (++collisions == kMostCollisions) {
+    if (collisions++ == 0) first = std::chrono::steady_clock::now();
+    if (collisions != kMostCollisions) return;
+    if (std::chrono::steady_clock::now() - first < kWithin) {
         this_thread.lane_choice = 1 + (choices++ % (LaneTable::kChoices - 1));
+    } else {
+        collisions = 0;
     }
 }
 
@@ -337,16 +344,42 @@ std::optional<Lane::Offer> Lane::FindSpare(const Demand& demand, bool take) {
     return offer;
 }
 
-std::optional<Range> Lane::TakeSpareBefore(std::uintptr_t address) {
-    const std::lock_guard lock(lock_);
-    FlushRecent();
-    const NodeId id = heap_.FindFreeBefore(address);
+std::optional<Range> Lane::TakeIfSpare(NodeId id) {
     if (id == 0 || heap_[id].Size() > GetSpareBytes()) return std::nullopt;
     if (stream_ && !stream_->Reached(GetTicket(id))) return std::nullopt;
     const Range range = heap_[id].GetRange();
     heap_.Remove(id, range.begin, range.size);
     gave_away_ = true;
     return range;
+}
+
+std::optional<Range> Lane::TakeSpareBefore(std::uintptr_t address) {
+    const std::lock_guard lock(lock_);
+    FlushRecent();
+    return TakeIfSpare(heap_.FindFreeBefore(address));
+}
+
+std::size_t Lane::TakeSpareEnds(std::size_t runs, std::uintptr_t& cursor,
+                                std::vector<Offer>& holes) {
+    assert(holes.capacity() >= holes.size() + (2 * runs));
+    const auto take = [&](NodeId id) {
+        if (const std::optional<Range> range = TakeIfSpare(id)) holes.push_back({*range, {}});
+    };
+    const std::lock_guard lock(lock_);
+    FlushRecent();
+    for (std::size_t seen = 0; seen < runs; ++seen) {
+        const std::optional<Range> run = heap_.FindRun(cursor);
+        if (!run) return seen;
+        take(heap_.FindFreeAfter(run->begin));
+        take(heap_.FindFreeBefore(run->End()));
+        cursor = run->End();
+    }
+    return runs;
+}
+
+std::size_t Lane::MeasureSpare() {
+    const std::lock_guard lock(lock_);
+    return GetSpareBytes();
 }
 
 bool Lane::TakeHoles(std::size_t least, std::size_t most, std::uintptr_t& cursor,
@@ -362,8 +395,16 @@ bool Lane::TakeHoles(std::size_t least, std::size_t most, std::uintptr_t& cursor
         for (const Zone zone : {Zone::Small, Zone::Large}) {
             if (id == 0 && least != kUnlimited) id = heap_.FindIf(zone, least, kUnlimited, any);
         }
-        if (id == 0 && !heap_.VisitNextRun(cursor, id)) return false;
-        if (id == 0) continue;
+        if (id == 0) {
+            const std::optional<Range> run = heap_.FindRun(cursor);
+            if (!run) return false;
+            id = heap_.FindFreeAfter(run->begin);
+            if (id == 0) id = heap_.FindFreeBefore(run->End());
+            if (id == 0) {
+                cursor = run->End();
+                continue;
+            }
+        }
         // The covered parts of a hole go first, so that they do not wait for the rest.
         Offer hole = MakeOffer(id);
         if (hole.range.size == 0) hole = {heap_[id].GetRange(), {stream_, GetTicket(id)}};

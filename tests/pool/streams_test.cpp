@@ -1,6 +1,7 @@
 // Many streams, bare handles and many holes, on the simulated device.
 
 #include <deque>
+#include <random>
 
 #include "tests/support/device_test.hpp"
 #include "tests/support/simulated_device.hpp"
@@ -68,6 +69,24 @@ TEST_F(SimulatedStreams, HolesOfIdleStreamsServeTheNextOne) {
             memory.Trim();
             memory.ResetStatistics();
         }
+    }
+}
+
+TEST_F(SimulatedStreams, MemoryThatPassesAmongThemForLongDoesNotEndInScraps) {
+    std::vector<StreamRef> streams;
+    while (streams.size() < 4) streams.push_back(Open(/*bare=*/false));
+    for (const MemoryType type : {MemoryType::Device, MemoryType::Shared}) {
+        std::mt19937 random(1);
+        std::array<void*, 4> slots{};
+        for (int i = 0; i < 30'000; ++i) {
+            const std::size_t bytes = 1 + ((random() % (3 * kMiB)) >> (random() % 10));
+            void* const block = memory.Allocate(bytes, {type, streams[random() % streams.size()]});
+            memory.Free(std::exchange(slots.at(random() % slots.size()), block));
+            world->FinishAll();
+        }
+        // About 10 MiB are live at most, and each stream may keep 3 more.
+        EXPECT_LE(memory.GetSnapshot().types[type].peak_reserved_bytes, 64 * kMiB) << ToString(type);
+        for (void* const block : slots) memory.Free(block);
     }
 }
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "DrvGPU/detail/pool/heap_nodes.hpp"
@@ -140,32 +141,30 @@ public:
         // NOLINTEND(bugprone-branch-clone)
     }
 
-    /// The size of the free block that ends a run at `address`, or starts one there; else 0.
-    [[nodiscard]] std::size_t GetFreeBefore(std::uintptr_t address) const noexcept {
-        const NodeId id = FindFreeBefore(address);
-        return id == 0 ? 0 : nodes_[id].Size();
-    }
-    [[nodiscard]] std::size_t GetFreeAfter(std::uintptr_t address) const noexcept {
-        const auto edge = starts_.find(address);
-        return edge == starts_.end() ? 0 : GetSizeIfFree(nodes_[edge->second].right);
-    }
-
+    /// The free block that ends a run at `address`, or starts one there; else 0.
     [[nodiscard]] NodeId FindFreeBefore(std::uintptr_t address) const noexcept {
         const auto edge = ends_.find(address);
-        const NodeId id = edge == ends_.end() ? 0 : nodes_[edge->second].left;
-        return id != 0 && nodes_[id].state == BlockState::Free ? id : 0;
+        return edge == ends_.end() ? 0 : KeepIfFree(nodes_[edge->second].left);
+    }
+    [[nodiscard]] NodeId FindFreeAfter(std::uintptr_t address) const noexcept {
+        const auto edge = starts_.find(address);
+        return edge == starts_.end() ? 0 : KeepIfFree(nodes_[edge->second].right);
+    }
+    /// The size of that block, or 0.
+    [[nodiscard]] std::size_t GetFreeBefore(std::uintptr_t address) const noexcept {
+        return nodes_[FindFreeBefore(address)].Size();
+    }
+    [[nodiscard]] std::size_t GetFreeAfter(std::uintptr_t address) const noexcept {
+        return nodes_[FindFreeAfter(address)].Size();
     }
 
-    /// Looks at the first run that ends after `cursor`. `free` becomes a free block at one of its
-    /// ends; if it has none, 0, and the cursor moves past the run. False if there is no such run.
-    [[nodiscard]] bool VisitNextRun(std::uintptr_t& cursor, NodeId& free) const noexcept {
-        const auto end = ends_.upper_bound(cursor);
-        if (end == ends_.end()) return false;
+    /// The first run that ends after `address`.
+    [[nodiscard]] std::optional<Range> FindRun(std::uintptr_t address) const noexcept {
+        const auto end = ends_.upper_bound(address);
+        if (end == ends_.end()) return std::nullopt;
         const auto start = std::prev(starts_.lower_bound(end->first));
-        free = nodes_[start->second].right;
-        if (nodes_[free].state != BlockState::Free) free = FindFreeBefore(end->first);
-        if (free == 0) cursor = end->first;
-        return true;
+        return Range{start->first, end->first - start->first,
+                     nodes_[nodes_[start->second].right].zone};
     }
 
     /// Visits the free blocks of both zones, each zone roughly from the smallest block up.
@@ -258,8 +257,8 @@ private:
         return best;
     }
 
-    [[nodiscard]] std::size_t GetSizeIfFree(NodeId id) const noexcept {
-        return nodes_[id].state == BlockState::Free ? nodes_[id].Size() : 0;
+    [[nodiscard]] NodeId KeepIfFree(NodeId id) const noexcept {
+        return nodes_[id].state == BlockState::Free ? id : 0;
     }
 
     void Link(NodeId left, NodeId right) noexcept {

@@ -199,6 +199,11 @@ public:
     /// Takes out the free block that ends a run at `address`, if it is spare and any stream may
     /// use it.
     [[nodiscard]] std::optional<Range> TakeSpareBefore(std::uintptr_t address);
+    /// The same for both ends of the runs from `cursor` on, `runs` at a time. `holes` has room for
+    /// two of each, and `cursor` starts at 0. Returns how many runs it looked at.
+    std::size_t TakeSpareEnds(std::size_t runs, std::uintptr_t& cursor, std::vector<Offer>& holes);
+    /// The free bytes that the lane does not want to keep.
+    [[nodiscard]] std::size_t MeasureSpare();
     /// Takes out up to `most` free blocks that could help to free a whole chunk: those of `least`
     /// bytes or more, and those at the end of a run. `holes` has room for them, and `cursor`
     /// starts at 0. False when that is all.
@@ -309,6 +314,7 @@ private:
     [[nodiscard]] Ticket GetTicket(NodeId id) const noexcept;
     [[nodiscard]] Offer MakeOffer(NodeId id) const noexcept;
     [[nodiscard]] std::size_t GetSpareBytes() const noexcept;
+    [[nodiscard]] std::optional<Range> TakeIfSpare(NodeId id);
     void SetKept(std::size_t bytes) noexcept;
     void Retire(NodeId id, const Fence* fences, std::size_t count) noexcept;
     void CollectPending(FenceSet& fences, std::size_t bytes) const;
