@@ -58,6 +58,12 @@ private:
         void deallocate(T* /*room*/, std::size_t /*count*/) const noexcept {
             storage->LeaveRecord();
         }
+        /// The record's first cache line is asked for before the second, which points to it, is in.
+        template <typename Buffer>
+        void destroy(Buffer* buffer) const noexcept {
+            __builtin_prefetch(reinterpret_cast<const char*>(buffer) - (kRecordBytes / 2));
+            buffer->~Buffer();
+        }
         // NOLINTEND(readability-identifier-naming,google-explicit-constructor)
 
         bool operator==(const ControlBlockRoom& other) const noexcept {
