@@ -85,7 +85,8 @@ TEST_F(SimulatedStreams, MemoryThatPassesAmongThemForLongDoesNotEndInScraps) {
             world->FinishAll();
         }
         // About 10 MiB are live at most, and each stream may keep 3 more.
-        EXPECT_LE(memory.GetSnapshot().types[type].peak_reserved_bytes, 64 * kMiB) << ToString(type);
+        EXPECT_LE(memory.GetSnapshot().types[type].peak_reserved_bytes, 64 * kMiB)
+            << ToString(type);
         for (void* const block : slots) memory.Free(block);
     }
 }
