@@ -197,7 +197,9 @@ bool CarvingPool::TakeFromLanes(const Miss& miss, Zone zone, bool busy_too) {
         const std::optional<Lane::Offer> offer = other.FindSpare(demand, /*take=*/false);
         // Following the lane's own stream costs nothing.
         const bool own = offer && offer->fence.timeline == miss.lane.GetStream();
-        if (!offer || !(offer->fence.Reached() || (!own && may_ask && offer->fence.Poll()))) {
+        const bool finished =
+            offer && (offer->fence.Reached() || (!own && may_ask && offer->fence.Poll()));
+        if (!finished) {
             if (!own && (offer || had_pending)) ++busy;
             if (!offer || (!own && !busy_too) || !miss.lane.Follow(offer->fence)) continue;
         }
