@@ -26,11 +26,10 @@ struct Provider {
 [[nodiscard]] Provider GetHipProvider() noexcept;
 
 /// The names of a backend's runtime library, best first.
-[[nodiscard]] inline std::vector<std::string> GetRuntimeNames(BackendType type) {
-    if (type == BackendType::CUDA) return {"libcuda.so.1"};
-    if (type == BackendType::OPENCL) return {"libOpenCL.so.1", "libOpenCL.so"};
-    return {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"};
-}
+[[nodiscard]] std::vector<std::string> GetRuntimeNames(BackendType type);
+/// Why starting a runtime would end the process, given what it has loaded so far; or null. HIP's
+/// library is loaded by then, and not started.
+[[nodiscard]] const char* FindClash(BackendType type);
 
 inline void CheckDeviceIndex(BackendType type, int index, std::size_t count) {
     if (index >= 0 && static_cast<std::size_t>(index) < count) return;

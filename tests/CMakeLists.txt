@@ -17,7 +17,7 @@ target_link_options(drvgpu_internals INTERFACE LINKER:--as-needed)
 
 file(GLOB sources CONFIGURE_DEPENDS
   support/*.cpp system/*.cpp core/*.cpp order/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp
-  diagnostics/*.cpp tools/*.cpp backends/*.cpp interop/*.cpp)
+  diagnostics/*.cpp tools/*.cpp backends/*.cpp interop/*.cpp amd/*_test.cpp)
 drvgpu_program(drvgpu_tests SOURCES ${sources} LIBRARIES drvgpu_tools drvgpu_internals GTest::gmock GTest::gtest_main)
 # Optimising the tests costs minutes and finds nothing: the library has its own flags.
 target_compile_options(drvgpu_tests PRIVATE -O0)
@@ -123,6 +123,13 @@ elseif(TARGET drvgpu_torch)
   target_link_libraries(drvgpu_dlpack_bridge PRIVATE DrvGPU::DrvGPU)
   drvgpu_test_on(torch cuda ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/torch/test_torch.py)
   set_property(TEST torch.cuda APPEND PROPERTY ENVIRONMENT PYTHONPATH=$<TARGET_FILE_DIR:drvgpu_torch>)
+endif()
+
+find_path(DRVGPU_HSA_INCLUDE_DIR hsa/amd_hsa_queue.h HINTS ${DRVGPU_HIP_INCLUDE_DIR})
+if(NOT DRVGPU_HSA_INCLUDE_DIR)
+  drvgpu_missing("the simulated AMD device" "hsa/amd_hsa_queue.h was not found")
+elseif(TARGET drvgpu_hip_sdk AND DRVGPU_HIP_PLATFORM STREQUAL "amd")
+  add_subdirectory(amd)
 endif()
 
 if(TARGET drvgpu_cli)

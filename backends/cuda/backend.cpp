@@ -1,13 +1,11 @@
 #include "backends/gpu/backend.hpp"
-#include "DrvGPU/detail/order/capture.hpp"
 
-#include <array>
 #include <atomic>
-#include <mutex>
 
 #include "DrvGPU/detail/system/process.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/virtual_memory.hpp"
+#include "backends/gpu/graph_watches.hpp"
 #include "backends/providers.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -31,30 +29,20 @@ public:
         cuda_.Check(api.StreamGetCaptureInfo(static_cast<CUstream>(queue.GetNative()), &status,
                                              &capture, &graph, nullptr, nullptr),
                     "cuStreamGetCaptureInfo");
-        Flag gone = std::make_shared<std::atomic<bool>>(status != CU_STREAM_CAPTURE_STATUS_ACTIVE);
-        if (*gone) return gone;
-        const std::lock_guard lock(mutex_);
-        Watch& watch = watches_[capture % watches_.size()];
-        if (watch.gone && watch.capture == capture) return watch.gone;
-
-        // The driver calls this on a thread of its own, where no CUDA call is allowed.
-        const auto signal = [](void* flag) {
-            const std::unique_ptr<Flag> owned(static_cast<Flag*>(flag));
-            (*owned)->store(true, std::memory_order_release);
-            graph_has_ended = true;
+        if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return GraphWatches::MakeEnded();
+        const auto create = [&](void* data, CUhostFn on_end) {
+            CUuserObject object = nullptr;
+            cuda_.Check(
+                api.UserObjectCreate(&object, data, on_end, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+                "cuUserObjectCreate");
+            return object;
         };
-        auto copy = std::make_unique<Flag>(gone);
-        CUuserObject object = nullptr;
-        cuda_.Check(
-            api.UserObjectCreate(&object, copy.get(), signal, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
-            "cuUserObjectCreate");
-        static_cast<void>(copy.release());
-        const CUresult kept =
-            api.GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
-        if (kept != CUDA_SUCCESS) api.UserObjectRelease(object, 1);
-        cuda_.Check(kept, "cuGraphRetainUserObject");
-        watch = {capture, gone};
-        return gone;
+        return watches_.Watch(capture, create, [&](CUuserObject object) {
+            const CUresult kept =
+                api.GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+            if (kept != CUDA_SUCCESS) api.UserObjectRelease(object, 1);
+            cuda_.Check(kept, "cuGraphRetainUserObject");
+        });
     }
 
     bool CopyBatch([[maybe_unused]] IQueue& queue,
@@ -94,15 +82,8 @@ public:
     }
 
 private:
-    using Flag = std::shared_ptr<std::atomic<bool>>;
-    struct Watch {
-        cuuint64_t capture = 0;
-        Flag gone;
-    };
-
     CudaDriver& cuda_;
-    std::mutex mutex_;
-    std::array<Watch, 61> watches_;  // of recent captures, by id
+    GraphWatches watches_;
 };
 
 }  // namespace

@@ -53,14 +53,30 @@ CudaDriver::CudaDriver(const CudaApi& api, int index, CUstream stream)
         release(index);
     });
     if (NeedsContext(stream)) return;
-    Check(api_.StreamGetCtx(stream, &context_), "cuStreamGetCtx");
-    const Scope scope(*this);
-    CUdevice device = 0;
-    Check(api_.CtxGetDevice(&device), "cuCtxGetDevice");
-    if (device != index) {
+    context_ = FindContext(stream);
+    if (const int device = FindDevice(context_); device != index) {
         throw InvalidArgument("the stream is on CUDA device " + std::to_string(device) +
                               ", not on " + description_);
     }
+}
+
+int CudaDriver::FindDevice(CUcontext context) const {
+    Check(api_.CtxPushCurrent(context), "cuCtxPushCurrent");
+    CUdevice device = 0;
+    const CUresult result = api_.CtxGetDevice(&device);
+    api_.CtxPopCurrent(&context);
+    Check(result, "cuCtxGetDevice");
+    return device;
+}
+
+CUcontext CudaDriver::FindContext(CUstream stream) const {
+    CUcontext context = nullptr;
+    Check(api_.StreamGetCtx(stream, &context), "cuStreamGetCtx");
+    if (context == primary_.get() || api_.StreamGetGreenCtx == nullptr) return context;
+    void* green = nullptr;
+    Check(api_.StreamGetGreenCtx(stream, &green), "cuStreamGetGreenCtx");
+    const bool ours = green != nullptr && FindDevice(context) == info_.index;
+    return ours ? static_cast<CUcontext>(primary_.get()) : context;
 }
 
 std::shared_ptr<void> CudaDriver::MakeCurrent() {
@@ -185,9 +201,7 @@ void CudaDriver::DestroyStream(void* stream) {
 void CudaDriver::CheckStream(void* stream) {
     if (NeedsContext(stream) || IsCapturing(stream)) return;
     const Scope scope(*this);
-    CUcontext context = nullptr;
-    Check(api_.StreamGetCtx(AsStream(stream), &context), "cuStreamGetCtx");
-    if (context != context_) {
+    if (FindContext(AsStream(stream)) != context_) {
         throw InvalidArgument("the stream belongs to another context than " + description_);
     }
 }
@@ -236,9 +250,10 @@ void CudaDriver::FinishStream(void* stream) {
     Check(api_.StreamSynchronize(AsStream(stream)), "cuStreamSynchronize");
 }
 
-void CudaDriver::AwaitEvent(void* stream, void* event) {
+bool CudaDriver::AwaitEvent(void* stream, void* event) {
     const Scope scope(*this, kEnqueue);
     Check(api_.StreamWaitEvent(AsStream(stream), AsEvent(event), 0), "cuStreamWaitEvent");
+    return true;
 }
 
 void* CudaDriver::CreateEvent(bool timed) {

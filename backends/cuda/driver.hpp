@@ -59,7 +59,7 @@ public:
     bool IsCapturing(void* stream) override;
     bool QueryStream(void* stream) override;
     void FinishStream(void* stream) override;
-    void AwaitEvent(void* stream, void* event) override;
+    bool AwaitEvent(void* stream, void* event) override;
 
     void* CreateEvent(bool timed) override;
     void DestroyEvent(void* event) override;
@@ -78,6 +78,9 @@ public:
                 bool set) override;
 
 private:
+    [[nodiscard]] int FindDevice(CUcontext context) const;
+    /// The context whose memory a stream uses. A green context is a share of the primary one.
+    [[nodiscard]] CUcontext FindContext(CUstream stream) const;
     [[nodiscard, gnu::noinline]] bool IsCapturingInContext(void* stream);
     [[nodiscard]] bool IsDone(CUresult result, const char* call) const;
     [[nodiscard]] CUdevice GetDeviceAt(Location location) const noexcept;

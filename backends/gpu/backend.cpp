@@ -18,7 +18,7 @@ public:
         : driver_(std::move(driver)), memory_(std::move(memory)) {}
 
     void Map() override {
-        if (IsAnyCapturing(SharedContext::Of(driver_->GetContext())->GetStreams().GetAll())) {
+        if (IsAnyCapturing(SharedContext::Of(driver_->GetContext())->ListExposedStreams())) {
             ThrowInCapture(Uncapturable::DeviceWait);
         }
         driver_->SynchronizeContext();
@@ -37,6 +37,10 @@ void AddWholeDeviceMapping(const std::shared_ptr<GpuDriver>& driver, Allocation&
     auto mapping = std::make_shared<WholeDeviceMapping>(driver, allocation.owner);
     allocation.block.mapping = mapping.get();
     allocation.owner = std::move(mapping);
+}
+
+bool HasMigration(const SharingSupport& sharing) noexcept {
+    return sharing.fine_grain && !sharing.stays_on_host;
 }
 
 void RefuseOtherDevice(const IBackend& backend, const void* pointer, const PointerFacts& facts) {
@@ -262,13 +266,13 @@ Allocation GpuBackend::RegisterHostMemory(void* pointer, std::size_t bytes) {
 }
 
 bool GpuBackend::Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) {
-    if (!GetDeviceInfo().sharing.fine_grain) return false;
+    if (!HasMigration(GetDeviceInfo().sharing)) return false;
     driver_->Prefetch(pointer, bytes, location, queue.GetNative());
     return true;
 }
 
 bool GpuBackend::Advise(void* pointer, std::size_t bytes, Advice advice, Location location) {
-    if (!GetDeviceInfo().sharing.fine_grain) return false;
+    if (!HasMigration(GetDeviceInfo().sharing)) return false;
     if (advice != Advice::Reset) {
         driver_->Advise(pointer, bytes, advice, location, /*set=*/true);
         return true;

@@ -63,7 +63,8 @@ public:
     [[nodiscard]] virtual bool IsCapturing(void* stream) = 0;
     [[nodiscard]] virtual bool QueryStream(void* stream) = 0;
     virtual void FinishStream(void* stream) = 0;
-    virtual void AwaitEvent(void* stream, void* event) = 0;
+    /// False, with nothing enqueued, if the host has to wait instead.
+    [[nodiscard]] virtual bool AwaitEvent(void* stream, void* event) = 0;
 
     [[nodiscard]] virtual void* CreateEvent(bool timed) = 0;
     virtual void DestroyEvent(void* event) = 0;

@@ -117,8 +117,7 @@ std::shared_ptr<IEvent> GpuQueue::Record(bool timed) {
 bool GpuQueue::Await(IEvent& event) {
     const auto* const ours = dynamic_cast<const GpuEvent*>(&event);
     if (ours == nullptr || ours->GetDriver().GetType() != driver_.GetType()) return false;
-    driver_.AwaitEvent(GetNative(), ours->GetNative());
-    return true;
+    return driver_.AwaitEvent(GetNative(), ours->GetNative());
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -76,6 +76,9 @@ DeviceInfo DescribeHipDevice(const HipApi& api, int index) {
     SetGpuMemoryTypes(info, attribute(hipDeviceAttributeManagedMemory) != 0,
                       attribute(hipDeviceAttributeConcurrentManagedAccess) != 0,
                       attribute(hipDeviceAttributePageableMemoryAccess) != 0, atomics);
+    // An AMD GPU can take a page fault only with XNACK.
+    info.sharing.stays_on_host =
+        info.vendor == "AMD" && info.architecture.find("xnack+") == std::string::npos;
     return info;
 }
 

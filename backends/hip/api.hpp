@@ -7,6 +7,7 @@
 #include <hip/hip_runtime_api.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -59,19 +60,56 @@
     X(EventSynchronize, (hipEvent_t))                                                         \
     X(EventElapsedTime, (float*, hipEvent_t, hipEvent_t))
 
+// Calls that only some of AMD's runtimes have, and that are null elsewhere. Handles whose types
+// ROCm 5.2's headers lack are void*.
+#define DRVGPU_LATER_HIP_CALLS(X)                                                                  \
+    X(StreamGetId, (hipStream_t, unsigned long long*))                                             \
+    X(StreamGetCaptureInfo_v2, (hipStream_t, hipStreamCaptureStatus*, unsigned long long*, void**, \
+                                const void**, std::size_t*))                                       \
+    X(UserObjectCreate, (void**, void*, void (*)(void*), unsigned, unsigned))                      \
+    X(UserObjectRelease, (void*, unsigned))                                                        \
+    X(GraphRetainUserObject, (void*, void*, unsigned, unsigned))                                   \
+    X(MemcpyBatchAsync, (void**, void**, std::size_t*, std::size_t, void*, std::size_t*,           \
+                         std::size_t, std::size_t*, hipStream_t))                                  \
+    X(MemGetAllocationGranularity, (std::size_t*, const HipPageProperties*, int))                  \
+    X(MemAddressReserve, (void**, std::size_t, std::size_t, void*, unsigned long long))            \
+    X(MemAddressFree, (void*, std::size_t))                                                        \
+    X(MemCreate, (void**, std::size_t, const HipPageProperties*, unsigned long long))              \
+    X(MemRelease, (void*))                                                                         \
+    X(MemMap, (void*, std::size_t, std::size_t, void*, unsigned long long))                        \
+    X(MemUnmap, (void*, std::size_t))                                                              \
+    X(MemSetAccess, (void*, std::size_t, const HipAccess*, std::size_t))
+
 namespace drv_gpu_lib::detail {
+
+// The types of virtual memory, as ROCm 6 and 7 lay them out. ROCm 5's headers have another layout.
+struct HipLocation {
+    int on_device = 1;
+    int device = 0;
+};
+struct HipPageProperties {
+    int pinned = 1;
+    int shareable_as = 0;
+    HipLocation location;
+    void* for_windows = nullptr;
+    std::uint64_t flags = 0;
+};
+struct HipAccess {
+    HipLocation location;
+    int read_and_write = 3;
+};
 
 /// Every call that the backend makes into the HIP runtime.
 struct HipApi {
     // NOLINTBEGIN(readability-identifier-naming,bugprone-macro-parentheses): HIP's names.
 #define DRVGPU_DECLARE(name, parameters) hipError_t(*name) parameters = nullptr;
     DRVGPU_HIP_CALLS(DRVGPU_DECLARE)
+    DRVGPU_LATER_HIP_CALLS(DRVGPU_DECLARE)
 #undef DRVGPU_DECLARE
     const char* (*GetErrorName)(hipError_t) = nullptr;
-    /// These may be null. Streams have ids from ROCm 7.1.
+    /// These may be null.
     hipError_t (*GetDeviceProperties)(hipDeviceProp_t*, int) = nullptr;
     hipError_t (*ThreadExchangeStreamCaptureMode)(hipStreamCaptureMode*) = nullptr;
-    hipError_t (*StreamGetId)(hipStream_t, unsigned long long*) = nullptr;
     // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
 };
 

@@ -1,7 +1,8 @@
 // On this platform HIP is a set of inline functions over the CUDA runtime, which is linked
 // statically and opens the driver itself.
 
-#include "backends/hip/api.hpp"
+#include "backends/gpu/backend.hpp"
+#include "backends/hip/driver.hpp"
 #include "backends/providers.hpp"
 #include "src/system/shared_library.hpp"
 
@@ -120,6 +121,13 @@ const HipApi& LoadHipApi() {
         return api;
     }();
     return loaded;
+}
+
+std::shared_ptr<IBackend> OpenHipBackend(const HipApi& api, int index,
+                                         const ExternalHandles* handles) {
+    CheckDeviceIndex(BackendType::ROCm, index, CountHipDevices(api));
+    return MakeForkSafe<GpuBackend>(std::make_shared<HipDriver>(api, index),
+                                    handles == nullptr ? nullptr : handles->queue);
 }
 
 }  // namespace drv_gpu_lib::detail

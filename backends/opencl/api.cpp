@@ -18,6 +18,8 @@ namespace {
 constexpr cl_uint kNvidiaCapabilityMajor = 0x4000;
 constexpr cl_uint kNvidiaCapabilityMinor = 0x4001;
 constexpr cl_uint kNvidiaWarpSize = 0x4003;
+constexpr cl_uint kAmdBoardName = 0x4038;
+constexpr cl_uint kAmdFreeKibibytes = 0x4039;
 constexpr cl_uint kAmdWavefrontWidth = 0x4043;
 constexpr cl_uint kPciBusInfo = 0x410F;
 
@@ -100,6 +102,10 @@ void DescribeExtensions(const ClApi& api, cl_device_id device, DeviceInfo& info)
                             std::to_string(number(kNvidiaCapabilityMinor));
     } else if (has("cl_amd_device_attribute_query")) {
         info.warp_size = number(kAmdWavefrontWidth);
+        // The standard name is that of the instruction set, such as "gfx1030".
+        info.architecture = info.name;
+        if (std::string board = GetClText(api, device, kAmdBoardName); !board.empty())
+            info.name = std::move(board);
     }
     if (!has("cl_khr_pci_bus_info")) return;
     if (const auto pci = FindProperty<std::array<cl_uint, 4>>(api, device, kPciBusInfo)) {
@@ -184,6 +190,12 @@ std::string GetClText(const ClApi& api, cl_device_id device, cl_uint what) {
 
 std::string GetClText(const ClApi& api, cl_platform_id platform, cl_uint what) {
     return QueryText(api.GetPlatformInfo, platform, what, "clGetPlatformInfo");
+}
+
+std::optional<std::size_t> FindFreeClMemory(const ClApi& api, cl_device_id device) {
+    // The second number is the largest free block.
+    const auto free = FindProperty<std::array<std::size_t, 2>>(api, device, kAmdFreeKibibytes);
+    return free ? std::optional((*free)[0] * kKiB) : std::nullopt;
 }
 
 DeviceInfo DescribeClDevice(const ClApi& api, cl_device_id device, int index) {

@@ -9,6 +9,7 @@
 #include <CL/cl.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -112,6 +113,8 @@ template <typename Value, typename Query, typename Object>
 /// The devices of all platforms, GPUs first. Throws Unsupported if there is none.
 [[nodiscard]] std::vector<cl_device_id> ListClDevices(const ClApi& api);
 [[nodiscard]] DeviceInfo DescribeClDevice(const ClApi& api, cl_device_id device, int index);
+/// For a device with cl_amd_device_attribute_query.
+[[nodiscard]] std::optional<std::size_t> FindFreeClMemory(const ClApi& api, cl_device_id device);
 [[nodiscard]] std::string GetClText(const ClApi& api, cl_device_id device, cl_uint what);
 [[nodiscard]] std::string GetClText(const ClApi& api, cl_platform_id platform, cl_uint what);
 

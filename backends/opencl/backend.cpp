@@ -33,13 +33,18 @@ public:
         const std::string version = GetClText(api_, context->GetDevice(), CL_DEVICE_VERSION);
         can_migrate_ = api_.EnqueueSVMMigrateMem != nullptr && version >= "OpenCL 2.1" &&
                        !GetDeviceInfo().integrated;
+        tells_free_memory_ = GetClText(api_, context_->GetDevice(), CL_DEVICE_EXTENSIONS)
+                                 .find("cl_amd_device_attribute_query") != std::string::npos;
     }
 
     [[nodiscard]] BackendType GetType() const noexcept override { return BackendType::OPENCL; }
     [[nodiscard]] const DeviceInfo& GetDeviceInfo() const noexcept override {
         return context_->GetInfo();
     }
-    [[nodiscard]] std::optional<std::size_t> GetFreeMemory() const override { return std::nullopt; }
+    [[nodiscard]] std::optional<std::size_t> GetFreeMemory() const override {
+        RequireRunningProcess();
+        return tells_free_memory_ ? FindFreeClMemory(api_, context_->GetDevice()) : std::nullopt;
+    }
     [[nodiscard]] void* GetNativeContext() const noexcept override {
         return context_->GetContext();
     }
@@ -198,6 +203,7 @@ private:
     ClMemory memory_;
     std::shared_ptr<IQueue> default_queue_;
     bool can_migrate_ = false;
+    bool tells_free_memory_ = false;
     std::mutex mutex_;
     std::vector<std::weak_ptr<IBackend>> siblings_;
 };

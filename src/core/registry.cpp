@@ -75,6 +75,12 @@ BackendType Choose(BackendType type) {
         if (type != BackendType::AUTO) return type;
     }
     for (const BackendType next : {BackendType::CUDA, BackendType::ROCm, BackendType::OPENCL}) {
+        if (const char* const clash =
+                next == BackendType::OPENCL ? detail::FindClash(next) : nullptr) {
+            detail::ReportError("warning", std::string("the automatic choice leaves out OpenCL: ") +
+                                               clash + "; set DRVGPU_BACKEND=opencl to use it");
+            break;
+        }
         if (!ProbeNamed(next).devices.empty()) return next;
         WarnIfPassedOver(next);
     }

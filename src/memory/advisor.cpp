@@ -63,7 +63,8 @@ Recommendation RecommendMemory(const UsageProfile& usage, const DeviceConditions
         throw InvalidArgument("a UsageProfile's reuse and gpus are 1 or more");
     const DeviceInfo& device = conditions.device;
     const bool unified = device.Supports(MemoryType::Unified);
-    const bool pages_on_demand = unified && device.sharing.fine_grain && !usage.real_time;
+    const bool migrates = unified && device.sharing.fine_grain && !device.sharing.stays_on_host;
+    const bool pages_on_demand = migrates && !usage.real_time;
     unsigned pinned =
         usage.gpus > 1 && device.portable_pinned ? MemoryFlags::Portable : MemoryFlags::Default;
     if (usage.host == HostAccess::WritesOnly && conditions.write_combined_is_faster) {
@@ -98,8 +99,9 @@ Recommendation RecommendMemory(const UsageProfile& usage, const DeviceConditions
         return unified ? InPlace(MemoryType::Unified, 0, kReason) : mapped(kReason);
     }
     if (detail::SaturatingMultiply(usage.bytes, usage.reuse) <= kSmallTraffic && !usage.real_time) {
-        // Coarse-grain memory is copied whenever it changes hands.
-        if (!unified || !device.sharing.fine_grain) {
+        // Coarse-grain memory is copied whenever it changes hands, and memory that cannot
+        // migrate is pinned memory by another name.
+        if (!migrates) {
             return mapped("It is so small that reading it across the link costs less than a copy.");
         }
         return {MemoryType::Unified, 0, Delivery::KeepOnHost, 0,

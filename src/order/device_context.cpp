@@ -37,7 +37,9 @@ DeviceContext::DeviceContext(IBackend& backend)
       default_handle_(default_stream_->GetQueue().GetNative()),
       default_identity_(backend.IdentifyStream(const_cast<void*>(default_handle_))),
       default_alias_(default_handle_),
-      bare_streams_(std::make_unique<BareStreams>()) {}
+      bare_streams_(std::make_unique<BareStreams>()) {
+    shared_->SetCaptureScope(traits_.capture_scope);
+}
 
 DeviceContext& DeviceContext::Open(IBackend& backend) {
     RequireRunningProcess();
@@ -138,6 +140,7 @@ void DeviceContext::Synchronize() {
     RequireRunningProcess();
     std::vector<Fence> fences;
     try {
+        if (IsAnyCapturing(shared_->ListExposedStreams())) ThrowInCapture(Uncapturable::DeviceWait);
         fences = shared_->GetStreams().GetAll();
     } catch (const std::bad_alloc&) {
         // Destructors depend on this wait. With no list of streams, their tickets stay open.
@@ -145,7 +148,6 @@ void DeviceContext::Synchronize() {
         backend_.SynchronizeContext();
         return;
     }
-    if (IsAnyCapturing(fences)) ThrowInCapture(Uncapturable::DeviceWait);
     for (Fence& fence : fences) fence.ticket = fence.timeline->Advance();
     backend_.SynchronizeContext();
     for (const Fence& fence : fences) {
@@ -161,7 +163,7 @@ bool DeviceContext::Await(const FenceSet& fences) {
     const bool uncovered = std::any_of(fences.begin(), fences.end(), [](const Fence& fence) {
         return !fence.Reached() && fence.timeline->GetKind() == Timeline::Kind::Identified;
     });
-    if (uncovered && !MayAnyBeCapturing(shared_->GetStreams().GetAll())) Synchronize();
+    if (uncovered && !MayAnyBeCapturing(shared_->ListExposedStreams())) Synchronize();
     return fences.Reached();
 }
 
@@ -180,13 +182,10 @@ void DeviceContext::ReleaseFinished() noexcept {
 }
 
 void DeviceContext::KeepForGraph(Timeline& stream, std::shared_ptr<void> object) {
-    // A driver that cannot say when a graph has gone leaves only one safe answer: never.
-    static const std::atomic<bool> never{false};
     auto* const graphs = backend_.Find<IGraphCapture>();
-    shared_->GetDeferred().KeepForGraph(graphs != nullptr
-                                            ? graphs->WatchGraph(stream.GetQueue())
-                                            : GraphHolds::Graph(GraphHolds::Graph(), &never),
-                                        std::move(object));
+    shared_->GetDeferred().KeepForGraph(
+        graphs != nullptr ? graphs->WatchGraph(stream.GetQueue()) : GetEndlessGraph(),
+        std::move(object));
 }
 
 void* DeviceContext::GetStaging(std::shared_ptr<void> (*make)(DeviceContext&)) {

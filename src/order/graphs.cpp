@@ -54,6 +54,11 @@ bool MayAnyBeCapturing(const std::vector<Fence>& streams) {
                        [](const Fence& fence) { return fence.timeline->OwesSeal(); });
 }
 
+GraphHolds::Graph GetEndlessGraph() noexcept {
+    static const std::atomic<bool> never{false};
+    return {GraphHolds::Graph(), &never};
+}
+
 bool GraphHolds::Add(const Graph& graph, std::shared_ptr<void> object) {
     const std::lock_guard lock(mutex_);
     holds_[graph].insert(std::move(object));

@@ -36,4 +36,7 @@ private:
     std::size_t count_after_sweep_ = 0;
 };
 
+/// A driver that cannot say when a graph has gone leaves only one safe answer: never.
+[[nodiscard]] GraphHolds::Graph GetEndlessGraph() noexcept;
+
 }  // namespace drv_gpu_lib::detail

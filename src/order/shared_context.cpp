@@ -34,6 +34,23 @@ std::shared_ptr<SharedContext> SharedContext::Of(const void* native_context) {
     return context;
 }
 
+std::vector<Fence> SharedContext::ListExposedStreams() {
+    if (capture_scope_ == nullptr) return streams_.GetAll();
+    std::vector<std::weak_ptr<SharedContext>> all;
+    {
+        const std::lock_guard lock(GetContexts().mutex);
+        for (const auto& [native, context] : GetContexts().by_native) all.push_back(context);
+    }
+    std::vector<Fence> streams;
+    for (const std::weak_ptr<SharedContext>& known : all) {
+        const std::shared_ptr<SharedContext> context = known.lock();
+        if (!context || context->capture_scope_ != capture_scope_) continue;
+        const std::vector<Fence> more = context->streams_.GetAll();
+        streams.insert(streams.end(), more.begin(), more.end());
+    }
+    return streams;
+}
+
 void SharedContext::ReleaseFinished() noexcept {
     if (IsProcessHalted() || this_thread.stream_holds != 0) return;
     const bool graph_ended = graph_has_ended && graph_has_ended.exchange(false);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <vector>
 
 #include "src/order/deferred.hpp"
 #include "src/order/stream_list.hpp"
@@ -17,6 +19,11 @@ public:
     [[nodiscard]] StreamList& GetStreams() noexcept { return streams_; }
     [[nodiscard]] DeferredReleases& GetDeferred() noexcept { return deferred_; }
 
+    /// See BackendTraits::capture_scope.
+    void SetCaptureScope(const void* scope) noexcept { capture_scope_ = scope; }
+    /// The streams whose captures a wait for this whole context would break.
+    [[nodiscard]] std::vector<Fence> ListExposedStreams();
+
     /// Lets go of what is ready here and in every other context, since a program may make no call
     /// on those: one may be only the context of a foreign cl_mem.
     void ReleaseFinished() noexcept;
@@ -27,6 +34,7 @@ public:
                                         const void* native_context, StreamKey name, bool lasting);
 
 private:
+    std::atomic<const void*> capture_scope_{nullptr};
     StreamList streams_;
     DeferredReleases deferred_{*this};
 };

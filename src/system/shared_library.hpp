@@ -35,6 +35,9 @@ private:
     std::string name_;
 };
 
+/// The folder of a library that the process has loaded; empty if it has not.
+[[nodiscard]] std::string FindLoadedFolder(const char* name);
+
 }  // namespace drv_gpu_lib::detail
 
 /// The symbol that a vendor's header maps `name` to: "cuMemAlloc_v2" for cuMemAlloc.

@@ -9,7 +9,9 @@
 #include <future>
 #include <thread>
 
+#include "DrvGPU/interop/device_guard.hpp"
 #include "backends/cuda/api.hpp"
+#include "src/system/shared_library.hpp"
 #include "tests/support/device_test.hpp"
 
 namespace drv_gpu_lib::test {
@@ -287,6 +289,50 @@ TEST_P(CudaGraphs, NothingWeDoBreaksACapture) {
         Backend().Synchronize();
     }
 }
+
+#if CUDA_VERSION >= 12050
+TEST_P(CudaNeighbours, AGreenContextsStreamUsesThePrimaryContextsMemory) {
+    const detail::SharedLibrary cuda({"libcuda.so.1"});
+    const auto find = [&](auto* function, const char* symbol) {
+        cuda.Bind(function, symbol);
+        return function;
+    };
+#define DRVGPU_CU(name) find(static_cast<decltype(&(name))>(nullptr), DRVGPU_SYMBOL_OF(name))
+    const DeviceGuard current(Backend());
+    CUdevResource all{};
+    CUdevResource share{};
+    unsigned groups = 1;
+    CUdevResourceDesc description = nullptr;
+    CUgreenCtx green = nullptr;
+    CUstream handle = nullptr;
+    ASSERT_EQ(DRVGPU_CU(cuDeviceGetDevResource)(0, &all, CU_DEV_RESOURCE_TYPE_SM), CUDA_SUCCESS);
+    ASSERT_EQ(DRVGPU_CU(cuDevSmResourceSplitByCount)(&share, &groups, &all, nullptr, 0, 8),
+              CUDA_SUCCESS);
+    ASSERT_EQ(DRVGPU_CU(cuDevResourceGenerateDesc)(&description, &share, 1), CUDA_SUCCESS);
+    ASSERT_EQ(DRVGPU_CU(cuGreenCtxCreate)(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM),
+              CUDA_SUCCESS);
+    ASSERT_EQ(DRVGPU_CU(cuGreenCtxStreamCreate)(&handle, green, CU_STREAM_NON_BLOCKING, 0),
+              CUDA_SUCCESS);
+    {
+        const Stream borrowed = Stream::Borrow(Backend(), handle);
+        for (const StreamRef stream : {StreamRef(handle), StreamRef(borrowed)}) {
+            const auto buffer = Memory().AllocateBuffer(64, stream);
+            SetSlowly(*buffer, 16, 7, handle);
+            EXPECT_EQ(ReadWords(*buffer), Words(16, 7));
+        }
+        // A wait for the whole device covers the green context.
+        Stall(handle);
+        Backend().Synchronize();
+        EXPECT_EQ(cudaStreamQuery(handle), cudaSuccess);
+        const ExternalHandles handles{nullptr, nullptr, handle};
+        EXPECT_EQ(AdoptBackend(Backend().GetType(), 0, handles)->GetNativeContext(),
+                  Backend().GetNativeContext());
+    }
+    EXPECT_EQ(cudaStreamDestroy(handle), cudaSuccess);
+    EXPECT_EQ(DRVGPU_CU(cuGreenCtxDestroy)(green), CUDA_SUCCESS);
+#undef DRVGPU_CU
+}
+#endif
 
 }  // namespace
 }  // namespace drv_gpu_lib::test

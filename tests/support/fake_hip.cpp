@@ -235,6 +235,8 @@ void AddStreams(HipApi& api) {
         return Result(GetGpu().FinishEvent(current, event, /*wait=*/true));
     };
     api.EventElapsedTime = [](float* milliseconds, hipEvent_t start, hipEvent_t end) {
+        if (const Status status = GetGpu().FinishEvent(current, end, /*wait=*/false))
+            return Result(status);
         return Result(GetGpu().GetMilliseconds(start, end, milliseconds));
     };
 }

@@ -11,10 +11,11 @@ namespace drv_gpu_lib {
 
 /// What a device offers for memory with one address on both sides.
 struct SharingSupport {
-    bool coarse_grain = false;  ///< Host and device take turns.
-    bool fine_grain = false;    ///< Both may use it at once.
-    bool system = false;        ///< Kernels can use any host pointer.
-    bool atomics = false;       ///< Atomic operations are seen by both sides.
+    bool coarse_grain = false;   ///< Host and device take turns.
+    bool fine_grain = false;     ///< Both may use it at once.
+    bool system = false;         ///< Kernels can use any host pointer.
+    bool atomics = false;        ///< Atomic operations are seen by both sides.
+    bool stays_on_host = false;  ///< It never migrates: kernels reach it across the link.
 };
 
 /// Sizes are in bytes. What the driver does not tell is 0 or empty.

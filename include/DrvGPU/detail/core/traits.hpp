@@ -24,6 +24,9 @@ struct BackendTraits {
     bool identifies_outside_captures = false;
     /// Backends with the same value here, if it is not null, can name each other's managed memory.
     const void* address_space = nullptr;
+    /// A wait for the whole device breaks the captures of all devices with the same value here, if
+    /// it is not null.
+    const void* capture_scope = nullptr;
 };
 
 /// For a backend that lacks this, the traits follow from IsDivisible and IHandleImport.

@@ -1,8 +1,7 @@
+#include "DrvGPU/detail/system/process.hpp"
 #include "backends/hip/api.hpp"
 #include "backends/providers.hpp"
 #include "src/system/shared_library.hpp"
-
-#include "DrvGPU/detail/system/process.hpp"
 #include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -20,7 +19,10 @@ const HipApi& LoadHipApi() {
         library.BindOptional(api.GetDeviceProperties, DRVGPU_SYMBOL_OF(hipGetDeviceProperties));
         library.BindOptional(api.ThreadExchangeStreamCaptureMode,
                              "hipThreadExchangeStreamCaptureMode");
-        library.BindOptional(api.StreamGetId, "hipStreamGetId");
+#define DRVGPU_BIND(name, parameters) library.BindOptional(api.name, "hip" #name);
+        DRVGPU_LATER_HIP_CALLS(DRVGPU_BIND)
+#undef DRVGPU_BIND
+        if (const char* const clash = FindClash(BackendType::ROCm)) throw Unsupported(clash);
         static_cast<void>(CountHipDevices(api));
         HaltOnForkOrExit();
         return api;

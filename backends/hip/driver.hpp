@@ -1,15 +1,14 @@
-#include "backends/gpu/driver.hpp"
+#pragma once
 
 #include <array>
 #include <cstring>
 
+#include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/detail/system/process.hpp"
-#include "backends/gpu/backend.hpp"
+#include "backends/gpu/driver.hpp"
 #include "backends/hip/api.hpp"
-#include "backends/providers.hpp"
 
 namespace drv_gpu_lib::detail {
-namespace {
 
 /// hipDeviceptr_t is a pointer on one platform and an integer on the other.
 template <typename To, typename From>
@@ -21,8 +20,8 @@ To CastBits(From from) noexcept {
 }
 
 /// hipMemoryType was renumbered in ROCm 6, so the runtime's version decides, not the header's.
-Space DecodeMemoryType(int type, int runtime_major) noexcept {
-    if (runtime_major < 6) {
+inline Space DecodeMemoryType(int type, bool renumbered) noexcept {
+    if (!renumbered) {
         if (type == 0) return Space::Pinned;
         return type == 3 || type == 4 ? Space::Managed : Space::Device;
     }
@@ -31,16 +30,20 @@ Space DecodeMemoryType(int type, int runtime_major) noexcept {
     return type == 3 || type == 11 ? Space::Managed : Space::Device;
 }
 
-class HipDriver final : public GpuDriver {
+/// HIP as it is documented. AmdDriver adds what AMD's runtime needs beyond that.
+class HipDriver : public GpuDriver {
 public:
     HipDriver(const HipApi& api, int index)
         : api_(api),
           info_(DescribeHipDevice(api, index)),
           description_("HIP device " + std::to_string(index) + " (" + info_.name + ")") {
         const HipErrorShield shield(api_);
-        int version = 0;
-        Check(api_.RuntimeGetVersion(&version), "hipRuntimeGetVersion");
-        runtime_major_ = version / 10000000;
+        Check(api_.RuntimeGetVersion(&version_), "hipRuntimeGetVersion");
+    }
+
+    [[nodiscard]] const HipApi& GetApi() const noexcept { return api_; }
+    [[nodiscard]] bool IsAtLeast(int major, int minor) const noexcept {
+        return version_ >= (major * 10'000'000) + (minor * 100'000);
     }
 
     [[nodiscard]] BackendType GetType() const noexcept override { return BackendType::ROCm; }
@@ -118,7 +121,7 @@ public:
         std::memcpy(&type, &attributes, sizeof type);
         PointerFacts facts;
         facts.space =
-            attributes.isManaged != 0 ? Space::Managed : DecodeMemoryType(type, runtime_major_);
+            attributes.isManaged != 0 ? Space::Managed : DecodeMemoryType(type, IsAtLeast(6, 0));
         facts.device = attributes.device;
         if (facts.space == Space::Pageable) return facts;
         hipDeviceptr_t base{};
@@ -163,8 +166,12 @@ public:
     void FinishStream(void* stream) override {
         Call("hipStreamSynchronize", 0, api_.StreamSynchronize, Stream(stream));
     }
-    void AwaitEvent(void* stream, void* event) override {
-        Call("hipStreamWaitEvent", 0, api_.StreamWaitEvent, Stream(stream), Event(event), 0U);
+    bool AwaitEvent(void* stream, void* event) override {
+        const hipError_t result = Try(api_.StreamWaitEvent, Stream(stream), Event(event), 0U);
+        // AMD's runtime refuses an event from before its stream began to capture.
+        if (result == hipErrorStreamCaptureIsolation && !IsCapturing(stream)) return false;
+        Check(result, "hipStreamWaitEvent");
+        return true;
     }
 
     void* CreateEvent(bool timed) override {
@@ -246,6 +253,45 @@ public:
         Call("hipMemAdvise", bytes, api_.MemAdvise, pointer, bytes, which, GetDeviceAt(location));
     }
 
+    // Each of the first three makes one call on our device.
+    template <typename Function, typename... Arguments>
+    [[nodiscard]] hipError_t Try(Function function, Arguments... arguments) const {
+        const Scope scope(*this);
+        return function(arguments...);
+    }
+
+    template <typename Function, typename... Arguments>
+    void Call(const char* name, std::size_t bytes, Function function,
+              Arguments... arguments) const {
+        Check(Try(function, arguments...), name, bytes);
+    }
+
+    /// What is not given back now is lost, so this makes the call even without the device.
+    template <typename Function, typename Handle>
+    void Release(const char* name, Function function, Handle handle) const {
+        const HipErrorShield shield(api_);
+        hipError_t result = hipSuccess;
+        if (!Succeeds([&] { result = Try(function, handle); })) result = function(handle);
+        Check(result, name);
+    }
+
+    void Check(hipError_t result, const char* call, std::size_t bytes = 0) const {
+        if (result != hipSuccess) CheckHip(api_, result, call, bytes, description_);
+    }
+    [[nodiscard]] bool IsDone(hipError_t result, const char* call) const {
+        if (result != hipErrorNotReady) Check(result, call);
+        return result == hipSuccess;
+    }
+    [[nodiscard]] int GetDeviceAt(Location location) const noexcept {
+        return location == Location::Host ? hipCpuDeviceId : info_.index;
+    }
+    /// Several of AMD's calls take the handle of hipStreamLegacy for an address.
+    static hipStream_t Stream(void* stream) noexcept {
+        return CastBits<std::uintptr_t>(stream) == kLegacyStream ? nullptr
+                                                                 : static_cast<hipStream_t>(stream);
+    }
+    static hipEvent_t Event(void* event) noexcept { return static_cast<hipEvent_t>(event); }
+
 private:
     /// Makes the device current, and puts back the thread's own afterwards.
     class DeviceScope {
@@ -290,53 +336,10 @@ private:
         hipStreamCaptureMode mode_ = hipStreamCaptureModeRelaxed;
     };
 
-    template <typename Function, typename... Arguments>
-    [[nodiscard]] hipError_t Try(Function function, Arguments... arguments) const {
-        const Scope scope(*this);
-        return function(arguments...);
-    }
-
-    template <typename Function, typename... Arguments>
-    void Call(const char* name, std::size_t bytes, Function function,
-              Arguments... arguments) const {
-        Check(Try(function, arguments...), name, bytes);
-    }
-
-    /// What is not given back now is lost, so this makes the call even without the device.
-    template <typename Function, typename Handle>
-    void Release(const char* name, Function function, Handle handle) const {
-        const HipErrorShield shield(api_);
-        hipError_t result = hipSuccess;
-        if (!Succeeds([&] { result = Try(function, handle); })) result = function(handle);
-        Check(result, name);
-    }
-
-    void Check(hipError_t result, const char* call, std::size_t bytes = 0) const {
-        if (result != hipSuccess) CheckHip(api_, result, call, bytes, description_);
-    }
-    [[nodiscard]] bool IsDone(hipError_t result, const char* call) const {
-        if (result != hipErrorNotReady) Check(result, call);
-        return result == hipSuccess;
-    }
-    [[nodiscard]] int GetDeviceAt(Location location) const noexcept {
-        return location == Location::Host ? hipCpuDeviceId : info_.index;
-    }
-    static hipStream_t Stream(void* stream) noexcept { return static_cast<hipStream_t>(stream); }
-    static hipEvent_t Event(void* event) noexcept { return static_cast<hipEvent_t>(event); }
-
     HipApi api_;
     DeviceInfo info_;
     std::string description_;
-    int runtime_major_ = 0;
+    int version_ = 0;
 };
-
-}  // namespace
-
-std::shared_ptr<IBackend> OpenHipBackend(const HipApi& api, int index,
-                                         const ExternalHandles* handles) {
-    CheckDeviceIndex(BackendType::ROCm, index, CountHipDevices(api));
-    return MakeForkSafe<GpuBackend>(std::make_shared<HipDriver>(api, index),
-                                    handles == nullptr ? nullptr : handles->queue);
-}
 
 }  // namespace drv_gpu_lib::detail

@@ -1,0 +1,119 @@
+#include "backends/hip/amd/driver.hpp"
+
+#include <algorithm>
+
+#include "DrvGPU/detail/system/spin_lock.hpp"
+#include "backends/release.hpp"
+
+namespace drv_gpu_lib::detail {
+namespace {
+
+/// How many kept streams a new one looks at, so that its cost does not grow with their number.
+constexpr std::size_t kMostKeptTried = 4;
+
+struct AmdEvent {
+    void* native = nullptr;
+    /// It names a node of a graph, and the runtime's time for it is that of an earlier record.
+    bool captured = false;
+};
+
+AmdEvent& AsAmdEvent(void* event) noexcept {
+    return *static_cast<AmdEvent*>(event);
+}
+
+}  // namespace
+
+AmdDriver::~AmdDriver() {
+    DestroyKept();
+}
+
+void AmdDriver::SynchronizeContext() {
+    HipDriver::SynchronizeContext();
+    DestroyKept();
+}
+
+void* AmdDriver::CreateStream() {
+    if (void* const idle = TakeIdleStream()) return idle;
+    return HipDriver::CreateStream();
+}
+
+void AmdDriver::DestroyStream(void* stream) {
+    // Only its destruction ends a capture that was abandoned. Where asking or keeping fails,
+    // waiting for the stream is better than losing it.
+    bool kept = false;
+    Succeeds([&] {
+        if (IsCapturing(stream)) return;
+        const std::lock_guard lock(mutex_);
+        kept_.push_back(stream);
+        kept = true;
+    });
+    if (!kept) HipDriver::DestroyStream(stream);
+}
+
+void* AmdDriver::TakeIdleStream() {
+    const std::lock_guard lock(mutex_);
+    for (std::size_t left = std::min(kept_.size(), kMostKeptTried); left != 0; --left) {
+        void* const stream = kept_.front();
+        if (QueryStream(stream)) {
+            kept_.pop_front();
+            return stream;
+        }
+        kept_.splice(kept_.end(), kept_, kept_.begin());
+    }
+    return nullptr;
+}
+
+void AmdDriver::DestroyKept() noexcept {
+    if (IsProcessHalted()) return;
+    std::list<void*> streams;
+    {
+        const std::lock_guard lock(mutex_);
+        streams.swap(kept_);
+    }
+    for (void* const stream : streams) ReleaseQuietly([&] { HipDriver::DestroyStream(stream); });
+}
+
+bool AmdDriver::AwaitEvent(void* stream, void* event) {
+    // An event that is still pending has a live stream, since the stream's destruction waits.
+    if (!AsAmdEvent(event).captured && QueryEvent(event)) return true;
+    return HipDriver::AwaitEvent(stream, AsAmdEvent(event).native);
+}
+
+void* AmdDriver::CreateEvent(bool /*timed*/) {
+    auto event = std::make_unique<AmdEvent>();
+    event->native = HipDriver::CreateEvent(/*timed=*/true);
+    return event.release();
+}
+
+void AmdDriver::DestroyEvent(void* event) {
+    const std::unique_ptr<AmdEvent> dying(&AsAmdEvent(event));
+    HipDriver::DestroyEvent(dying->native);
+}
+
+void AmdDriver::RecordEvent(void* event, void* stream) {
+    HipDriver::RecordEvent(AsAmdEvent(event).native, stream);
+    AsAmdEvent(event).captured =
+        CastBits<std::uintptr_t>(stream) > kLegacyStream && IsCapturing(stream);
+}
+
+bool AmdDriver::QueryEvent(void* event) {
+    if (AsAmdEvent(event).captured) {
+        throw DeviceError(
+            "an event that was recorded in a graph capture cannot be queried or waited for",
+            hipErrorCapturedEvent);
+    }
+    auto* const native = Event(AsAmdEvent(event).native);
+    float milliseconds = 0;
+    return IsDone(Try(GetApi().EventElapsedTime, &milliseconds, native, native),
+                  "hipEventElapsedTime");
+}
+
+void AmdDriver::WaitEvent(void* event) {
+    for (Backoff backoff; !QueryEvent(event);) backoff.Pause();
+}
+
+float AmdDriver::GetMilliseconds(void* start, void* end) {
+    return HipDriver::GetMilliseconds(AsAmdEvent(start).native, AsAmdEvent(end).native);
+}
+
+}  // namespace drv_gpu_lib::detail

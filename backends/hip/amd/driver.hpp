@@ -1,0 +1,50 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "backends/hip/driver.hpp"
+
+namespace drv_gpu_lib::detail {
+
+/// HIP on AMD's runtime, whose events and streams do not keep the promises of IEvent and Stream.
+///
+/// Note [AMD's events]
+/// An event keeps the address of its stream. hipEventQuery and hipEventSynchronize read that stream
+/// even after its destruction, and from ROCm 6.3 they invalidate a capture that it has begun since.
+/// hipEventElapsedTime never looks at it, and also says whether an event is complete. So every
+/// event is a timed one, a query asks for the time from the event to itself, and a wait polls.
+///
+/// Note [AMD's streams]
+/// hipStreamDestroy waits for the stream, and for other streams that share its hardware queue. So a
+/// stream that is given back is kept. Once idle it serves as a new one, and it is destroyed after
+/// the next wait for the whole device, or with the backend.
+class AmdDriver final : public HipDriver {
+public:
+    using HipDriver::HipDriver;
+    AmdDriver(const AmdDriver&) = delete;
+    AmdDriver& operator=(const AmdDriver&) = delete;
+    ~AmdDriver() override;
+
+    void SynchronizeContext() override;
+
+    void* CreateStream() override;
+    void DestroyStream(void* stream) override;
+    bool AwaitEvent(void* stream, void* event) override;
+
+    void* CreateEvent(bool timed) override;
+    void DestroyEvent(void* event) override;
+    void RecordEvent(void* event, void* stream) override;
+    bool QueryEvent(void* event) override;
+    void WaitEvent(void* event) override;
+    float GetMilliseconds(void* start, void* end) override;
+
+private:
+    [[nodiscard]] void* TakeIdleStream();
+    void DestroyKept() noexcept;
+
+    std::mutex mutex_;
+    std::list<void*> kept_;
+};
+
+}  // namespace drv_gpu_lib::detail
