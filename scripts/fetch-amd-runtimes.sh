@@ -12,18 +12,17 @@ from_conda() {
         "hip-runtime-amd=$2"
 }
 
-# conda-forge's hipRTC 6.0.2 aborts, because the size of its built-in header is recorded as 0. The
-# header is the text that starts with this pragma, and its size lies at a fixed distance.
+# conda's installer shortens the paths in hipRTC 6.0.2's built-in header, and with them moves the
+# size that follows the text. hipRTC then finds a size of 0, and aborts.
 mend_header_size() {
     python3 - "$(realpath "$1/lib/libhiprtc.so")" <<'END'
 import pathlib, sys
 path = pathlib.Path(sys.argv[1])
 data = bytearray(path.read_bytes())
+built = 0x8B504
 text = data.index(b"#pragma clang diagnostic push")
-size = text + 0x8B504
-assert data[size : size + 4] == bytes(4), "this is another build of hipRTC"
-data[size : size + 4] = (data.index(0, text) - text).to_bytes(4, "little")
-path.unlink()  # It is a hard link into micromamba's cache.
+size = data.index(built.to_bytes(4, "little"), text) - text
+data[text + built : text + built + 4] = size.to_bytes(4, "little")
 path.write_bytes(data)
 END
 }

@@ -37,7 +37,7 @@ endif()
 target_include_directories(drvgpu_tests SYSTEM PRIVATE support/gpu_aware_mpi)
 
 # One process for each target, since opening a device takes longer than most tests.
-set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP FakeCUDA FakeHIP)
+set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP FakeCUDA)
 add_test(NAME unit COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=-*/*)
 set_tests_properties(unit PROPERTIES ENVIRONMENT "POCL_DEVICES=pthread pthread")
 function(drvgpu_conformance name filter)
@@ -48,7 +48,10 @@ endfunction()
 if(DRVGPU_SANITIZE MATCHES "thread")
   # The sweeps, and the variants of a backend, would add minutes and no threads.
   set(left_out -Faults*)
-  list(REMOVE_ITEM targets OpenCLNoSvm FakeHIP)
+  list(REMOVE_ITEM targets OpenCLNoSvm)
+else()
+  # The rest of the suite runs on AMD's own runtimes, in `make amd-test`.
+  drvgpu_conformance(FakeHIP Faults.*/FakeHIP:FakeGpus.*/FakeHIP)
 endif()
 foreach(target ${targets})
   drvgpu_conformance(${target} */${target}${left_out})

@@ -213,7 +213,12 @@ public:
         const Scope scope(*this);
         Check(api_.MemcpyAsync(dst, src, bytes, hipMemcpyDefault, Stream(stream)), "hipMemcpyAsync",
               bytes);
-        Check(api_.StreamSynchronize(Stream(stream)), "hipStreamSynchronize");
+        const hipError_t result = api_.StreamSynchronize(Stream(stream));
+        if (result == hipErrorStreamCaptureUnsupported) {
+            FinishStream(stream);  // which may know another way
+        } else {
+            Check(result, "hipStreamSynchronize");
+        }
     }
     bool CopyRows(const Rows& rows, void* stream) override {
         const hipError_t result =

@@ -44,7 +44,10 @@ Toolchain GetAmdToolchain() {
                            "libamdhip64.so"};
     tools.runtime_prefix = "hip";
     tools.launch = "hipModuleLaunchKernel";
-    tools.compiler_names = {"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so.5"};
+    // The compiler that fits the runtime lies beside it, which may be outside the loader's path.
+    const std::string folder = RuntimeLibrary(tools.runtime_names).GetFolder();
+    for (const char* const version : {"7", "6", "5"})
+        tools.compiler_names.push_back(folder + "/libhiprtc.so." + version);
     tools.compiler_prefix = "hiprtc";
     tools.binary = "Code";
     try {

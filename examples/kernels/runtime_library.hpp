@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <array>
+#include <climits>
 #include <string>
 #include <vector>
 
@@ -35,6 +37,12 @@ public:
         void* const address = dlsym(handle_, symbol.c_str());
         if (address == nullptr) throw Unsupported(name_ + " is too old: it has no " + symbol);
         return reinterpret_cast<Function*>(address);
+    }
+
+    [[nodiscard]] std::string GetFolder() const {
+        std::array<char, PATH_MAX> folder{};
+        dlinfo(handle_, RTLD_DI_ORIGIN, folder.data());
+        return folder.data();
     }
 
 private:

@@ -9,30 +9,26 @@
 #include "DrvGPU/core/errors.hpp"
 
 namespace drv_gpu_lib::detail {
-namespace {
-
-/// A path where nothing is would only lengthen the message.
-bool IsAbsentFile(const std::string& name) noexcept {
-    return name.find('/') != std::string::npos && access(name.c_str(), F_OK) != 0;
-}
-
-}  // namespace
 
 SharedLibrary::SharedLibrary(const std::vector<std::string>& names) {
-    std::string reason;
-    for (const int mode : {RTLD_NOLOAD, 0}) {
-        for (const std::string& name : names) {
-            handle_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | mode);
-            name_ = name;
-            if (handle_ != nullptr) return;
-            const char* const error = dlerror();  // NOLINT(concurrency-mt-unsafe): per thread
-            if (mode == 0 && reason.empty() && error != nullptr && !IsAbsentFile(name))
-                reason = error;
-        }
+    const auto open = [&](const std::string& name, int mode) {
+        name_ = name;
+        handle_ = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL | mode);
+        return handle_ != nullptr;
+    };
+    for (const std::string& name : names) {
+        if (open(name, RTLD_NOLOAD)) return;
     }
     std::string tried;
+    std::string reason;
     for (const std::string& name : names) {
-        if (!IsAbsentFile(name)) tried += (tried.empty() ? "" : ", ") + name;
+        const bool is_path = name.find('/') != std::string::npos;
+        if (is_path && access(name.c_str(), F_OK) != 0) continue;
+        if (open(name, 0)) return;
+        const char* const error = dlerror();  // NOLINT(concurrency-mt-unsafe): per thread
+        if (is_path) ReportError("warning", "passing over " + name + " (" + error + ")");
+        if (reason.empty()) reason = error;
+        tried += (tried.empty() ? "" : ", ") + name;
     }
     throw Unsupported("cannot load " + tried + " (" + reason + ")");
 }

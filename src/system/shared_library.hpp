@@ -9,7 +9,8 @@ namespace drv_gpu_lib::detail {
 class SharedLibrary {
 public:
     /// Opens the first of `names` that the process has loaded, or else the first that loads.
-    /// Throws Unsupported with the loader's reason.
+    /// A path to a file that is there and does not load gets a warning. Throws Unsupported with the
+    /// loader's reason.
     explicit SharedLibrary(const std::vector<std::string>& names);
 
     [[nodiscard]] static bool IsInstalled(const std::vector<std::string>& names) noexcept;

@@ -8,4 +8,4 @@ target_compile_features(drvgpu_hsa_stand_in PRIVATE cxx_std_17)
 target_compile_options(drvgpu_hsa_stand_in PRIVATE -O1)
 target_include_directories(drvgpu_hsa_stand_in SYSTEM PRIVATE
   ${DRVGPU_HSA_INCLUDE_DIR} ${DRVGPU_HSA_INCLUDE_DIR}/hsa)
-target_link_libraries(drvgpu_hsa_stand_in PRIVATE Threads::Threads)
+target_link_libraries(drvgpu_hsa_stand_in PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

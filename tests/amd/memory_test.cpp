@@ -36,20 +36,22 @@ TEST_P(AmdMemory, WithoutXnackManagedMemoryIsNotTakenToMigrate) {
     }
 }
 
-TEST_P(AmdMemory, AnAsynchronousUploadDoesNotWaitForItsStream) {
+TEST_P(AmdMemory, OnlyACopyToManagedMemoryWaitsForItsStream) {
     const Stream stream(Backend());
     const Bytes data = MakeBytes(64 * kKiB);
-    for (const MemoryType type : {MemoryType::Device, MemoryType::Unified}) {
-        SCOPED_TRACE(ToString(type));
-        const auto buffer = Memory().AllocateBuffer(data.size(), {type, stream});
-        FillAsync(*buffer, data.size(), 0U, stream);
-        CopyAsync(*buffer, Bytes(data.size()).data(), data.size(), stream);  // which pins the slots
-        Hold(stream.GetNative());
-        EXPECT_TRUE(
-            ReturnsWhileHeld([&] { CopyAsync(*buffer, data.data(), data.size(), stream); }));
-        Release();
-        EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
-    }
+    const auto device = Memory().AllocateBuffer(data.size(), stream);
+    const auto managed = Memory().AllocateBuffer(data.size(), {MemoryType::Unified, stream});
+    CopyAsync(*device, Bytes(data.size()).data(), data.size(), stream);  // which pins the slots
+    Hold(stream.GetNative());
+    EXPECT_TRUE(ReturnsWhileHeld([&] { CopyAsync(*device, data.data(), data.size(), stream); }));
+    Release();
+    EXPECT_TRUE(SameBytes(ReadBytes(*device), data));
+
+    Stall(stream.GetNative());
+    const Event earlier = stream.Record();
+    CopyAsync(*managed, data.data(), data.size(), stream);
+    EXPECT_TRUE(earlier.IsReady()) << "the manual says that this copy waits";
+    EXPECT_TRUE(SameBytes(ReadBytes(*managed), data));
 }
 
 TEST_P(AmdMemory, StreamIdsAndBatchesAreUsedWhereTheRuntimeHasThem) {

@@ -22,4 +22,6 @@ if [[ $DRVGPU_TEST_HIP_VERSION == 7 ]]; then
     export OCL_ICD_VENDORS=$runtime/etc/OpenCL/vendors
     exec "$libraries"/ld-linux-*.so.? --library-path "$libraries" --preload "$preload" "$@"
 fi
+# conda-forge's libraries need its C++ library, which is newer than the system's.
+[[ ! -e $runtime/lib/libstdc++.so.6 ]] || preload+=:$runtime/lib/libstdc++.so.6
 LD_PRELOAD=$preload exec "$@"

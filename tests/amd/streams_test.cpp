@@ -74,6 +74,7 @@ TEST_P(AmdStreams, AnEventFromBeforeACaptureServesDuringIt) {
         EXPECT_EQ(ReadWords(*buffer), Words(16, 7));
         event.Wait();
         EXPECT_TRUE(event.IsReady());
+        while (!follower.IsIdle()) std::this_thread::yield();
     });
 }
 

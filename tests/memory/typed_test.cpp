@@ -72,8 +72,9 @@ TEST_P(Typed, DeviceMemoryDoesNotMigrate) {
 TEST_P(Typed, MigrationSaysWhetherItDidAnythingAndKeepsTheData) {
     if (!Has(MemoryType::Unified)) GTEST_SKIP() << "the device has no Unified memory";
     const Buffer<std::uint32_t> buffer(Memory(), Words(100'000, 4), MemoryType::Unified);
+    const SharingSupport& sharing = Backend().GetDeviceInfo().sharing;
     const bool migrates =
-        Backend().Find<IPeerCopy>() != nullptr && Backend().GetDeviceInfo().sharing.fine_grain;
+        Backend().Find<IPeerCopy>() != nullptr && sharing.fine_grain && !sharing.stays_on_host;
     for (const Advice advice :
          {Advice::ReadMostly, Advice::PreferredLocation, Advice::AccessedBy, Advice::Reset}) {
         EXPECT_EQ(Advise(*buffer, advice), migrates);

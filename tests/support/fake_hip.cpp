@@ -92,7 +92,7 @@ void AddDevices(HipApi& api) {
         return Give(value, GetAttribute(which));
     };
     api.GetDeviceProperties = [](hipDeviceProp_t* properties, int) {
-        std::snprintf(properties->gcnArchName, sizeof properties->gcnArchName, "gfx000");
+        std::snprintf(properties->gcnArchName, sizeof properties->gcnArchName, "gfx000:xnack+");
         return hipSuccess;
     };
     api.DeviceCanAccessPeer = [](int* possible, int, int) {

@@ -1,6 +1,8 @@
 #include "backends/hip/amd/driver.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "DrvGPU/detail/system/spin_lock.hpp"
 #include "backends/release.hpp"
@@ -71,6 +73,36 @@ void AmdDriver::DestroyKept() noexcept {
         streams.swap(kept_);
     }
     for (void* const stream : streams) ReleaseQuietly([&] { HipDriver::DestroyStream(stream); });
+}
+
+std::shared_ptr<void> AmdDriver::RecordIfRefused(hipError_t result, void* stream) {
+    if (result != hipErrorStreamCaptureUnsupported || IsCapturing(stream)) return nullptr;
+    std::shared_ptr<void> event =
+        Own(CreateEvent(/*timed=*/true), [this](void* dying) { DestroyEvent(dying); });
+    RecordEvent(event.get(), stream);
+    return event;
+}
+
+bool AmdDriver::QueryStream(void* stream) {
+    const hipError_t result = Try(GetApi().StreamQuery, Stream(stream));
+    const std::shared_ptr<void> event = RecordIfRefused(result, stream);
+    if (!event) return IsDone(result, "hipStreamQuery");
+    // A new event needs a moment, even on an idle stream.
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    while (!QueryEvent(event.get())) {
+        if (std::chrono::steady_clock::now() > deadline) return false;
+        std::this_thread::yield();
+    }
+    return true;
+}
+
+void AmdDriver::FinishStream(void* stream) {
+    const hipError_t result = Try(GetApi().StreamSynchronize, Stream(stream));
+    if (const std::shared_ptr<void> event = RecordIfRefused(result, stream)) {
+        WaitEvent(event.get());
+    } else {
+        Check(result, "hipStreamSynchronize");
+    }
 }
 
 bool AmdDriver::AwaitEvent(void* stream, void* event) {

@@ -30,6 +30,8 @@ public:
 
     void* CreateStream() override;
     void DestroyStream(void* stream) override;
+    bool QueryStream(void* stream) override;
+    void FinishStream(void* stream) override;
     bool AwaitEvent(void* stream, void* event) override;
 
     void* CreateEvent(bool timed) override;
@@ -40,6 +42,9 @@ public:
     float GetMilliseconds(void* start, void* end) override;
 
 private:
+    /// A new event at the end of the stream, if `result` is ROCm 6.0's refusal to look at any
+    /// stream while another captures; else null.
+    [[nodiscard]] std::shared_ptr<void> RecordIfRefused(hipError_t result, void* stream);
     [[nodiscard]] void* TakeIdleStream();
     void DestroyKept() noexcept;
 

@@ -17,8 +17,8 @@ void CopyBox(const Box& dst, const Box& src, std::size_t width, std::size_t heig
              std::size_t depth) {
     for (std::size_t z = 0; z < depth; ++z) {
         for (std::size_t y = 0; y < height; ++y) {
-            std::memmove(dst.start + (z * dst.slice_pitch) + (y * dst.row_pitch),
-                         src.start + (z * src.slice_pitch) + (y * src.row_pitch), width);
+            Move(dst.start + (z * dst.slice_pitch) + (y * dst.row_pitch),
+                 src.start + (z * src.slice_pitch) + (y * src.row_pitch), width);
         }
     }
 }
@@ -30,8 +30,7 @@ hsa_status_t hsa_amd_memory_async_copy(void* dst, hsa_agent_t /*dst_agent*/, con
                                        std::uint32_t num_dep_signals,
                                        const hsa_signal_t* dep_signals,
                                        hsa_signal_t completion_signal) {
-    return Schedule(num_dep_signals, dep_signals, completion_signal,
-                    [=] { std::memmove(dst, src, size); });
+    return Schedule(num_dep_signals, dep_signals, completion_signal, [=] { Move(dst, src, size); });
 }
 
 hsa_status_t hsa_amd_memory_async_copy_rect(

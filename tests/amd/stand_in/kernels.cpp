@@ -70,6 +70,7 @@ struct FillToEnd {
 
 void Repeat(std::byte* start, std::size_t bytes, const std::byte* pattern, std::size_t period) {
     if (bytes == 0) return;
+    start = OnHost(start);
     std::memcpy(start, pattern, period);
     for (std::size_t done = period; done < bytes; done *= 2) {
         std::memcpy(start + done, start, std::min(done, bytes - done));
@@ -93,18 +94,18 @@ void Fill(const void* arguments) {
 
 void Copy(const void* arguments) {
     // Where the newer kernel has an address, the older one has a count, which is far smaller.
-    if (const auto copy = Read<CopyToEnd>(arguments); ToHandle(copy.end) >= ToHandle(copy.dst)) {
-        std::memmove(copy.dst, copy.src, copy.bytes);
+    if (const auto copy = Read<CopyToEnd>(arguments); copy.end >= OnHost(copy.dst)) {
+        Move(copy.dst, copy.src, copy.bytes);
         return;
     }
     const auto copy = Read<CopyByOffsets>(arguments);
-    std::memmove(copy.dst + copy.dst_offset, copy.src + copy.src_offset,
-                 copy.unit == 8 ? copy.count : (4 * (copy.count - 1)) + copy.unit);
+    Move(copy.dst + copy.dst_offset, copy.src + copy.src_offset,
+         copy.unit == 8 ? copy.count : (4 * (copy.count - 1)) + copy.unit);
 }
 
 void CopyAligned(const CopyByOffsets& copy) {
-    std::memmove(copy.dst + (copy.dst_offset * copy.unit), copy.src + (copy.src_offset * copy.unit),
-                 copy.count * copy.unit);
+    Move(copy.dst + (copy.dst_offset * copy.unit), copy.src + (copy.src_offset * copy.unit),
+         copy.count * copy.unit);
 }
 
 void CopyRect(const CopyOfBox& copy, bool aligned) {

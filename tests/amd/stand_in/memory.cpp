@@ -1,5 +1,6 @@
 // Memory pools, pinning and pointer queries, all over the host's memory.
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -39,6 +40,11 @@ std::uint32_t GetFlags(std::uint64_t pool) {
            HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT;
 }
 
+void* GetAddressOfPinned(const void* host) {
+    static const bool aliased = dlopen("libamdhip64.so.5", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+    return FromHandle<void>(ToHandle(host) | (aliased ? kPinnedAlias : 0));
+}
+
 hsa_amd_pointer_info_t Examine(const std::byte* pointer) {
     Regions& regions = Immortal<Regions>();
     const std::lock_guard lock(regions.mutex);
@@ -47,6 +53,7 @@ hsa_amd_pointer_info_t Examine(const std::byte* pointer) {
                               Pool pool) {
         info.type = type;
         info.agentBaseAddress = info.hostBaseAddress = const_cast<std::byte*>(base);
+        if (type == HSA_EXT_POINTER_TYPE_LOCKED) info.agentBaseAddress = GetAddressOfPinned(base);
         info.sizeInBytes = size;
         info.agentOwner = GetOwner(pool);
         info.global_flags = GetFlags(pool);
@@ -166,7 +173,7 @@ hsa_status_t hsa_amd_memory_lock_to_pool(void* host_ptr, std::size_t size, hsa_a
     Regions& regions = Immortal<Regions>();
     const std::lock_guard lock(regions.mutex);
     regions.locked.emplace(static_cast<std::byte*>(host_ptr), size);
-    *agent_ptr = host_ptr;
+    *agent_ptr = GetAddressOfPinned(host_ptr);
     return HSA_STATUS_SUCCESS;
 }
 
@@ -181,7 +188,7 @@ hsa_status_t hsa_amd_pointer_info(const void* ptr, hsa_amd_pointer_info_t* info,
                                   void* (* /*alloc*/)(std::size_t),
                                   std::uint32_t* num_agents_accessible,
                                   hsa_agent_t** /*accessible*/) {
-    hsa_amd_pointer_info_t found = Examine(static_cast<const std::byte*>(ptr));
+    hsa_amd_pointer_info_t found = Examine(static_cast<const std::byte*>(OnHost(ptr)));
     found.size = std::min<std::uint32_t>(info->size, sizeof found);
     std::memcpy(info, &found, found.size);
     if (num_agents_accessible != nullptr) *num_agents_accessible = 0;
@@ -195,7 +202,7 @@ hsa_status_t hsa_amd_svm_attributes_set(void* /*ptr*/, std::size_t /*size*/,
 }
 
 hsa_status_t hsa_memory_copy(void* dst, const void* src, std::size_t size) {
-    std::memmove(dst, src, size);
+    Move(dst, src, size);
     return HSA_STATUS_SUCCESS;
 }
 

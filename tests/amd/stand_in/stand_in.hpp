@@ -41,6 +41,18 @@ template <typename T>
     return reinterpret_cast<std::uint64_t>(object);
 }
 
+/// Under ROCm 5, pinned memory has another address on the device: the host's, with this bit set.
+inline constexpr std::uint64_t kPinnedAlias = std::uint64_t{1} << 56U;
+
+/// The host's address for one that the device uses.
+template <typename T>
+[[nodiscard]] T* OnHost(T* address) noexcept {
+    return FromHandle<T>(ToHandle(address) & ~kPinnedAlias);
+}
+inline void Move(void* dst, const void* src, std::size_t bytes) noexcept {
+    std::memmove(OnHost(dst), OnHost(src), bytes);
+}
+
 /// Answers a query for an attribute.
 template <typename T>
 hsa_status_t Put(void* out, const T& value) noexcept {

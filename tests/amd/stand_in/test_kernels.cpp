@@ -35,16 +35,16 @@ struct OfPoke {
 bool RunTestKernel(const std::string& name, const void* arguments) {
     if (name == "add.kd") {
         const auto add = Read<OfAdd>(arguments);
-        std::for_each(add.words, add.words + add.count,
+        std::for_each(OnHost(add.words), OnHost(add.words) + add.count,
                       [&](std::uint32_t& word) { word += add.value; });
     } else if (name == "set_slowly.kd") {
         const auto set = Read<OfSetSlowly>(arguments);
         std::this_thread::sleep_for(std::chrono::nanoseconds(set.spins));
         while (held) std::this_thread::sleep_for(std::chrono::microseconds(200));
-        std::fill_n(set.words, set.count, set.value);
+        std::fill_n(OnHost(set.words), set.count, set.value);
     } else if (name == "poke.kd") {
         const auto poke = Read<OfPoke>(arguments);
-        poke.bytes[poke.offset] = 1;
+        OnHost(poke.bytes)[poke.offset] = 1;
     } else {
         return false;
     }
