@@ -4,6 +4,7 @@
 #include "tools/cli/bench_profile.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/page.hpp"
+#include "tools/cli/survey.hpp"
 #include "tools/workloads/allocation_workloads.hpp"
 #include "tools/workloads/copy_workloads.hpp"
 
@@ -167,6 +168,7 @@ void RunBench(const BenchArguments& arguments) {
     kernels.reserve(arguments.kernels.size());
     for (const std::string& text : arguments.kernels) kernels.push_back(ParseUserKernel(text));
     if (arguments.output) CheckPagePath(*arguments.output);
+    const std::string cpu_notice = arguments.json ? "" : GetCpuNotice(arguments);
     const std::shared_ptr<IBackend> backend = arguments.OpenBackend();
     const DeviceInfo& device = backend->GetDeviceInfo();
     // A half of what is free on either side, so that other programs can go on.
@@ -194,7 +196,7 @@ void RunBench(const BenchArguments& arguments) {
     if (arguments.json) {
         Print(results);
     } else {
-        std::cout << backend->Describe() << "; all data verified\n" << GetCpuNotice(device) << '\n';
+        std::cout << backend->Describe() << "; all data verified\n" << cpu_notice << '\n';
         PrintTables(results);
         PrintProfile(results.at("profile"));
     }

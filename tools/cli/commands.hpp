@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -16,13 +17,15 @@ struct CommonArguments {
     std::optional<std::string> backend;
     std::optional<int> device;
     bool json = false;
+    /// How long a driver in a child process may take over one step.
+    int timeout_seconds = 60;
 
+    [[nodiscard]] std::chrono::seconds GetTimeout() const {
+        return std::chrono::seconds(timeout_seconds);
+    }
+    [[nodiscard]] BackendType GetBackendType() const;
     [[nodiscard]] std::shared_ptr<IBackend> OpenBackend() const;
 };
-
-/// For a device that is not a GPU, a line which says so and that the figures are a CPU's; else
-/// empty.
-[[nodiscard]] std::string GetCpuNotice(const DeviceInfo& device);
 
 void RunInfo(const CommonArguments& arguments);
 

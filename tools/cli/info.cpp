@@ -1,102 +1,62 @@
-#include <algorithm>
-
-#include "DrvGPU/drv_gpu.hpp"
+#include "DrvGPU/core/errors.hpp"
+#include "DrvGPU/core/sizes.hpp"
+#include "DrvGPU/version.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/cli/survey.hpp"
 
 namespace drv_gpu_lib::cli {
 namespace {
 
-const char* GetSvmLevel(const DeviceInfo& device) {
-    return ToString(SVMCapabilities::Of(device).GetBestSVMType());
-}
-
-Json DescribeAsJson(const DeviceInfo& device) {
-    Json types = Json::array();
-    for (const MemoryType type : device.memory_types) types.push_back(ToString(type));
-    return {{"index", device.index},
-            {"name", device.name},
-            {"vendor", device.vendor},
-            {"architecture", device.architecture},
-            {"pci_address", device.pci_address},
-            {"is_gpu", device.is_gpu},
-            {"integrated", device.integrated},
-            {"total_memory", device.total_memory},
-            {"max_allocation", device.max_allocation},
-            {"compute_units", device.compute_units},
-            {"warp_size", device.warp_size},
-            {"local_memory", device.local_memory},
-            {"l2_cache", device.l2_cache},
-            {"memory_types", types},
-            {"svm", GetSvmLevel(device)},
-            {"svm_atomics", device.sharing.atomics}};
-}
-
-void PrintDevice(const DeviceInfo& device) {
-    const char* const kind = device.integrated ? "integrated GPU" : "discrete GPU";
-    std::cout << "  " << device.index << ": " << device.name << "\n     "
-              << (device.is_gpu ? kind : "not a GPU") << ", " << device.vendor << ", "
-              << device.architecture << (device.pci_address.empty() ? "" : ", PCI ")
-              << device.pci_address << "\n     " << FormatBytes(device.total_memory)
-              << " of memory, " << FormatBytes(device.max_allocation) << " in one allocation, "
-              << device.compute_units << " compute units\n     memory types:";
-    for (const MemoryType type : device.memory_types) std::cout << ' ' << ToString(type);
-    std::cout << "\n     SVM: " << GetSvmLevel(device)
-              << (device.sharing.atomics ? ", with atomics" : "") << '\n';
-}
-
-std::vector<BackendStatus> ProbeAll() {
-    return {ProbeBackend(BackendType::CUDA), ProbeBackend(BackendType::ROCm),
-            ProbeBackend(BackendType::OPENCL), ProbeBackend(BackendType::CPU)};
-}
-
-bool HasGpu(const std::vector<BackendStatus>& backends) {
-    return std::any_of(backends.begin(), backends.end(), [](const BackendStatus& backend) {
-        return std::any_of(backend.devices.begin(), backend.devices.end(),
-                           [](const DeviceInfo& device) { return device.is_gpu; });
-    });
-}
-
-/// With a backend or a device named, only that, and it must exist.
-std::vector<BackendStatus> Survey(const CommonArguments& arguments) {
-    if (!arguments.backend && !arguments.device) return ProbeAll();
-    const std::shared_ptr<IBackend> backend = arguments.OpenBackend();
-    if (!arguments.device) return {ProbeBackend(backend->GetType())};
-    return {{backend->GetType(), {backend->GetDeviceInfo()}, {}}};
+void PrintDevice(const Json& device) {
+    const auto text = [&](const char* key) { return device.at(key).get<std::string>(); };
+    const auto flag = [&](const char* key) { return device.at(key).get<bool>(); };
+    const char* const kind = flag("integrated") ? "integrated GPU" : "discrete GPU";
+    std::cout << "  " << device.at("index") << ": " << text("name") << "\n     "
+              << (flag("is_gpu") ? kind : "not a GPU") << ", " << text("vendor") << ", "
+              << text("architecture") << (text("pci_address").empty() ? "" : ", PCI ")
+              << text("pci_address") << "\n     " << FormatBytes(device.at("total_memory"))
+              << " of memory, " << FormatBytes(device.at("max_allocation"))
+              << " in one allocation, " << device.at("compute_units")
+              << " compute units\n     memory types:";
+    for (const Json& type : device.at("memory_types")) std::cout << ' ' << type.get<std::string>();
+    std::cout << "\n     SVM: " << text("svm") << (flag("svm_atomics") ? ", with atomics" : "")
+              << '\n';
 }
 
 }  // namespace
 
-std::string GetCpuNotice(const DeviceInfo& device) {
-    if (device.is_gpu) return {};
-    return std::string(HasGpu(ProbeAll()) ? "This device is not a GPU" : "No GPU was found") +
-           ": these figures are a CPU's, and say nothing of the speed on a GPU.\n";
-}
-
 void RunInfo(const CommonArguments& arguments) {
-    const std::vector<BackendStatus> backends = Survey(arguments);
-    const char* const chosen = ToString(ProbeBackend(BackendType::AUTO).type);
+    const std::vector<BackendSurvey> backends = Survey(arguments);
+    if (const BackendSurvey& named = backends.front(); backends.size() == 1 && named.broken)
+        throw Unsupported(std::string(ToString(named.type)) + " is not available: " + named.reason);
+    const BackendSurvey chosen = SurveyBackend(BackendType::AUTO, arguments.GetTimeout());
     if (arguments.json) {
         Json list = Json::array();
-        for (const BackendStatus& backend : backends) {
-            Json devices = Json::array();
-            for (const DeviceInfo& device : backend.devices)
-                devices.push_back(DescribeAsJson(device));
+        for (const BackendSurvey& backend : backends) {
             list.push_back({{"name", ToString(backend.type)},
                             {"available", !backend.devices.empty()},
                             {"reason", backend.reason},
-                            {"devices", devices}});
+                            {"devices", backend.devices}});
         }
-        Print({{"version", GetVersion()}, {"auto", chosen}, {"backends", list}});
+        Print({{"version", GetVersion()},
+               {"auto", chosen.broken ? Json() : Json(ToString(chosen.type))},
+               {"backends", list}});
         return;
     }
-    for (const BackendStatus& backend : backends) {
+    for (const BackendSurvey& backend : backends) {
         std::cout << ToString(backend.type) << (backend.devices.empty() ? ": absent: " : "")
                   << backend.reason << '\n';
-        for (const DeviceInfo& device : backend.devices) PrintDevice(device);
+        for (const Json& device : backend.devices) PrintDevice(device);
     }
-    std::cout << "The automatic choice is " << chosen << ".\n";
-    if (!HasGpu(backends) && !HasGpu(ProbeAll()))
+    if (chosen.broken) {
+        std::cout << "The automatic choice meets a broken driver: name another in DRVGPU_BACKEND.\n";
+    } else {
+        std::cout << "The automatic choice is " << ToString(chosen.type) << ".\n";
+    }
+    // One named device says nothing of the others in its backend.
+    const auto known = arguments.device ? std::vector<BackendSurvey>() : backends;
+    if (!HasGpu(known, arguments.GetTimeout()))
         std::cout << "No GPU was found: whatever is measured here is a CPU's figure.\n";
 }
 

@@ -18,6 +18,13 @@ void AddCommonOptions(CLI::App& command, CommonArguments& arguments) {
     command.add_flag("--json", arguments.json, "Print JSON");
 }
 
+void AddTimeoutOption(CLI::App& command, CommonArguments& arguments) {
+    command.add_option("--timeout", arguments.timeout_seconds, "Give up on a driver that hangs")
+        ->type_name("SECONDS")
+        ->check(CLI::Range(1, 86400).description(""))
+        ->capture_default_str();
+}
+
 int Run(int argc, char** argv) {
     CLI::App app("Looks at GPU memory: the devices, their speed, and allocation traces", "drvgpu");
     app.set_version_flag("--version", std::string("drvgpu ") + GetVersion());
@@ -26,6 +33,7 @@ int Run(int argc, char** argv) {
     CommonArguments info;
     CLI::App* command = app.add_subcommand("info", "List the devices, and why a backend is absent");
     AddCommonOptions(*command, info);
+    AddTimeoutOption(*command, info);
     command->callback([&] { RunInfo(info); });
 
     ReplayArguments replay;
@@ -75,8 +83,12 @@ int Run(int argc, char** argv) {
 
 }  // namespace
 
+BackendType CommonArguments::GetBackendType() const {
+    return ParseBackendType(backend.value_or("auto"));
+}
+
 std::shared_ptr<IBackend> CommonArguments::OpenBackend() const {
-    return CreateBackend(ParseBackendType(backend.value_or("auto")), device.value_or(0));
+    return CreateBackend(GetBackendType(), device.value_or(0));
 }
 
 }  // namespace drv_gpu_lib::cli

@@ -1,6 +1,7 @@
 #include "src/diagnostics/table.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/output.hpp"
+#include "tools/cli/survey.hpp"
 #include "tools/workloads/allocation_workloads.hpp"
 #include "tools/workloads/timing.hpp"
 
@@ -53,6 +54,7 @@ ReplayResult Play(const ReplayArguments& arguments, const tools::Trace& trace, I
 
 void RunReplay(const ReplayArguments& arguments) {
     const tools::Trace trace = LoadTrace(arguments.file);
+    const std::string cpu_notice = arguments.json ? "" : GetCpuNotice(arguments);
     const std::shared_ptr<IBackend> backend = arguments.OpenBackend();
     const ReplayResult result = Play(arguments, trace, *backend);
     const double footprint = static_cast<double>(result.peak_reserved) /
@@ -77,7 +79,7 @@ void RunReplay(const ReplayArguments& arguments) {
     table.Add({"pool, cold", FormatNumber(result.cold_ns)});
     if (result.driver_ns) table.Add({"raw driver", FormatNumber(*result.driver_ns)});
     std::cout << arguments.file << " on " << backend->Describe() << '\n'
-              << GetCpuNotice(backend->GetDeviceInfo()) << trace.events.size() << " events; peak "
+              << cpu_notice << trace.events.size() << " events; peak "
               << FormatBytes(result.peak_live) << " live, " << FormatBytes(result.peak_reserved)
               << " reserved (" << FormatNumber(footprint) << "x); "
               << FormatNumber(100 * result.hit_rate) << "% of a warm run served by the pool\n"
