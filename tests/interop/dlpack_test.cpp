@@ -45,6 +45,22 @@ TEST_P(DlPack, ATensorGoesOutAndComesBackInPlaceAndKeepsItsOwnerAlive) {
     }
 }
 
+TEST_P(DlPack, ManagedMemoryGoesOutAsTheGpusAndComesBackAsUnified) {
+    if (IsOpenCl() || GetParam() == "CPU" || !Has(MemoryType::Unified))
+        GTEST_SKIP() << "only CUDA and HIP have managed memory";
+    const bool amd = Backend().GetDeviceInfo().vendor == "AMD";
+    const auto buffer = Memory().AllocateBuffer(64, MemoryType::Unified);
+    for (const bool plain : {false, true}) {
+        DLManagedTensor* const tensor = ToDLPack(buffer, {kWordType, {16}}, {std::nullopt, plain});
+        const DLDeviceType on_nvidia = plain ? kDLCUDA : kDLCUDAManaged;
+        EXPECT_EQ(tensor->dl_tensor.device.device_type, amd ? kDLROCM : on_nvidia);
+        const ImportedTensor back = FromDLPack(Backend(), tensor);
+        EXPECT_EQ(back.buffer->GetType(), MemoryType::Unified);
+        EXPECT_EQ(back.buffer->Data(), buffer->Data());
+    }
+    Backend().Synchronize();
+}
+
 TEST_P(DlPack, TheConsumersStreamWaitsForTheProducerAndIsWaitedFor) {
     const Stream producer(Backend());
     const Stream consumer(Backend());
@@ -104,14 +120,24 @@ TEST_P(DlPack, BadTensorsAreRefusedAndStayTheCallers) {
 }
 
 #if defined(DLPACK_MAJOR_VERSION) && DLPACK_MAJOR_VERSION >= 1
-TEST_P(DlPack, AVersionedTensorCarriesItsFlagsAndIsCheckedForItsVersion) {
+TEST_P(DlPack, AVersionedTensorCarriesItsFlags) {
     DLManagedTensorVersioned* const tensor =
         ToDLPackVersioned(Memory().AllocateBuffer(4), {kWordType});
     tensor->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
-    ++tensor->version.major;
-    EXPECT_THROW(static_cast<void>(FromDLPack(Backend(), tensor)), InvalidArgument);
-    --tensor->version.major;
+    ++tensor->version.minor;
     EXPECT_TRUE(FromDLPack(Backend(), tensor).read_only);
+}
+
+TEST_P(DlPack, ATensorOfAnotherMajorVersionIsRefusedAndDeleted) {
+    const auto buffer = Memory().AllocateBuffer(4);
+    DLManagedTensorVersioned* const tensor = ToDLPackVersioned(buffer, {kWordType});
+    tensor->version.major = 77;
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return FromDLPack(Backend(), tensor); }),
+                HasSubstr("major version 77"));
+    EXPECT_EQ(buffer.use_count(), 1);
+
+    DLManagedTensorVersioned without_deleter{};
+    EXPECT_THROW(static_cast<void>(FromDLPack(Backend(), &without_deleter)), InvalidArgument);
 }
 #endif
 

@@ -11,6 +11,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -111,8 +112,10 @@ struct TensorReach {
         type == MemoryType::Shared || (type == MemoryType::SVM && !device.sharing.fine_grain);
     if (pinned && plain) return {kDLCPU, 0};
     if (pinned) return {cuda ? kDLCUDAHost : kDLROCMHost, 0};
-    if (type == MemoryType::Device || plain) return {cuda ? kDLCUDA : kDLROCM, device.index};
-    return {cuda ? kDLCUDAManaged : kDLCPU, 0};
+    // DLPack has no type for AMD's managed memory, and GPU libraries there take only kDLROCM.
+    if (!cuda) return {kDLROCM, device.index};
+    if (type == MemoryType::Device || plain) return {kDLCUDA, device.index};
+    return {kDLCUDAManaged, 0};
 }
 
 template <typename Managed>
@@ -245,10 +248,16 @@ template <typename Managed>
     return tensor;
 }
 
+/// As above, but a tensor of another major version has its deleter called before this throws, as
+/// DLPack requires.
 [[nodiscard]] inline ImportedTensor FromDLPack(IBackend& backend, DLManagedTensorVersioned* tensor,
                                                StreamRef stream = {}) {
-    if (tensor == nullptr || tensor->version.major != DLPACK_MAJOR_VERSION) {
-        throw InvalidArgument("the tensor is null, or of another major version of DLPack");
+    if (tensor == nullptr) throw InvalidArgument("the tensor is null");
+    if (const std::uint32_t version = tensor->version.major; version != DLPACK_MAJOR_VERSION) {
+        if (tensor->deleter != nullptr) tensor->deleter(tensor);
+        throw InvalidArgument("the tensor is of DLPack's major version " + std::to_string(version) +
+                              ", not " + std::to_string(DLPACK_MAJOR_VERSION) +
+                              "; it has been deleted");
     }
     const bool read_only = (tensor->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
     ImportedTensor imported = detail::ImportTensor(backend, tensor, stream);
