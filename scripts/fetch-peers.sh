@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Puts what the benchmarks compare DrvGPU with into build/peers, where the presets look for it: the
 # headers and libraries of RMM's and PyTorch's allocators from their makers' wheels, and the source of
-# DrvGPU 0.1 from this repository's history. It downloads about 600 MB, and installs nothing.
+# DrvGPU 0.1 from this repository's history. It also gets hipFFT's headers for an example. It downloads
+# about 600 MB, and installs nothing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,6 +13,7 @@ commit_0_1=ed1490d3ae2d030396cc132f09a05a1ebe18ee5f
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p $peers
+scripts/fetch-hipfft.sh
 
 # A stamp names what was unpacked, and is written last.
 is_stamped() { [[ -e $1 && $(<"$1") == "$2" ]]; }

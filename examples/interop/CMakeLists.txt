@@ -32,6 +32,22 @@ if(DRVGPU_HAS_NVCC AND TARGET CUDA::cublas AND TARGET CUDA::cufft)
   target_compile_definitions(with_cuda_libraries PRIVATE LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
 endif()
 
+# Compiled only: to run it takes an AMD GPU.
+if(TARGET drvgpu_hip_sdk AND DRVGPU_HIP_PLATFORM STREQUAL "amd")
+  find_path(DRVGPU_HIPFFT_INCLUDE_DIR hipfft/hipfft.h HINTS ${DRVGPU_HIP_INCLUDE_DIR}
+    PATHS ${PROJECT_SOURCE_DIR}/build/peers/hipfft/include)
+  if(DRVGPU_HIPFFT_INCLUDE_DIR)
+    add_library(with_hipfft OBJECT with_hipfft.cpp)
+    drvgpu_configure(with_hipfft)
+    set_target_properties(with_hipfft PROPERTIES UNITY_BUILD OFF)
+    target_compile_options(with_hipfft PRIVATE -O0)
+    target_include_directories(with_hipfft SYSTEM PRIVATE ${DRVGPU_HIPFFT_INCLUDE_DIR})
+    target_link_libraries(with_hipfft PRIVATE DrvGPU::DrvGPU drvgpu_hip_sdk)
+  else()
+    drvgpu_missing("the example with_hipfft" "scripts/fetch-hipfft.sh gets hipfft/hipfft.h")
+  endif()
+endif()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 if(NOT MPI_CXX_FOUND)
