@@ -4,7 +4,7 @@ if(NOT Python3_FOUND)
   return()
 endif()
 
-foreach(name commands report bench demo)
+foreach(name commands check report bench demo)
   add_test(NAME cli.${name} COMMAND Python3::Interpreter -B -m unittest -v ${name}_test
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT DRVGPU_COMMAND=$<TARGET_FILE:drvgpu_cli>)

@@ -53,10 +53,30 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info what, size_t room, vo
     return CL_SUCCESS;
 }
 
+cl_context clCreateContext(const cl_context_properties* properties, cl_uint count,
+                           const cl_device_id* devices,
+                           void (*notify)(const char*, const void*, size_t, void*), void* user,
+                           cl_int* result) {
+    if (Breaks("refuse a context")) count = 0;
+    return DRVGPU_REAL(clCreateContext)(properties, count, devices, notify, user, result);
+}
+
+cl_int clEnqueueCopyBufferRect(cl_command_queue queue, cl_mem src, cl_mem dst,
+                               const size_t* src_origin, const size_t* dst_origin,
+                               const size_t* region, size_t src_row, size_t src_slice,
+                               size_t dst_row, size_t dst_slice, cl_uint waits,
+                               const cl_event* events, cl_event* event) {
+    if (Breaks("crash in a pitched copy")) static_cast<void>(std::raise(SIGSEGV));
+    return DRVGPU_REAL(clEnqueueCopyBufferRect)(queue, src, dst, src_origin, dst_origin, region,
+                                                src_row, src_slice, dst_row, dst_slice, waits,
+                                                events, event);
+}
+
 cl_int clEnqueueCopyBuffer(cl_command_queue queue, cl_mem src, cl_mem dst, size_t src_offset,
                            size_t dst_offset, size_t bytes, cl_uint waits, const cl_event* events,
                            cl_event* event) {
     if (Breaks("crash in a copy")) static_cast<void>(std::raise(SIGSEGV));
+    while (Breaks("hang in a copy")) pause();
     if (Breaks("refuse a copy")) return CL_OUT_OF_RESOURCES;
     if (Breaks("lose a byte") && bytes > 1) --bytes;
     return DRVGPU_REAL(clEnqueueCopyBuffer)(queue, src, dst, src_offset, dst_offset, bytes, waits,

@@ -6,7 +6,8 @@ from support import MIB, RMM_LOG, TAGGED, CommandTest
 class Usage(CommandTest):
     def test_help_names_each_command_and_its_options(self):
         options = {
-            "info": ["--backend", "--device", "--json"],
+            "info": ["--backend", "--device", "--json", "--timeout"],
+            "check": ["--backend", "--device", "--json", "--timeout"],
             "replay": ["FILE", "--backend", "--budget", "--no-driver", "--json"],
             "report": ["FILE", "--output", "--json"],
             "bench": ["--backend", "--quick", "--output", "--kernel", "--json"],
@@ -25,7 +26,7 @@ class Usage(CommandTest):
 
     def test_a_wrong_backend_or_device_is_named(self):
         trace = self.write("t.csv", TAGGED)
-        for command in (["info"], ["replay", trace], ["bench", "--quick"]):
+        for command in (["info"], ["check"], ["replay", trace], ["bench", "--quick"]):
             self.expect_error("voodoo", *command, "--backend", "voodoo")
             self.expect_error("99", *command, "--backend", "cpu", "--device", "99")
 

@@ -30,6 +30,12 @@ RMM_LOG = """Thread,Time,Action,Pointer,Size,Stream
 """
 
 
+def get_checks(device, status):
+    """The details of a device's checks that have a status, by "group/name"."""
+    found = (check for check in device["checks"] if check["status"] == status)
+    return {f"{check['group']}/{check['name']}": check["detail"] for check in found}
+
+
 class CommandTest(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

@@ -17,8 +17,14 @@ foreach(entry PageHtml=page.html PageCss=page.css ChartsJs=charts.js ReportJs=re
 endforeach()
 configure_file(page_files.inc.in page_files.inc @ONLY)
 
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/check/*.cpp)
+add_library(drvgpu_checks STATIC ${sources})
+drvgpu_configure(drvgpu_checks)
+target_link_libraries(drvgpu_checks PUBLIC DrvGPU::DrvGPU)
+target_compile_options(drvgpu_checks PRIVATE -Og)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-drvgpu_program(drvgpu_cli SOURCES ${sources} LIBRARIES drvgpu_tools)
+drvgpu_program(drvgpu_cli SOURCES ${sources} LIBRARIES drvgpu_checks drvgpu_tools)
 target_include_directories(drvgpu_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(drvgpu_cli SYSTEM PRIVATE
   ${DRVGPU_CLI11_INCLUDE_DIR} ${DRVGPU_JSON_INCLUDE_DIR})

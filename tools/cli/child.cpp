@@ -113,6 +113,7 @@ ChildResult RunInChild(std::chrono::seconds timeout,
         }
         result.messages.push_back(entry.at("message"));
     }
+    result.timed_out = !closed;
     result.death = closed ? DescribeDeath(status)
                           : "gave no answer in " + std::to_string(timeout.count()) + " s";
     return result;

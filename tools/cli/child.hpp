@@ -17,6 +17,7 @@ struct ChildResult {
     std::optional<std::string> exception;
     /// If it did not live to the end of its work, what it did: "crashed (signal 6, Aborted)".
     std::optional<std::string> death;
+    bool timed_out = false;
 };
 
 using SendToParent = std::function<void(const Json& message)>;

@@ -29,6 +29,9 @@ struct CommonArguments {
 
 void RunInfo(const CommonArguments& arguments);
 
+/// Gives false if it found a fault.
+[[nodiscard]] bool RunCheck(const CommonArguments& arguments);
+
 struct ReplayArguments : CommonArguments {
     std::string file;
     std::optional<std::string> budget;

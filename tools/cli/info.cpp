@@ -9,7 +9,7 @@ namespace drv_gpu_lib::cli {
 namespace {
 
 void PrintDevice(const Json& device) {
-    const auto text = [&](const char* key) { return device.at(key).get<std::string>(); };
+    const auto text = [&](const char* key) { return GetLine(device.at(key)); };
     const auto flag = [&](const char* key) { return device.at(key).get<bool>(); };
     const char* const kind = flag("integrated") ? "integrated GPU" : "discrete GPU";
     std::cout << "  " << device.at("index") << ": " << text("name") << "\n     "
@@ -46,11 +46,12 @@ void RunInfo(const CommonArguments& arguments) {
     }
     for (const BackendSurvey& backend : backends) {
         std::cout << ToString(backend.type) << (backend.devices.empty() ? ": absent: " : "")
-                  << backend.reason << '\n';
+                  << GetLine(backend.reason) << '\n';
         for (const Json& device : backend.devices) PrintDevice(device);
     }
     if (chosen.broken) {
-        std::cout << "The automatic choice meets a broken driver: name another in DRVGPU_BACKEND.\n";
+        std::cout
+            << "The automatic choice meets a broken driver: name another in DRVGPU_BACKEND.\n";
     } else {
         std::cout << "The automatic choice is " << ToString(chosen.type) << ".\n";
     }

@@ -36,6 +36,13 @@ int Run(int argc, char** argv) {
     AddTimeoutOption(*command, info);
     command->callback([&] { RunInfo(info); });
 
+    CommonArguments check;
+    bool passed = true;
+    command = app.add_subcommand("check", "Verify memory, copies and their order on each device");
+    AddCommonOptions(*command, check);
+    AddTimeoutOption(*command, check);
+    command->callback([&] { passed = RunCheck(check); });
+
     ReplayArguments replay;
     command =
         app.add_subcommand("replay", "Play an allocation trace through the pool and the driver");
@@ -78,7 +85,7 @@ int Run(int argc, char** argv) {
         return app.exit(error) == 0 ? 0 : 2;
     }
     if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
-    return 0;
+    return passed ? 0 : 1;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "src/diagnostics/escape.hpp"
 #include "tools/trace/trace.hpp"
 
 namespace drv_gpu_lib::cli {
@@ -20,6 +21,11 @@ using Json = nlohmann::ordered_json;
 
 inline void Print(const Json& json) {
     std::cout << Dump(json, 2) << '\n';
+}
+
+/// A JSON string, which may be a driver's, as one line that cannot steer a terminal.
+[[nodiscard]] inline std::string GetLine(const Json& text) {
+    return detail::MakePrintable(text.get_ref<const std::string&>(), 2000);
 }
 
 /// Three significant digits, or all that come before the point.

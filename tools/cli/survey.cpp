@@ -51,9 +51,12 @@ BackendSurvey ProbeInChild(BackendType type, std::chrono::seconds timeout,
 
 BackendSurvey SurveyNamed(const CommonArguments& arguments) {
     return ProbeInChild(arguments.GetBackendType(), arguments.GetTimeout(), [&]() -> BackendStatus {
-        const std::shared_ptr<IBackend> backend = arguments.OpenBackend();
-        if (!arguments.device) return ProbeBackend(backend->GetType());
-        return {backend->GetType(), {backend->GetDeviceInfo()}, {}};
+        BackendStatus status = ProbeBackend(arguments.GetBackendType());
+        const auto index = static_cast<std::size_t>(arguments.device.value_or(0));
+        // Opening what is not listed throws, with the library's reason.
+        if (index >= status.devices.size()) static_cast<void>(arguments.OpenBackend());
+        if (arguments.device) status.devices = {status.devices.at(index)};
+        return status;
     });
 }
 
