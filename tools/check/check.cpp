@@ -1,7 +1,6 @@
 #include "tools/check/check.hpp"
 
 #include <mutex>
-#include <optional>
 
 namespace drv_gpu_lib::check {
 namespace {
@@ -12,7 +11,7 @@ public:
     FirstError()
         : previous_(SetErrorHandler([state = state_](std::string_view message) {
               const std::lock_guard lock(state->mutex);
-              if (!state->message) state->message = message;
+              if (state->message.empty()) state->message = message;
           })) {}
     FirstError(const FirstError&) = delete;
     FirstError& operator=(const FirstError&) = delete;
@@ -20,13 +19,13 @@ public:
 
     void ThrowIfAny() const {
         const std::lock_guard lock(state_->mutex);
-        if (state_->message) throw std::runtime_error(*state_->message);
+        if (!state_->message.empty()) throw std::runtime_error(state_->message);
     }
 
 private:
     struct State {
         std::mutex mutex;
-        std::optional<std::string> message;
+        std::string message;
     };
 
     /// Shared with the handler, which another thread may still be running when this goes.
