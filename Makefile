@@ -1,17 +1,19 @@
 # A thin front to the CMake presets. Plain CMake works alone, and installs nothing.
 
 PRESET ?= default
+AMD_VERSIONS ?= 5.2 6.0 6.3 7
 JOBS ?= $(shell nproc)
 BUILD = build/$(PRESET)
 export DRVGPU_NO_INSTALL
 
-.PHONY: help demo test gpu-test gpu-check bench configure lint format api-docs clean
+.PHONY: help demo test amd-test gpu-test gpu-check bench configure lint format api-docs clean
 .NOTPARALLEL:
 
 help:
 	@echo "make demo      build the drvgpu command, and try it on the best device here"
 	@echo "make test      build everything, and run the tests on every device here"
-	@echo "make gpu-test  the same on an NVIDIA GPU, where CUDA, OpenCL and HIP must all run"
+	@echo "make amd-test  run them on AMD's HIP runtimes $(AMD_VERSIONS), over a simulated device"
+	@echo "make gpu-test  run them on an NVIDIA GPU, where CUDA, OpenCL and HIP must all run"
 	@echo "make gpu-check after that, the CUDA tests under compute-sanitizer, and the long ones"
 	@echo "make bench     run the benchmarks, and compare DrvGPU with its peers"
 	@echo "make lint      check format and static analysis; make format applies the format"
@@ -27,6 +29,11 @@ demo: packages-demo configure
 test: packages-test configure
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+
+amd-test: packages-test packages-amd configure
+	scripts/fetch-amd-runtimes.sh $(AMD_VERSIONS)
+	cmake --build $(BUILD) --parallel $(JOBS) --target drvgpu_amd_tests
+	tests/amd/run-all.sh $(BUILD) $(AMD_VERSIONS)
 
 gpu-test:
 	DRVGPU_TEST_REQUIRE=cuda,hip,opencl $(MAKE) test PRESET=gpu

@@ -9,3 +9,9 @@ target_compile_options(drvgpu_hsa_stand_in PRIVATE -O1)
 target_include_directories(drvgpu_hsa_stand_in SYSTEM PRIVATE
   ${DRVGPU_HSA_INCLUDE_DIR} ${DRVGPU_HSA_INCLUDE_DIR}/hsa)
 target_link_libraries(drvgpu_hsa_stand_in PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+add_custom_target(drvgpu_amd_tests)
+add_dependencies(drvgpu_amd_tests drvgpu_hsa_stand_in drvgpu_tests)
+if(TARGET drvgpu_cli)
+  add_dependencies(drvgpu_amd_tests drvgpu_cli)
+endif()

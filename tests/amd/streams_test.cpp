@@ -90,9 +90,8 @@ TEST_P(AmdStreams, ThePoolServesOtherStreamsDuringACapture) {
         void* const block = Memory().Allocate(48 * kMiB, stream);
         SetSlowly(tools::KernelArgument::Memory(block), 16, 1, native, 3);
         Memory().Free(block, stream);
-        static_cast<void>(Memory().Trim(64 * kMiB));
-        static_cast<void>(
-            Memory().AllocateBuffer(64, other));  // which has the free covered by an event
+        // A miss on another stream covers a Stream's free with an event. A handle's has one.
+        if (!bare) static_cast<void>(Memory().AllocateBuffer(8 * kMiB, other));
         Capture(native, [&] {
             auto buffer = Memory().AllocateBuffer(48 * kMiB, other);
             Fill(*buffer, 64, 2U);

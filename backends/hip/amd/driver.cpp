@@ -148,4 +148,16 @@ float AmdDriver::GetMilliseconds(void* start, void* end) {
     return HipDriver::GetMilliseconds(AsAmdEvent(start).native, AsAmdEvent(end).native);
 }
 
+bool AmdDriver::CopyRows(const Rows& rows, void* stream) {
+    // ROCm 6.0 adds the offset of a pointer in pinned or managed memory twice, and so copies other
+    // bytes. 5.2 and 6.3 are right, and what lies between them is not trusted.
+    if (IsAtLeast(5, 3) && !IsAtLeast(6, 3)) {
+        for (const void* const end : {static_cast<const void*>(rows.dst), rows.src}) {
+            const Space space = Examine(end).space;
+            if (space == Space::Pinned || space == Space::Managed) return false;
+        }
+    }
+    return HipDriver::CopyRows(rows, stream);
+}
+
 }  // namespace drv_gpu_lib::detail

@@ -41,6 +41,8 @@ public:
     void WaitEvent(void* event) override;
     float GetMilliseconds(void* start, void* end) override;
 
+    bool CopyRows(const Rows& rows, void* stream) override;
+
 private:
     /// A new event at the end of the stream, if `result` is ROCm 6.0's refusal to look at any
     /// stream while another captures; else null.

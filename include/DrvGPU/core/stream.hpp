@@ -47,7 +47,8 @@ public:
         }
         return *this;
     }
-    /// Does not wait for the stream's work, unless another thread is in a blocking copy on it.
+    /// Does not wait for the stream's work, unless another thread is in a blocking copy on it. On
+    /// AMD, the end of its backend does.
     ~Stream() { Close(); }
 
     /// The cudaStream_t, hipStream_t or cl_command_queue: `stream.GetNative<cudaStream_t>()`.
@@ -69,7 +70,7 @@ public:
     [[nodiscard]] Event Record() const;
 
     /// Holds later work back until `event`. The host blocks only for an event of another driver
-    /// or OpenCL context.
+    /// or OpenCL context, and on AMD for one whose stream has since begun a graph capture.
     void WaitFor(const Event& event) const;
 
 private:

@@ -71,7 +71,7 @@ struct FillToEnd {
 void Repeat(std::byte* start, std::size_t bytes, const std::byte* pattern, std::size_t period) {
     if (bytes == 0) return;
     start = OnHost(start);
-    std::memcpy(start, pattern, period);
+    Move(start, pattern, period);
     for (std::size_t done = period; done < bytes; done *= 2) {
         std::memcpy(start + done, start, std::min(done, bytes - done));
     }
