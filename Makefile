@@ -30,7 +30,7 @@ test: packages-test configure
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
-amd-test: packages-test packages-amd configure
+amd-test: packages-test configure
 	scripts/fetch-amd-runtimes.sh $(AMD_VERSIONS)
 	cmake --build $(BUILD) --parallel $(JOBS) --target drvgpu_amd_tests
 	tests/amd/run-all.sh $(BUILD) $(AMD_VERSIONS)

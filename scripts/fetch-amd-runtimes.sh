@@ -1,24 +1,14 @@
 #!/usr/bin/env bash
 # Usage: fetch-amd-runtimes.sh VERSION...
 # Unpacks AMD's HIP runtimes into build/amd/VERSION, and installs nothing. 6.0 and 6.3 come from
-# conda-forge, through micromamba. 7 comes from Debian experimental, with AMD's OpenCL and a C
+# conda-forge, and need micromamba. 7 comes from Debian experimental, with AMD's OpenCL and a C
 # library of its own, and needs Debian. 5.2 is the system's, on Debian 12. Each takes up to 1 GB.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-fetch_micromamba() {
-    local folder=$PWD/build/amd/micromamba
-    mkdir -p "$folder"
-    [[ -x $folder/bin/micromamba ]] ||
-        curl --fail --silent --show-error --location https://micro.mamba.pm/api/micromamba/linux-64/latest |
-        tar -xj -C "$folder" bin/micromamba
-    echo "$folder/bin/micromamba"
-}
-
 from_conda() {
-    local micromamba
-    micromamba=$(command -v micromamba) || micromamba=$(fetch_micromamba)
-    "$micromamba" create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
+    command -v micromamba >/dev/null || { echo "HIP $2 needs micromamba on the PATH." >&2; exit 1; }
+    micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge \
         "hip-runtime-amd=$2"
 }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that a goal needs and the machine lacks.
-# Usage: install-packages.sh demo|test|amd|lint|docs|ci...
+# Usage: install-packages.sh demo|test|lint|docs|ci...
 # With DRVGPU_NO_INSTALL=1, or where there is no apt, it only lists them. It never fails for that:
 # the build goes on with what is there.
 set -euo pipefail
@@ -12,8 +12,6 @@ demo=(g++:c++ cmake:cmake ninja-build:ninja libcli11-dev:CLI/CLI.hpp
 test=("${demo[@]}" libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h
       libbenchmark-dev:benchmark/benchmark.h git:git pkg-config:pkg-config python3:python3
       libhsa-runtime-dev:hsa/hsa.h)
-# To fetch and check AMD's other runtimes.
-amd=(curl:curl bzip2:bzip2 ca-certificates: debian-archive-keyring:)
 lint=(clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 python3-venv:)
 docs=(doxygen:doxygen)
 # The libraries that the recipes are tried with, two more OpenCL runtimes, and a browser.

@@ -9,7 +9,8 @@ jobs:
     container: nvidia/cuda:13.0.0-devel-ubuntu24.04
     timeout-minutes: 45
     steps:
-      - run: apt-get update && apt-get install -y git make
+      - run: apt-get update && apt-get install -y git make bzip2 curl
+      - uses: mamba-org/setup-micromamba@v2
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$PWD"
       - run: bash .ci/run
