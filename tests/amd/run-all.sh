@@ -12,8 +12,10 @@ run() {
 }
 run_tests() { run "$build/bin/drvgpu_tests" --gtest_brief=1 --gtest_filter="$1"; }
 
-echo "Skipping Profile.*: the stand-in cannot run its kernels."
-skipped='Profile.*'
+skip() {
+    echo "Skipping $1: $2."
+    skipped+=${skipped:+:}$1
+}
 
 no_drivers=$(mktemp -d)
 trap 'rmdir "$no_drivers"' EXIT
@@ -21,6 +23,9 @@ trap 'rmdir "$no_drivers"' EXIT
 export ASAN_OPTIONS=detect_leaks=0
 
 for version in "$@"; do
+    skipped=
+    skip 'Profile.*' "the stand-in cannot run their kernels"
+    [[ $version != 5.2 ]] || skip 'Soak.*' "HIP 5.2 itself leaks host memory as it runs"
     # PoCL and Mesa are hidden here, since they clash with HIP 5.2.
     OCL_ICD_VENDORS=$no_drivers DRVGPU_TEST_REQUIRE=hip run_tests "*/HIP-$skipped"
     case $version in

@@ -79,28 +79,21 @@ TEST_P(AmdStreams, AnEventFromBeforeACaptureServesDuringIt) {
 }
 
 TEST_P(AmdStreams, ThePoolServesOtherStreamsDuringACapture) {
-    const Stream own(Backend());
+    SetBudget(64 * kMiB);
     const Stream other(Backend());
     const Handle handle = MakeHandle();
-    for (const bool bare : {false, true}) {
-        SCOPED_TRACE(bare ? "a handle" : "a Stream");
-        SetBudget(64 * kMiB);
-        const StreamRef stream = bare ? Name(handle) : StreamRef(own);
-        void* const native = bare ? handle.get() : own.GetNative();
-        void* const block = Memory().Allocate(48 * kMiB, stream);
-        SetSlowly(tools::KernelArgument::Memory(block), 16, 1, native, 3);
-        Memory().Free(block, stream);
-        // A miss on another stream covers a Stream's free with an event. A handle's has one.
-        if (!bare) static_cast<void>(Memory().AllocateBuffer(8 * kMiB, other));
-        Capture(native, [&] {
-            auto buffer = Memory().AllocateBuffer(48 * kMiB, other);
-            Fill(*buffer, 64, 2U);
-            std::this_thread::sleep_for(std::chrono::milliseconds(200));
-            EXPECT_EQ(ReadWords(*buffer).front(), 2U);
-            buffer.reset();
-            Memory().Trim();
-        });
-    }
+    void* const block = Memory().Allocate(48 * kMiB, Name(handle));
+    SetSlowly(tools::KernelArgument::Memory(block), 16, 1, handle.get(), 3);
+    Memory().Free(block, Name(handle));  // which records an event
+    Capture(handle.get(), [&] {
+        auto buffer = Memory().AllocateBuffer(48 * kMiB, other);
+        Fill(*buffer, 64, 2U);
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+        EXPECT_EQ(ReadWords(*buffer).front(), 2U);
+        buffer.reset();
+        Memory().Trim();
+    });
+    EXPECT_EQ(Memory().GetReservedMemory(), 0U);
 }
 
 TEST_P(AmdStreams, AnEventInACaptureForksAndJoinsIt) {

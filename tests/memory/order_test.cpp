@@ -185,13 +185,16 @@ TEST_P(Order, ABufferWhoseStreamHasGoneIsFreedAfterTheDefaultOne) {
 
 TEST_P(Order, NoMemoryIsStrandedOnIdleOrDeadStreams) {
     const Stream idle(Backend());
-    Memory().Free(Memory().Allocate(8 * kMiB, idle));
+    // With no stream ids, a handle whose value recurs is one lasting stream, which may keep 16 MiB.
+    const bool has_ids = Backend().IdentifyStream(idle.GetNative()).reliable;
+    const std::size_t bytes = has_ids ? 8 * kMiB : 24 * kMiB;
+    Memory().Free(Memory().Allocate(bytes, idle));
     const std::size_t reserved = Memory().GetReservedMemory();
     for (int i = 0; i < 20; ++i) {
         Backend().Synchronize();
         const Stream stream(Backend());
         Memory().Free(Memory().Allocate(
-            8 * kMiB, i % 2 == 0 ? stream : StreamRef::FromNative(stream.GetNative())));
+            bytes, i % 2 == 0 ? stream : StreamRef::FromNative(stream.GetNative())));
     }
     EXPECT_EQ(Memory().GetReservedMemory(), reserved);
 }
