@@ -20,7 +20,8 @@ namespace drv_gpu_lib::detail {
 /// Sizes are rounded to fine classes, and an idle block serves any request that fills enough of
 /// it. Idle blocks go back to the driver, oldest first, when a new one would take the cache past a
 /// multiple of the most that was ever live in it: 1.5, or 1.17 for OpenCL buffers, which are cheap
-/// to give back, for as long as seven requests in eight still find a block.
+/// to give back, for as long as seven requests in eight still find a block. In a pool
+/// that trades slabs the Ceiling keeps the cache tight, and the multiple is 2.
 class BlockCache {
 public:
     explicit BlockCache(const PoolContext& context)
@@ -32,9 +33,10 @@ public:
 
     /// With `recycle` false the block has the exact size, and goes back when it is freed.
     [[nodiscard]] PoolBlock Allocate(const TimelinePtr& stream, const PoolRequest& request,
-                                     bool recycle) {
+                                     bool recycle, const BeforeGrowth& before_growth) {
         Entries taken = recycle ? Reuse(stream, request) : Entries();
         const bool miss = taken.empty();
+        if (miss && recycle) before_growth(GetClassSize(request.size));
         if (miss) taken = Create(request, recycle);
         Entry& entry = taken.front();
         if (entry.chunk.allocation.block.mapping != nullptr) {
@@ -204,9 +206,10 @@ private:
     /// The strain at which a tight cache loosens: some 150 misses more than one in eight.
     static constexpr unsigned kTooStrained = 1024;
 
-    /// Eight classes to each doubling. Host memory is dearer, so there a class is 2 MiB at most.
+    /// Host memory is dear, so there the classes are at most 2 MiB apart.
     [[nodiscard]] std::size_t GetClassSize(std::size_t bytes) const noexcept {
-        std::size_t step = std::max(FloorPowerOfTwo(bytes) / 8, kMinAlignment);
+        const std::size_t classes = context_.trades_slabs ? kSlabSizesPerDoubling : 8;
+        std::size_t step = std::max(FloorPowerOfTwo(bytes) / classes, kMinAlignment);
         if (!context_.IsStreamOrdered()) step = std::min(step, 2 * kMiB);
         const std::size_t largest =
             OrUnlimited(context_.GetBackend().GetDeviceInfo().max_allocation);
@@ -217,7 +220,8 @@ private:
     [[nodiscard]] std::size_t GetExcess(const PoolRequest& request) const noexcept {
         const std::size_t peak = std::max(peak_live_bytes_, live_bytes_ + request.size);
         const bool tight = tight_ && strain_ < kTooStrained;
-        const std::size_t bound = peak + std::max(peak / (tight ? 6 : 2), kAllowance);
+        const std::size_t spare = context_.trades_slabs ? peak : peak / (tight ? 6 : 2);
+        const std::size_t bound = peak + std::max(spare, kAllowance);
         const std::size_t total = live_size_ + idle_size_ + GetClassSize(request.size);
         return total > bound ? total - bound : 0;
     }
@@ -285,9 +289,10 @@ private:
 
     [[nodiscard]] Entries Create(const PoolRequest& request, bool recycle) {
         std::unique_lock lock(mutex_);
-        const std::size_t excess = GetExcess(request);
+        std::size_t excess = GetExcess(request);
         if (excess != 0 && recycle) strain_ = std::min(strain_ + 7, 2 * kTooStrained);
         lock.unlock();
+        if (excess != 0 && context_.trades_slabs && context_.MayBeCapturing()) excess = 0;
         if (Release(excess) < excess && !context_.IsStreamOrdered()) BoundBacklog(request, excess);
 
         const std::size_t size =

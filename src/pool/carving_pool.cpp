@@ -18,6 +18,8 @@ constexpr std::size_t kHolesAtOnce = 64;
 constexpr unsigned kMostBusyDonors = 8;
 /// How many lanes and runs Regroup may look at for each range that a lane has received.
 constexpr std::size_t kStepsPerRange = 8;
+/// Fewer bytes of empty slabs than this are not worth a wait for the device.
+constexpr std::size_t kLeastTrade = 32 * kMiB;
 
 }  // namespace
 
@@ -36,9 +38,11 @@ struct CarvingPool::Miss {
 CarvingPool::CarvingPool(const PoolContext& context, LaneTable& lanes)
     : lanes_(context, lanes, GetGranule(context.type)),
       context_(context),
-      source_(context, GetGranule(context.type)) {}
+      source_(context, GetGranule(context.type)),
+      commons_(context.GetFit()) {}
 
-CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request) {
+CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request,
+                                  const BeforeGrowth& before_growth) {
     const std::size_t granule = GetGranule(context_.type);
     const std::size_t bytes =
         AlignUp(request.size, granule) + (std::max(request.alignment, granule) - granule);
@@ -54,7 +58,10 @@ CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request) {
         block = miss.Retry();
         if (block.pointer == nullptr) block = Reuse(miss);
     }
-    return block.pointer != nullptr || source_.IsTooLargeToCarve(bytes) ? block : GrowFor(miss);
+    if (block.pointer != nullptr || source_.IsTooLargeToCarve(bytes)) return block;
+    if (source_.HasSlabs() && miss.zone == Zone::Large)
+        before_growth(source_.GetSlabSize(miss.zone, bytes));
+    return GrowFor(miss);
 }
 
 /// Finds room without the driver, from the cheapest place to the one that makes a stream wait.
@@ -74,9 +81,10 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
         if (TakeFromCommons(miss) && fits()) return block;
     }
 
-    const bool may_wait = context_.IsStreamOrdered() &&
-                          (pressed || IsBacklog(miss.lane.MeasureIdle(false).pending, miss)) &&
-                          !IsCapturing(*miss.lane.GetStream());
+    const bool may_wait =
+        context_.IsStreamOrdered() &&
+        (pressed || IsBacklog(miss.lane.MeasureIdle(false).pending, miss.bytes)) &&
+        !IsCapturing(*miss.lane.GetStream());
     if (may_wait && miss.lane.FollowPending() && fits()) return block;
     if (may_wait && pressed && from_lanes(/*busy_too=*/true)) fits();
     return block;
@@ -114,8 +122,8 @@ void CarvingPool::Regroup() {
 }
 
 /// Whether the host has run so far ahead of the device that waiting beats growing.
-bool CarvingPool::IsBacklog(std::size_t pending_bytes, const Miss& miss) const noexcept {
-    return pending_bytes > std::max(context_.max_pending, 2 * miss.bytes);
+bool CarvingPool::IsBacklog(std::size_t pending_bytes, std::size_t request) const noexcept {
+    return pending_bytes > std::max(context_.max_pending, 2 * request);
 }
 
 /// Keeps the backlog of memory that the host can touch bounded. Another live Stream bounds its own.
@@ -125,7 +133,7 @@ bool CarvingPool::WaitForBacklog(const Miss& miss) {
     const Timeline& stream = *miss.lane.GetStream();
     std::size_t pending = 0;
     lanes_.ForEach([&](Lane& lane) { pending += lane.CollectBacklog(stream, nullptr); });
-    if (!IsBacklog(pending, miss)) return false;
+    if (!IsBacklog(pending, miss.bytes)) return false;
     FenceSet fences;
     lanes_.ForEach([&](Lane& lane) { lane.CollectBacklog(stream, &fences); });
     fences.Wait();
@@ -167,22 +175,24 @@ bool CarvingPool::TakeFromCommons(const Miss& miss) {
     SettleTransit();
     const std::lock_guard lock(mutex_);
     if (commons_.GetFreeBytes() == 0) return false;
-    const auto take = [&](NodeId id, std::size_t most) {
-        Range range = commons_[id].GetRange();
-        range.size = std::min(range.size, most);
-        MakeRoomInTransit();
-        commons_.Remove(id, range.begin, range.size);
-        Deliver(range, &miss.lane);
-    };
     if (const NodeId id = commons_.Find(miss.zone, miss.bytes, /*thorough=*/true)) {
-        take(id, miss.share);
+        HandOver(miss.lane, id, miss.share);
         return true;
     }
     // No piece is enough by itself, but each may join the lane's own, or what it grows by.
     for (const NodeId id : commons_.ListFree()) {
-        if (commons_[id].zone == miss.zone || miss.request.pressed) take(id, kUnlimited);
+        if (commons_[id].zone == miss.zone || miss.request.pressed) HandOver(miss.lane, id);
     }
     return true;
+}
+
+/// Moves a free block of the commons, or its first `most` bytes, to a lane.
+void CarvingPool::HandOver(Lane& lane, NodeId id, std::size_t most) {
+    Range range = commons_[id].GetRange();
+    range.size = std::min(range.size, most);
+    MakeRoomInTransit();
+    commons_.Remove(id, range.begin, range.size);
+    Deliver(range, &lane);
 }
 
 bool CarvingPool::TakeFromLanes(const Miss& miss, Zone zone, bool busy_too) {
@@ -317,7 +327,7 @@ void CarvingPool::CollectFences(FenceSet& fences, bool live_too) {
     lanes_.ForEach([&](Lane& lane) { lane.CollectFences(fences, live_too); });
 }
 
-std::size_t CarvingPool::Release(std::size_t wanted) {
+std::size_t CarvingPool::Release(std::size_t wanted, std::optional<Zone> only) {
     ChunkSource::ChunkMap leaving;
     std::vector<Range> ranges;
     std::size_t released = 0;
@@ -326,6 +336,7 @@ std::size_t CarvingPool::Release(std::size_t wanted) {
     ranges.reserve(holes.size());
     Succeeds([&] {  // With no host memory for the bookkeeping, less is released.
         for (auto hole = holes.begin(); hole != holes.end() && released < wanted; ++hole) {
+            if (only && commons_[*hole].zone != *only) continue;
             const Range range = source_.FindChunks(commons_[*hole].GetRange(), wanted - released);
             if (range.size == 0) continue;
             commons_.Remove(*hole, range.begin, range.size);
@@ -339,6 +350,33 @@ std::size_t CarvingPool::Release(std::size_t wanted) {
     lock.lock();
     // Addresses that cannot be noted are never used again, which costs no memory.
     for (const Range& range : ranges) Succeeds([&] { source_.Vacate(range); });
+    return released;
+}
+
+std::size_t CarvingPool::ReleaseEmptySlabs(Lane& lane, const Trade& trade) {
+    std::unique_lock lock(mutex_);
+    const std::size_t own = lane.Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
+        return source_.MeasureEmptySlabs(heap, Zone::Large);
+    });
+    lock.unlock();
+    // The parts of a slab may be in several lanes, so the others count with all that is spare.
+    std::size_t others = 0;
+    lanes_.ForEach([&](Lane& other) { others += &other == &lane ? 0 : other.MeasureSpare(); });
+    if (own + others < kLeastTrade) return 0;
+    // If the wait is refused, only the slabs whose work is done go.
+    if (IsBacklog(own, trade.request)) static_cast<void>(Fence::After(lane.GetStream()).Wait());
+    Regroup();
+    SettleTransit();
+
+    lock.lock();
+    const bool worthwhile = commons_.Find(Zone::Large, trade.request, /*thorough=*/true) == 0 &&
+                            source_.MeasureEmptySlabs(commons_, Zone::Large) >= kLeastTrade;
+    lock.unlock();
+    const std::size_t released = worthwhile ? Release(trade.excess, Zone::Large) : 0;
+    lock.lock();
+    for (const NodeId id : commons_.ListFree()) {
+        if (commons_[id].zone == Zone::Large) HandOver(lane, id);
+    }
     return released;
 }
 

@@ -3,12 +3,19 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "src/pool/chunk_source.hpp"
 #include "src/pool/lane_set.hpp"
 
 namespace drv_gpu_lib::detail {
+
+/// A pool is about to grow by `request` bytes, of which `excess` should first go back.
+struct Trade {
+    std::size_t request = 0;
+    std::size_t excess = 0;
+};
 
 /// A pool of addressable memory: a lane for each stream, and the slow path that feeds them.
 ///
@@ -30,7 +37,8 @@ public:
 
     /// From `lane`, which the caller has pinned. Gives nothing for a request that should get an
     /// allocation of its own. Throws OutOfMemory.
-    [[nodiscard]] CarvedBlock Allocate(Lane& lane, const PoolRequest& request);
+    [[nodiscard]] CarvedBlock Allocate(Lane& lane, const PoolRequest& request,
+                                       const BeforeGrowth& before_growth);
 
     /// Gets `bytes` from the driver as one block that any stream may use.
     void Reserve(std::size_t bytes, Zone zone);
@@ -42,7 +50,11 @@ public:
     /// streams that live blocks may be in use on.
     void CollectFences(FenceSet& fences, bool live_too);
     /// Gives gathered memory back to the driver until `wanted` bytes have gone; returns how many.
-    std::size_t Release(std::size_t wanted);
+    std::size_t Release(std::size_t wanted, std::optional<Zone> only = std::nullopt);
+    /// Gathers the empty slabs of large blocks and releases the excess, unless they are
+    /// few or it finds room for the request. `lane`, which the caller has pinned, gets what is
+    /// left. It may wait for the lane's stream. Returns the bytes that have gone.
+    std::size_t ReleaseEmptySlabs(Lane& lane, const Trade& trade);
 
     void MeasureIdle(IdleMemory& idle, bool largest_too);
     /// `visit` is called under a lane's lock.
@@ -53,7 +65,7 @@ private:
     using Transit = Lane::Offer;
 
     [[nodiscard]] CarvedBlock Reuse(const Miss& miss);
-    [[nodiscard]] bool IsBacklog(std::size_t pending_bytes, const Miss& miss) const noexcept;
+    [[nodiscard]] bool IsBacklog(std::size_t pending_bytes, std::size_t request) const noexcept;
     [[nodiscard]] bool WaitForBacklog(const Miss& miss);
     [[nodiscard]] CarvedBlock GrowFor(const Miss& miss);
     [[nodiscard]] bool IsScattered(const Miss& miss);
@@ -67,6 +79,7 @@ private:
     void Deliver(const Range& range, Lane* lane);
     void Place(const Range& range, Lane* lane);
     void MakeRoomInTransit(std::size_t count = 1);
+    void HandOver(Lane& lane, NodeId id, std::size_t most = kUnlimited);
     void Grow(Lane* lane, Zone zone, std::size_t bytes, bool exact);
 
     LaneSet lanes_;

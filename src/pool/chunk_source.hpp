@@ -28,11 +28,7 @@ public:
     static constexpr std::size_t kLargestRun = 512 * kGiB;
 
     ChunkSource(const PoolContext& context, std::size_t granule)
-        : context_(context), granule_(granule) {
-        if (context.type != MemoryType::Device || !context.use_virtual_memory) return;
-        auto* const ability = context.GetBackend().Find<IVirtualMemory>();
-        if (ability != nullptr && ability->GetPageSize() != 0) virtual_ = ability;
-    }
+        : context_(context), granule_(granule), virtual_(context.virtual_memory) {}
 
     [[nodiscard]] bool HasSlabs() const noexcept { return virtual_ == nullptr; }
     /// The smallest hole between two live blocks that can hold a whole chunk.
@@ -41,9 +37,34 @@ public:
     }
 
     /// With slabs, a large block gets an allocation of its own: one small neighbour that stays
-    /// would otherwise keep all of it from going back.
+    /// would otherwise keep all of it from going back. A pool that trades slabs is only tight if
+    /// blocks of all sizes share them, so it takes that risk up to a share of the limit.
     [[nodiscard]] bool IsTooLargeToCarve(std::size_t bytes) const noexcept {
+        if (context_.trades_slabs)
+            return bytes >= std::max(context_.budget.GetLimit() / 8, GetSlabLimit());
         return virtual_ == nullptr && bytes >= std::min(32 * kMiB, GetSlabLimit());
+    }
+
+    /// The size of a new slab for a block of `bytes`, if there is room. Small blocks share one, so
+    /// that a run of them does not call the driver for each.
+    [[nodiscard]] std::size_t GetSlabSize(Zone zone, std::size_t bytes) const noexcept {
+        const std::size_t reserved = context_.budget.GetReserved().Get();
+        const std::size_t share = reserved / (context_.trades_slabs ? 32 : 4);
+        const std::size_t step = zone == Zone::Small ? std::min(reserved / 16, 16 * kMiB)
+                                                     : std::clamp(share, 4 * kMiB, 64 * kMiB);
+        const std::size_t unit = std::max(std::min(2 * kMiB, FloorPowerOfTwo(GetSlabLimit())),
+                                          FloorPowerOfTwo(bytes) / kSlabSizesPerDoubling);
+        return AlignUp(std::max(bytes, std::min(step, GetSlabLimit())), unit);
+    }
+
+    /// The bytes of the chunks that are one free block of `heap` each.
+    [[nodiscard]] std::size_t MeasureEmptySlabs(const Heap& heap, Zone zone) const noexcept {
+        std::size_t bytes = 0;
+        for (const auto& [begin, chunk] : chunks_) {
+            const Node& first = heap[heap.FindFreeAfter(begin)];
+            if (first.Size() == chunk.allocation.size && first.zone == zone) bytes += first.Size();
+        }
+        return bytes;
     }
 
     /// Blocks may not span this address: different allocations can lie side by side.
@@ -59,11 +80,7 @@ public:
         const std::size_t reserved = context_.budget.GetReserved().Get();
         const std::size_t room = context_.budget.GetRoom();
         if (virtual_ == nullptr) {
-            const std::size_t step = zone == Zone::Small
-                                         ? std::min(reserved / 16, 16 * kMiB)
-                                         : std::clamp(reserved / 4, 4 * kMiB, 64 * kMiB);
-            const std::size_t unit = std::min(2 * kMiB, FloorPowerOfTwo(GetSlabLimit()));
-            const std::size_t slab = AlignUp(std::max(bytes, std::min(step, GetSlabLimit())), unit);
+            const std::size_t slab = GetSlabSize(zone, bytes);
             return Plan{0, exact || slab > room ? AlignUp(bytes, granule_) : slab, zone};
         }
         const std::size_t page = virtual_->GetPageSize();
@@ -223,7 +240,7 @@ private:
 
     const PoolContext& context_;
     std::size_t granule_;
-    IVirtualMemory* virtual_ = nullptr;
+    IVirtualMemory* virtual_;
     std::map<std::uintptr_t, Allocation> reservations_;
     std::array<std::map<std::uintptr_t, std::size_t>, 2> vacancies_;
     ChunkMap chunks_;  // after reservations_, so that the pages go before their addresses

@@ -9,9 +9,12 @@
 #include <new>
 #include <string_view>
 
+#include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/allocation.hpp"
 #include "DrvGPU/detail/order/device_context.hpp"
 #include "DrvGPU/detail/pool/lane.hpp"
+#include "src/order/graphs.hpp"
+#include "src/order/shared_context.hpp"
 #include "src/pool/budget.hpp"
 #include "src/pool/usage_ledger.hpp"
 
@@ -30,13 +33,28 @@ struct PoolContext {
     std::atomic<std::size_t>& uncovered_bytes;
     /// How much freed memory may wait for its streams before an allocation waits for it.
     std::size_t max_pending;
-    bool use_virtual_memory;
+    /// Null unless the pool grows in place.
+    IVirtualMemory* virtual_memory;
+    /// Whether it is Device memory in slabs, which gives idle ones back before it grows.
+    bool trades_slabs;
 
     /// Memory that only streams touch can be reused in a stream's order. The host does not wait in
     /// any stream, so every other type is reused only when its last use is complete.
     [[nodiscard]] bool IsStreamOrdered() const noexcept { return type == MemoryType::Device; }
     [[nodiscard]] IBackend& GetBackend() const noexcept { return device.GetBackend(); }
+    [[nodiscard]] Fit GetFit() const noexcept { return trades_slabs ? Fit::Best : Fit::Lowest; }
+    /// Freeing a slab may wait for the whole device, which breaks a capture on any stream.
+    [[nodiscard]] bool MayBeCapturing() const {
+        return MayAnyBeCapturing(device.GetShared()->GetStreams().GetAll());
+    }
 };
+
+/// Called, with no lock held, before a pool takes that many bytes from the driver to keep.
+using BeforeGrowth = std::function<void(std::size_t)>;
+
+/// A pool that trades slabs rounds their sizes up to this many steps in each doubling, so that a
+/// buffer which grows slowly does not need a new one each time.
+inline constexpr std::size_t kSlabSizesPerDoubling = 32;
 
 struct UnpinLane {
     void operator()(Lane* lane) const noexcept { lane->Unpin(); }

@@ -5,6 +5,7 @@
 
 #include "src/pool/block_cache.hpp"
 #include "src/pool/carving_pool.hpp"
+#include "src/pool/ceiling.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -26,21 +27,7 @@ enum class Patience : std::uint8_t {
 class TypePool {
 public:
     TypePool(DeviceContext& device, MemoryType type, const TypePoolOptions& options,
-             LaneTable& lanes, UsageLedger& ledger, Gauge& total_reserved)
-        : budget_(options.limit, total_reserved),
-          context_{device,
-                   type,
-                   budget_,
-                   ledger,
-                   kept_bytes_,
-                   uncovered_bytes_,
-                   options.max_pending,
-                   options.use_virtual_memory},
-          carved_(context_, lanes),
-          cache_(context_),
-          pooling_(options.pooling),
-          carves_(options.pooling &&
-                  (type == MemoryType::Host || device.GetBackend().IsDivisible(type))) {}
+             LaneTable& lanes, UsageLedger& ledger, Gauge& total_reserved);
 
     [[nodiscard]] Budget& GetBudget() noexcept { return budget_; }
     [[nodiscard]] LaneSet& GetLanes() noexcept { return carved_.GetLanes(); }
@@ -52,7 +39,7 @@ public:
     /// One attempt, for the stream of a pinned lane. Throws OutOfMemory.
     [[nodiscard]] PoolBlock Allocate(Lane& lane, const PoolRequest& request) {
         if (Carves(request.flags) && request.size + request.alignment <= ChunkSource::kLargestRun) {
-            const CarvedBlock block = carved_.Allocate(lane, request);
+            const CarvedBlock block = carved_.Allocate(lane, request, MakeTrader(lane, request));
             if (block.pointer != nullptr) return {{block.pointer}, block.node};
         }
         return AllocateWhole(lane, request);
@@ -61,7 +48,8 @@ public:
     /// An attempt that does not round up to a page, for the last bytes of a budget.
     [[nodiscard]] PoolBlock AllocateWhole(Lane& lane, const PoolRequest& request) {
         return cache_.Allocate(lane.GetStream(), request,
-                               pooling_ && (request.flags & MemoryFlags::Dedicated) == 0);
+                               pooling_ && (request.flags & MemoryFlags::Dedicated) == 0,
+                               MakeTrader(lane, request));
     }
 
     [[nodiscard]] bool Carves(unsigned flags = MemoryFlags::Default) const noexcept {
@@ -82,6 +70,7 @@ public:
 
     /// Gives reclaimed memory back to the driver until `wanted` bytes have gone; returns how many.
     std::size_t Release(std::size_t wanted) {
+        if (wanted != 0) ceiling_.Reset();
         const std::size_t released = cache_.Release(wanted);
         return released + (released < wanted ? carved_.Release(wanted - released) : 0);
     }
@@ -111,12 +100,20 @@ public:
     }
 
 private:
+    /// A pressed request has remedies of its own.
+    [[nodiscard]] BeforeGrowth MakeTrader(Lane& lane, const PoolRequest& request) {
+        if (!context_.trades_slabs || request.pressed) return [](std::size_t /*bytes*/) {};
+        return [this, &lane](std::size_t bytes) { TradeFor(lane, bytes); };
+    }
+    void TradeFor(Lane& lane, std::size_t bytes);
+
     Budget budget_;
     std::atomic<std::size_t> kept_bytes_{0};
     std::atomic<std::size_t> uncovered_bytes_{0};
     PoolContext context_;
     CarvingPool carved_;
     BlockCache cache_;
+    Ceiling ceiling_;
     bool pooling_;
     bool carves_;
 };

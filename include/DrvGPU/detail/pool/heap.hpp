@@ -7,12 +7,21 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "DrvGPU/detail/pool/heap_nodes.hpp"
 #include "DrvGPU/detail/pool/size_bins.hpp"
 
 namespace drv_gpu_lib::detail {
+
+/// Which of the free blocks that fit a large request gets it.
+enum class Fit : std::uint8_t {
+    /// The lowest of the few best, for a range that grows upwards.
+    Lowest,
+    /// The best, for slabs, whose addresses are whatever the driver chose.
+    Best,
+};
 
 /// Carves blocks from ranges of addresses, which it never touches. Segregated fit with immediate
 /// coalescing: finding, taking and releasing a block each take constant time. Whole ranges can be
@@ -22,6 +31,8 @@ namespace drv_gpu_lib::detail {
 /// A call that throws (only std::bad_alloc) has changed nothing.
 class Heap {
 public:
+    explicit Heap(Fit fit = Fit::Lowest) noexcept : fit_(fit) {}
+
     Node& operator[](NodeId id) noexcept { return nodes_[id]; }
     const Node& operator[](NodeId id) const noexcept { return nodes_[id]; }
 
@@ -39,6 +50,7 @@ public:
             const unsigned larger = bins.FindFrom(own + 1);
             return larger == SizeBins::kCount ? 0 : bins.GetHead(larger);
         }
+        if (fit_ == Fit::Best) return FindBest(bins, own, units, thorough ? SIZE_MAX : kSearched);
         return FindLowest(bins, own, units, thorough ? SIZE_MAX : kCandidates);
     }
 
@@ -225,6 +237,8 @@ private:
     /// Best fit leaves slivers, and lowest address alone needs a tree. The lowest of the few best
     /// fits packs as well as either, and keeps the top of the range free to be given back.
     static constexpr std::size_t kCandidates = 8;
+    /// How far into a list the search for the best fit goes.
+    static constexpr std::size_t kSearched = 16;
 
     [[nodiscard]] SizeBins& GetBins(Zone zone) noexcept {
         return bins_[static_cast<std::size_t>(zone)];
@@ -253,6 +267,24 @@ private:
                 id = node.next;
             } while (id != 0);
             return true;
+        });
+        return best;
+    }
+
+    /// Among equals the lowest, so that a program which repeats itself gets the same places again.
+    [[nodiscard, gnu::noinline]] NodeId FindBest(const SizeBins& bins, unsigned own,
+                                                 std::uint32_t units,
+                                                 std::size_t patience) const noexcept {
+        NodeId best = 0;
+        std::pair<std::uint32_t, std::uintptr_t> least{UINT32_MAX, UINTPTR_MAX};
+        bins.ForEachFrom(own, [&](NodeId id) {
+            for (std::size_t left = patience; id != 0 && left != 0; id = nodes_[id].next, --left) {
+                const std::pair rank{nodes_[id].units, nodes_[id].Address()};
+                if (rank.first < units || rank >= least) continue;
+                best = id;
+                least = rank;
+            }
+            return best == 0;
         });
         return best;
     }
@@ -376,6 +408,7 @@ private:
 
     NodeStore nodes_;
     std::size_t free_units_ = 0;
+    const Fit fit_;
     std::array<SizeBins, 2> bins_{};
     EdgeMap starts_;
     EdgeMap ends_;
