@@ -54,6 +54,16 @@ Result Replay(const Contender<Interface>& contender, const tools::Trace& trace) 
     return result;
 }
 
+/// The raw door as it is on a backend without virtual memory.
+Contender<tools::Allocator> MakeSlabContender(IBackend& backend) {
+    const auto make = [&backend] {
+        MemoryOptions options;
+        options.virtual_memory = false;
+        return std::make_unique<tools::PoolAllocator>(backend, options);
+    };
+    return {"DrvGPU-slabs", Role::RawDoor, make, backend};
+}
+
 Result ReplayUnderBudget(IBackend& backend, const tools::Trace& trace, std::size_t percent) {
     MemoryOptions options;
     options.budget[MemoryType::Device] = trace.peak_live_bytes / 100 * percent;
@@ -92,6 +102,8 @@ void RegisterReplay(const std::shared_ptr<IBackend>& backend, const Contenders& 
                      [=] { return Replay(one, *trace); });
         });
         if (backend->Find<IVirtualMemory>() == nullptr) continue;
+        Register(backend, "replay/" + name + "/DrvGPU-slabs",
+                 [=] { return Replay(MakeSlabContender(*backend), *trace); });
         for (const std::size_t percent : {110U, 103U}) {
             Register(backend, "budget/" + name + "/" + std::to_string(percent) + "%/DrvGPU",
                      [=] { return ReplayUnderBudget(*backend, *trace, percent); });

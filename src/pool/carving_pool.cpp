@@ -19,7 +19,13 @@ constexpr unsigned kMostBusyDonors = 8;
 /// How many lanes and runs Regroup may look at for each range that a lane has received.
 constexpr std::size_t kStepsPerRange = 8;
 /// Fewer bytes of empty slabs than this are not worth a wait for the device.
-constexpr std::size_t kLeastTrade = 32 * kMiB;
+constexpr std::size_t kLeastTrade = 16 * kMiB;
+
+std::size_t SumSizes(const std::vector<Range>& ranges) noexcept {
+    std::size_t bytes = 0;
+    for (const Range& range : ranges) bytes += range.size;
+    return bytes;
+}
 
 }  // namespace
 
@@ -59,8 +65,10 @@ CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request,
         if (block.pointer == nullptr) block = Reuse(miss);
     }
     if (block.pointer != nullptr || source_.IsTooLargeToCarve(bytes)) return block;
-    if (source_.HasSlabs() && miss.zone == Zone::Large)
+    if (context_.trades_slabs && miss.zone == Zone::Large) {
         before_growth(source_.GetSlabSize(miss.zone, bytes));
+        TakeFromCommons(miss);  // what the trade has gathered and not given back
+    }
     return GrowFor(miss);
 }
 
@@ -81,12 +89,13 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
         if (TakeFromCommons(miss) && fits()) return block;
     }
 
+    const bool follow_others = pressed || ShouldFollowOthers(miss);
     const bool may_wait =
         context_.IsStreamOrdered() &&
-        (pressed || IsBacklog(miss.lane.MeasureIdle(false).pending, miss.bytes)) &&
+        (follow_others || IsBacklog(miss.lane.MeasureIdle(false).pending, miss.bytes)) &&
         !IsCapturing(*miss.lane.GetStream());
     if (may_wait && miss.lane.FollowPending() && fits()) return block;
-    if (may_wait && pressed && from_lanes(/*busy_too=*/true)) fits();
+    if (may_wait && follow_others && from_lanes(/*busy_too=*/true)) fits();
     return block;
 }
 
@@ -94,10 +103,22 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
 /// they pass from lane to lane, and free neighbours in different lanes do not coalesce.
 bool CarvingPool::IsScattered(const Miss& miss) {
     if (regroup_debt_.load(std::memory_order_relaxed) > 0) return false;
-    std::size_t others = 0;
-    lanes_.ForEach([&](Lane& lane) { others += &lane == &miss.lane ? 0 : lane.MeasureSpare(); });
+    const std::size_t others = MeasureSpareOfOthers(miss.lane);
     const std::size_t much = std::max(2 * miss.bytes, context_.budget.GetReserved().Get() / 4);
     return others != 0 && others + miss.lane.MeasureSpare() >= much;
+}
+
+std::size_t CarvingPool::MeasureSpareOfOthers(const Lane& lane) {
+    std::size_t bytes = 0;
+    lanes_.ForEach([&](Lane& other) { bytes += &other == &lane ? 0 : other.MeasureSpare(); });
+    return bytes;
+}
+
+/// Whether so much lies in the slabs of busy streams that waiting for one beats a new slab.
+bool CarvingPool::ShouldFollowOthers(const Miss& miss) {
+    if (!context_.trades_slabs || miss.zone != Zone::Large) return false;
+    const std::size_t others = MeasureSpareOfOthers(miss.lane);
+    return IsBacklog(others, miss.bytes) && others > context_.budget.GetReserved().Get() / 3;
 }
 
 /// Moves the spare blocks that may have such a neighbour to the commons. Those that are still in
@@ -175,28 +196,29 @@ bool CarvingPool::TakeFromCommons(const Miss& miss) {
     SettleTransit();
     const std::lock_guard lock(mutex_);
     if (commons_.GetFreeBytes() == 0) return false;
+    const auto take = [&](NodeId id, std::size_t most) {
+        Range range = commons_[id].GetRange();
+        range.size = std::min(range.size, most);
+        MakeRoomInTransit();
+        commons_.Remove(id, range.begin, range.size);
+        Deliver(range, &miss.lane);
+    };
     if (const NodeId id = commons_.Find(miss.zone, miss.bytes, /*thorough=*/true)) {
-        HandOver(miss.lane, id, miss.share);
+        take(id, miss.share);
         return true;
     }
     // No piece is enough by itself, but each may join the lane's own, or what it grows by.
     for (const NodeId id : commons_.ListFree()) {
-        if (commons_[id].zone == miss.zone || miss.request.pressed) HandOver(miss.lane, id);
+        if (commons_[id].zone == miss.zone || miss.request.pressed) take(id, kUnlimited);
     }
     return true;
 }
 
-/// Moves a free block of the commons, or its first `most` bytes, to a lane.
-void CarvingPool::HandOver(Lane& lane, NodeId id, std::size_t most) {
-    Range range = commons_[id].GetRange();
-    range.size = std::min(range.size, most);
-    MakeRoomInTransit();
-    commons_.Remove(id, range.begin, range.size);
-    Deliver(range, &lane);
-}
-
 bool CarvingPool::TakeFromLanes(const Miss& miss, Zone zone, bool busy_too) {
-    Lane::Demand demand{zone, miss.bytes, miss.share, miss.request.pressed};
+    // A slab that is cut up among lanes is seldom found empty, so its holes move whole.
+    const bool whole = context_.trades_slabs && zone == Zone::Large && miss.zone == zone;
+    Lane::Demand demand{zone, miss.bytes, whole ? ChunkSource::kLargestRun : miss.share,
+                        miss.request.pressed};
     unsigned busy = 0;
     const std::size_t first = next_donor_.load(std::memory_order_relaxed);
     for (std::size_t index = first; index != first + lanes_.GetCount(); ++index) {
@@ -354,30 +376,30 @@ std::size_t CarvingPool::Release(std::size_t wanted, std::optional<Zone> only) {
 }
 
 std::size_t CarvingPool::ReleaseEmptySlabs(Lane& lane, const Trade& trade) {
-    std::unique_lock lock(mutex_);
-    const std::size_t own = lane.Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
-        return source_.MeasureEmptySlabs(heap, Zone::Large);
-    });
-    lock.unlock();
-    // The parts of a slab may be in several lanes, so the others count with all that is spare.
-    std::size_t others = 0;
-    lanes_.ForEach([&](Lane& other) { others += &other == &lane ? 0 : other.MeasureSpare(); });
-    if (own + others < kLeastTrade) return 0;
-    // If the wait is refused, only the slabs whose work is done go.
-    if (IsBacklog(own, trade.request)) static_cast<void>(Fence::After(lane.GetStream()).Wait());
-    Regroup();
+    // The parts of a slab may be in several lanes, and only come together in the commons.
+    if (MeasureSpareOfOthers(lane) >= kLeastTrade) Regroup();
     SettleTransit();
-
-    lock.lock();
-    const bool worthwhile = commons_.Find(Zone::Large, trade.request, /*thorough=*/true) == 0 &&
-                            source_.MeasureEmptySlabs(commons_, Zone::Large) >= kLeastTrade;
+    std::unique_lock lock(mutex_);
+    if (commons_.Find(Zone::Large, trade.request, /*thorough=*/true) != 0) return 0;
+    const std::vector<Range> own =
+        lane.Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
+            return source_.ListEmptySlabs(heap, trade.request);
+        });
+    std::size_t gathered = SumSizes(source_.ListEmptySlabs(commons_, trade.request));
     lock.unlock();
-    const std::size_t released = worthwhile ? Release(trade.excess, Zone::Large) : 0;
+    if (gathered + SumSizes(own) < kLeastTrade) return 0;
+    // If there is no wait, or it is refused, only the slabs whose work is done go.
+    if (gathered < trade.wanted && IsBacklog(SumSizes(own), trade.request))
+        static_cast<void>(Fence::After(lane.GetStream()).Wait());
     lock.lock();
-    for (const NodeId id : commons_.ListFree()) {
-        if (commons_[id].zone == Zone::Large) HandOver(lane, id);
+    for (auto slab = own.begin(); slab != own.end() && gathered < trade.wanted; ++slab) {
+        MakeRoomInTransit();
+        if (!lane.TakeIfFinished(*slab)) continue;
+        Deliver(*slab, nullptr);
+        gathered += slab->size;
     }
-    return released;
+    lock.unlock();
+    return Release(trade.wanted, Zone::Large);
 }
 
 void CarvingPool::MeasureIdle(IdleMemory& idle, bool largest_too) {

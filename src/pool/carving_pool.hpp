@@ -11,10 +11,10 @@
 
 namespace drv_gpu_lib::detail {
 
-/// A pool is about to grow by `request` bytes, of which `excess` should first go back.
+/// A pool is about to grow by `request` bytes, and would first like to give `wanted` back.
 struct Trade {
     std::size_t request = 0;
-    std::size_t excess = 0;
+    std::size_t wanted = 0;
 };
 
 /// A pool of addressable memory: a lane for each stream, and the slow path that feeds them.
@@ -51,9 +51,8 @@ public:
     void CollectFences(FenceSet& fences, bool live_too);
     /// Gives gathered memory back to the driver until `wanted` bytes have gone; returns how many.
     std::size_t Release(std::size_t wanted, std::optional<Zone> only = std::nullopt);
-    /// Gathers the empty slabs of large blocks and releases the excess, unless they are
-    /// few or it finds room for the request. `lane`, which the caller has pinned, gets what is
-    /// left. It may wait for the lane's stream. Returns the bytes that have gone.
+    /// Gives back empty slabs that are too small for the request, unless they are few. It may wait
+    /// for the stream of `lane`, which the caller has pinned. Returns the bytes that have gone.
     std::size_t ReleaseEmptySlabs(Lane& lane, const Trade& trade);
 
     void MeasureIdle(IdleMemory& idle, bool largest_too);
@@ -69,7 +68,9 @@ private:
     [[nodiscard]] bool WaitForBacklog(const Miss& miss);
     [[nodiscard]] CarvedBlock GrowFor(const Miss& miss);
     [[nodiscard]] bool IsScattered(const Miss& miss);
+    [[nodiscard]] std::size_t MeasureSpareOfOthers(const Lane& lane);
     void Regroup();
+    [[nodiscard]] bool ShouldFollowOthers(const Miss& miss);
     bool TakeFromCommons(const Miss& miss);
     bool TakeFromLanes(const Miss& miss, Zone zone, bool busy_too);
     void SettleTransit();
@@ -79,7 +80,6 @@ private:
     void Deliver(const Range& range, Lane* lane);
     void Place(const Range& range, Lane* lane);
     void MakeRoomInTransit(std::size_t count = 1);
-    void HandOver(Lane& lane, NodeId id, std::size_t most = kUnlimited);
     void Grow(Lane* lane, Zone zone, std::size_t bytes, bool exact);
 
     LaneSet lanes_;

@@ -37,12 +37,11 @@ public:
     }
 
     /// With slabs, a large block gets an allocation of its own: one small neighbour that stays
-    /// would otherwise keep all of it from going back. A pool that trades slabs is only tight if
-    /// blocks of all sizes share them, so it takes that risk up to a share of the limit.
+    /// would otherwise keep all of it from going back. But blocks of all sizes have to share slabs
+    /// for the pool to be tight, so one that trades them takes that risk while it is affordable.
     [[nodiscard]] bool IsTooLargeToCarve(std::size_t bytes) const noexcept {
-        if (context_.trades_slabs)
-            return bytes >= std::max(context_.budget.GetLimit() / 8, GetSlabLimit());
-        return virtual_ == nullptr && bytes >= std::min(32 * kMiB, GetSlabLimit());
+        return HasSlabs() && bytes >= std::min(32 * kMiB, GetSlabLimit()) &&
+               !(context_.trades_slabs && IsFarFromLimit(bytes));
     }
 
     /// The size of a new slab for a block of `bytes`, if there is room. Small blocks share one, so
@@ -57,14 +56,18 @@ public:
         return AlignUp(std::max(bytes, std::min(step, GetSlabLimit())), unit);
     }
 
-    /// The bytes of the chunks that are one free block of `heap` each.
-    [[nodiscard]] std::size_t MeasureEmptySlabs(const Heap& heap, Zone zone) const noexcept {
-        std::size_t bytes = 0;
-        for (const auto& [begin, chunk] : chunks_) {
-            const Node& first = heap[heap.FindFreeAfter(begin)];
-            if (first.Size() == chunk.allocation.size && first.zone == zone) bytes += first.Size();
-        }
-        return bytes;
+    /// The slabs for large blocks that are one free block of `heap` each, and smaller than `bytes`.
+    /// They come roughly from the smallest up.
+    [[nodiscard]] std::vector<Range> ListEmptySlabs(const Heap& heap, std::size_t bytes) const {
+        std::vector<Range> slabs;
+        heap.ForEachFree(Zone::Large, [&](NodeId id) {
+            const Range range = heap[id].GetRange();
+            const auto slab = chunks_.find(range.begin);
+            if (slab != chunks_.end() && slab->second.allocation.size == range.size &&
+                range.size < bytes)
+                slabs.push_back(range);
+        });
+        return slabs;
     }
 
     /// Blocks may not span this address: different allocations can lie side by side.
@@ -204,6 +207,16 @@ private:
     /// One block that stays keeps its whole slab, so a slab is a small share of the limit.
     [[nodiscard]] std::size_t GetSlabLimit() const noexcept {
         return std::max(context_.budget.GetLimit() / 32, 64 * kKiB);
+    }
+
+    /// Holes in slabs cannot go back, and may come to a third of them, so near the limit they would
+    /// make requests fail. A program with a budget is likely to reach it, and one without is not.
+    [[nodiscard]] bool IsFarFromLimit(std::size_t bytes) const noexcept {
+        const std::size_t limit = context_.budget.GetLimit();
+        const bool budgeted =
+            limit < OrUnlimited(context_.GetBackend().GetDeviceInfo().total_memory);
+        return bytes < limit / 8 && context_.budget.GetReserved().Get() + bytes <=
+                                        (budgeted ? limit / 4 : limit / 3 * 2);
     }
 
     /// A chunk costs the same driver calls whatever its size, but can only go back whole, so each

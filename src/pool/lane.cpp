@@ -378,6 +378,15 @@ std::size_t Lane::TakeSpareEnds(std::size_t runs, std::uintptr_t& cursor,
     return runs;
 }
 
+bool Lane::TakeIfFinished(const Range& range) {
+    const std::lock_guard lock(lock_);
+    const NodeId id = heap_.FindFreeAfter(range.begin);
+    if (heap_[id].Size() != range.size || (stream_ && !stream_->Reached(GetTicket(id))))
+        return false;
+    heap_.Remove(id, range.begin, range.size);
+    return true;
+}
+
 std::size_t Lane::MeasureSpare() {
     const std::lock_guard lock(lock_);
     return GetSpareBytes();

@@ -47,7 +47,9 @@ void TypePool::TradeFor(Lane& lane, std::size_t bytes) {
     Timeline& stream = *lane.GetStream();
     if (stream.GetKind() != Timeline::Kind::Anonymous) static_cast<void>(stream.IsIdle());
     std::size_t released = cache_.Release(excess);
-    if (released < excess) released += carved_.ReleaseEmptySlabs(lane, {bytes, excess - released});
+    // Only the first free of a trade has to wait for the device, so it makes room for the next
+    // slab too.
+    if (released < excess) released += carved_.ReleaseEmptySlabs(lane, {bytes, 2 * bytes});
     ceiling_.NoteTrade(std::min(released, bytes));
 }
 

@@ -51,6 +51,26 @@ TEST(Heap, FindsTheOnlyFitAmongManyNearMissesWhenThorough) {
     EXPECT_EQ(heap[heap.Find(Zone::Large, wanted, /*thorough=*/true)].Size(), wanted);
 }
 
+TEST(Heap, ForSlabsTakesTheBestFitWhereverItLies) {
+    for (const Fit fit : {Fit::Lowest, Fit::Best}) {
+        Heap heap(fit);
+        heap.Add({2 * kGiB, 65 * kMiB, Zone::Large}, false, false, 0);
+        heap.Add({kGiB, (65 * kMiB) + 512, Zone::Large}, false, false, 0);
+        heap.Add({3 * kGiB, 64 * kMiB, Zone::Large}, false, false, 0);
+        EXPECT_EQ(heap[heap.Find(Zone::Large, (64 * kMiB) + 256)].Address(),
+                  fit == Fit::Best ? 2 * kGiB : kGiB);
+    }
+}
+
+TEST(Heap, ForSlabsPutsAMuchSmallerBlockAtTheFarEnd) {
+    Heap heap(Fit::Best);
+    heap.Add({kGiB, (64 * kMiB) + 256, Zone::Large}, false, false, 0);
+    const NodeId slab = heap.Find(Zone::Large, kMiB);
+    EXPECT_EQ(heap.Place(slab, 32 * kMiB, 256), kGiB);
+    EXPECT_EQ(heap.Place(slab, 2 * kMiB, 256), kGiB + (62 * kMiB) + 256);
+    EXPECT_EQ(heap.Place(slab, 2 * kMiB, 4096), kGiB + (62 * kMiB));
+}
+
 TEST(SizeBins, RiseWithSizeAndCoverEverySize) {
     unsigned previous = 0;
     for (std::uint64_t units = 1; units <= UINT32_MAX; units += 1 + (units / 100)) {

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "DrvGPU/detail/pool/heap_nodes.hpp"
@@ -87,6 +86,17 @@ public:
             }
         }
         return largest;
+    }
+
+    /// Where `bytes` go in the free block `id`, which has the room to align them. In a slab, a
+    /// block that takes little of it goes to the far end, so that it does not end up between larger
+    /// ones.
+    [[nodiscard]] std::uintptr_t Place(NodeId id, std::size_t bytes,
+                                       std::size_t alignment) const noexcept {
+        const Node& free = nodes_[id];
+        if (fit_ == Fit::Best && free.zone == Zone::Large && bytes < free.Size() / 4)
+            return (free.GetRange().End() - bytes) & ~(alignment - 1);
+        return AlignUp(free.Address(), alignment);
     }
 
     /// Takes `bytes` at `address` out of the free block `id`, and enters them in the index.
@@ -179,15 +189,17 @@ public:
                      nodes_[nodes_[start->second].right].zone};
     }
 
-    /// Visits the free blocks of both zones, each zone roughly from the smallest block up.
+    /// Visits the free blocks of a zone, roughly from the smallest up.
+    template <typename Visit>
+    void ForEachFree(Zone zone, Visit visit) const {
+        GetBins(zone).ForEachFrom(0, [&](NodeId id) {
+            for (; id != 0; id = nodes_[id].next) visit(id);
+            return true;
+        });
+    }
     template <typename Visit>
     void ForEachFree(Visit visit) const {
-        for (const SizeBins& bins : bins_) {
-            bins.ForEachFrom(0, [&](NodeId id) {
-                for (; id != 0; id = nodes_[id].next) visit(id);
-                return true;
-            });
-        }
+        for (const Zone zone : {Zone::Small, Zone::Large}) ForEachFree(zone, visit);
     }
 
     [[nodiscard]] std::vector<NodeId> ListFree() const {
@@ -271,18 +283,17 @@ private:
         return best;
     }
 
-    /// Among equals the lowest, so that a program which repeats itself gets the same places again.
     [[nodiscard, gnu::noinline]] NodeId FindBest(const SizeBins& bins, unsigned own,
                                                  std::uint32_t units,
                                                  std::size_t patience) const noexcept {
         NodeId best = 0;
-        std::pair<std::uint32_t, std::uintptr_t> least{UINT32_MAX, UINTPTR_MAX};
+        std::uint32_t least = UINT32_MAX;
         bins.ForEachFrom(own, [&](NodeId id) {
             for (std::size_t left = patience; id != 0 && left != 0; id = nodes_[id].next, --left) {
-                const std::pair rank{nodes_[id].units, nodes_[id].Address()};
-                if (rank.first < units || rank >= least) continue;
+                if (nodes_[id].units < units || nodes_[id].units >= least) continue;
                 best = id;
-                least = rank;
+                least = nodes_[id].units;
+                if (least == units) break;
             }
             return best == 0;
         });

@@ -202,6 +202,8 @@ public:
     /// The same for both ends of the runs from `cursor` on, `runs` at a time. `holes` has room for
     /// two of each, and `cursor` starts at 0. Returns how many runs it looked at.
     std::size_t TakeSpareEnds(std::size_t runs, std::uintptr_t& cursor, std::vector<Offer>& holes);
+    /// Takes out the free block that is exactly `range`, if any stream may use it.
+    [[nodiscard]] bool TakeIfFinished(const Range& range);
     /// The free bytes that the lane does not want to keep.
     [[nodiscard]] std::size_t MeasureSpare();
     /// Takes out up to `most` free blocks that could help to free a whole chunk: those of `least`
@@ -304,7 +306,7 @@ private:
         if (id == 0 && pressed) {
             id = heap_.Find(zone == Zone::Small ? Zone::Large : Zone::Small, padded, true);
         }
-        return id == 0 ? 0 : heap_.Take(id, AlignUp(heap_[id].Address(), alignment), bytes);
+        return id == 0 ? 0 : heap_.Take(id, heap_.Place(id, bytes, alignment), bytes);
     }
 
     DRVGPU_API void LockAfterCollision() noexcept;
