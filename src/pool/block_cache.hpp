@@ -21,7 +21,7 @@ namespace drv_gpu_lib::detail {
 /// it. Idle blocks go back to the driver, oldest first, when a new one would take the cache past a
 /// multiple of the most that was ever live in it: 1.5, or 1.17 for OpenCL buffers, which are cheap
 /// to give back, for as long as seven requests in eight still find a block. In a pool
-/// that trades slabs the Ceiling keeps the cache tight, and the multiple is 2.
+/// that trades slabs the Ceiling keeps the cache tight, and the multiple is 1.67.
 class BlockCache {
 public:
     explicit BlockCache(const PoolContext& context)
@@ -220,7 +220,7 @@ private:
     [[nodiscard]] std::size_t GetExcess(const PoolRequest& request) const noexcept {
         const std::size_t peak = std::max(peak_live_bytes_, live_bytes_ + request.size);
         const bool tight = tight_ && strain_ < kTooStrained;
-        const std::size_t spare = context_.trades_slabs ? peak : peak / (tight ? 6 : 2);
+        const std::size_t spare = context_.trades_slabs ? peak / 3 * 2 : peak / (tight ? 6 : 2);
         const std::size_t bound = peak + std::max(spare, kAllowance);
         const std::size_t total = live_size_ + idle_size_ + GetClassSize(request.size);
         return total > bound ? total - bound : 0;

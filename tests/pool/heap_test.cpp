@@ -66,9 +66,9 @@ TEST(Heap, ForSlabsPutsAMuchSmallerBlockAtTheFarEnd) {
     Heap heap(Fit::Best);
     heap.Add({kGiB, (64 * kMiB) + 256, Zone::Large}, false, false, 0);
     const NodeId slab = heap.Find(Zone::Large, kMiB);
-    EXPECT_EQ(heap.Place(slab, 32 * kMiB, 256), kGiB);
-    EXPECT_EQ(heap.Place(slab, 2 * kMiB, 256), kGiB + (62 * kMiB) + 256);
-    EXPECT_EQ(heap.Place(slab, 2 * kMiB, 4096), kGiB + (62 * kMiB));
+    EXPECT_EQ(heap.ChooseAddress(slab, 32 * kMiB, 256), kGiB);
+    EXPECT_EQ(heap.ChooseAddress(slab, 2 * kMiB, 256), kGiB + (62 * kMiB) + 256);
+    EXPECT_EQ(heap.ChooseAddress(slab, 2 * kMiB, 4096), kGiB + (62 * kMiB));
 }
 
 TEST(SizeBins, RiseWithSizeAndCoverEverySize) {

@@ -84,7 +84,9 @@ TEST(Slabs, TheTracesReplayUnderABudgetOfAFifthMoreThanTheirPeak) {
 
 TEST(Slabs, TwoHugeBuffersFitABudgetOfTheirPeak) {
     tools::AddressBackend backend(64 * kGiB);
-    for (const std::size_t percent : {100U, 105U, 120U}) {
+    MemoryManager exact(&backend, WithSlabs(kFiveGigabytes));
+    EXPECT_NO_THROW(UseInTurn(exact, {kThreeGigabytes, kFiveGigabytes}, 20));
+    for (const std::size_t percent : {101U, 105U, 120U}) {
         MemoryManager in_turn(&backend, WithSlabs(kFiveGigabytes / 100 * percent));
         UseInTurn(in_turn, {kThreeGigabytes, kFiveGigabytes}, 20);
         EXPECT_LE(GetFootprint(in_turn), 1.05) << percent;

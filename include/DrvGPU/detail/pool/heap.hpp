@@ -91,8 +91,8 @@ public:
     /// Where `bytes` go in the free block `id`, which has the room to align them. In a slab, a
     /// block that takes little of it goes to the far end, so that it does not end up between larger
     /// ones.
-    [[nodiscard]] std::uintptr_t Place(NodeId id, std::size_t bytes,
-                                       std::size_t alignment) const noexcept {
+    [[nodiscard]] std::uintptr_t ChooseAddress(NodeId id, std::size_t bytes,
+                                               std::size_t alignment) const noexcept {
         const Node& free = nodes_[id];
         if (fit_ == Fit::Best && free.zone == Zone::Large && bytes < free.Size() / 4)
             return (free.GetRange().End() - bytes) & ~(alignment - 1);

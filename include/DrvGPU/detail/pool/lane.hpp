@@ -306,7 +306,7 @@ private:
         if (id == 0 && pressed) {
             id = heap_.Find(zone == Zone::Small ? Zone::Large : Zone::Small, padded, true);
         }
-        return id == 0 ? 0 : heap_.Take(id, heap_.Place(id, bytes, alignment), bytes);
+        return id == 0 ? 0 : heap_.Take(id, heap_.ChooseAddress(id, bytes, alignment), bytes);
     }
 
     DRVGPU_API void LockAfterCollision() noexcept;
