@@ -18,6 +18,14 @@ constexpr std::size_t kHolesAtOnce = 64;
 constexpr unsigned kMostBusyDonors = 8;
 /// How many lanes and runs Regroup may look at for each range that a lane has received.
 constexpr std::size_t kStepsPerRange = 8;
+/// Fewer bytes of empty slabs than this are not worth a wait for the device.
+constexpr std::size_t kLeastTrade = 16 * kMiB;
+
+std::size_t SumSizes(const std::vector<Range>& ranges) noexcept {
+    std::size_t bytes = 0;
+    for (const Range& range : ranges) bytes += range.size;
+    return bytes;
+}
 
 }  // namespace
 
@@ -36,9 +44,11 @@ struct CarvingPool::Miss {
 CarvingPool::CarvingPool(const PoolContext& context, LaneTable& lanes)
     : lanes_(context, lanes, GetGranule(context.type)),
       context_(context),
-      source_(context, GetGranule(context.type)) {}
+      source_(context, GetGranule(context.type)),
+      commons_(context.GetFit()) {}
 
-CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request) {
+CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request,
+                                  const BeforeGrowth& before_growth) {
     const std::size_t granule = GetGranule(context_.type);
     const std::size_t bytes =
         AlignUp(request.size, granule) + (std::max(request.alignment, granule) - granule);
@@ -54,7 +64,12 @@ CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request) {
         block = miss.Retry();
         if (block.pointer == nullptr) block = Reuse(miss);
     }
-    return block.pointer != nullptr || source_.IsTooLargeToCarve(bytes) ? block : GrowFor(miss);
+    if (block.pointer != nullptr || source_.IsTooLargeToCarve(bytes)) return block;
+    if (context_.trades_slabs && miss.zone == Zone::Large) {
+        before_growth(source_.GetSlabSize(miss.zone, bytes));
+        TakeFromCommons(miss);  // what the trade has gathered and not given back
+    }
+    return GrowFor(miss);
 }
 
 /// Finds room without the driver, from the cheapest place to the one that makes a stream wait.
@@ -74,11 +89,13 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
         if (TakeFromCommons(miss) && fits()) return block;
     }
 
-    const bool may_wait = context_.IsStreamOrdered() &&
-                          (pressed || IsBacklog(miss.lane.MeasureIdle(false).pending, miss)) &&
-                          !IsCapturing(*miss.lane.GetStream());
+    const bool follow_others = pressed || ShouldFollowOthers(miss);
+    const bool may_wait =
+        context_.IsStreamOrdered() &&
+        (follow_others || IsBacklog(miss.lane.MeasureIdle(false).pending, miss.bytes)) &&
+        !IsCapturing(*miss.lane.GetStream());
     if (may_wait && miss.lane.FollowPending() && fits()) return block;
-    if (may_wait && pressed && from_lanes(/*busy_too=*/true)) fits();
+    if (may_wait && follow_others && from_lanes(/*busy_too=*/true)) fits();
     return block;
 }
 
@@ -86,10 +103,22 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
 /// they pass from lane to lane, and free neighbours in different lanes do not coalesce.
 bool CarvingPool::IsScattered(const Miss& miss) {
     if (regroup_debt_.load(std::memory_order_relaxed) > 0) return false;
-    std::size_t others = 0;
-    lanes_.ForEach([&](Lane& lane) { others += &lane == &miss.lane ? 0 : lane.MeasureSpare(); });
+    const std::size_t others = MeasureSpareOfOthers(miss.lane);
     const std::size_t much = std::max(2 * miss.bytes, context_.budget.GetReserved().Get() / 4);
     return others != 0 && others + miss.lane.MeasureSpare() >= much;
+}
+
+std::size_t CarvingPool::MeasureSpareOfOthers(const Lane& lane) {
+    std::size_t bytes = 0;
+    lanes_.ForEach([&](Lane& other) { bytes += &other == &lane ? 0 : other.MeasureSpare(); });
+    return bytes;
+}
+
+/// Whether so much lies in the slabs of busy streams that waiting for one beats a new slab.
+bool CarvingPool::ShouldFollowOthers(const Miss& miss) {
+    if (!context_.trades_slabs || miss.zone != Zone::Large) return false;
+    const std::size_t others = MeasureSpareOfOthers(miss.lane);
+    return IsBacklog(others, miss.bytes) && others > context_.budget.GetReserved().Get() / 3;
 }
 
 /// Moves the spare blocks that may have such a neighbour to the commons. Those that are still in
@@ -114,8 +143,8 @@ void CarvingPool::Regroup() {
 }
 
 /// Whether the host has run so far ahead of the device that waiting beats growing.
-bool CarvingPool::IsBacklog(std::size_t pending_bytes, const Miss& miss) const noexcept {
-    return pending_bytes > std::max(context_.max_pending, 2 * miss.bytes);
+bool CarvingPool::IsBacklog(std::size_t pending_bytes, std::size_t request) const noexcept {
+    return pending_bytes > std::max(context_.max_pending, 2 * request);
 }
 
 /// Keeps the backlog of memory that the host can touch bounded. Another live Stream bounds its own.
@@ -125,7 +154,7 @@ bool CarvingPool::WaitForBacklog(const Miss& miss) {
     const Timeline& stream = *miss.lane.GetStream();
     std::size_t pending = 0;
     lanes_.ForEach([&](Lane& lane) { pending += lane.CollectBacklog(stream, nullptr); });
-    if (!IsBacklog(pending, miss)) return false;
+    if (!IsBacklog(pending, miss.bytes)) return false;
     FenceSet fences;
     lanes_.ForEach([&](Lane& lane) { lane.CollectBacklog(stream, &fences); });
     fences.Wait();
@@ -186,7 +215,10 @@ bool CarvingPool::TakeFromCommons(const Miss& miss) {
 }
 
 bool CarvingPool::TakeFromLanes(const Miss& miss, Zone zone, bool busy_too) {
-    Lane::Demand demand{zone, miss.bytes, miss.share, miss.request.pressed};
+    // A slab that is cut up among lanes is seldom found empty, so its holes move whole.
+    const bool whole = context_.trades_slabs && zone == Zone::Large && miss.zone == zone;
+    Lane::Demand demand{zone, miss.bytes, whole ? ChunkSource::kLargestRun : miss.share,
+                        miss.request.pressed};
     unsigned busy = 0;
     const std::size_t first = next_donor_.load(std::memory_order_relaxed);
     for (std::size_t index = first; index != first + lanes_.GetCount(); ++index) {
@@ -317,7 +349,7 @@ void CarvingPool::CollectFences(FenceSet& fences, bool live_too) {
     lanes_.ForEach([&](Lane& lane) { lane.CollectFences(fences, live_too); });
 }
 
-std::size_t CarvingPool::Release(std::size_t wanted) {
+std::size_t CarvingPool::Release(std::size_t wanted, std::optional<Zone> only) {
     ChunkSource::ChunkMap leaving;
     std::vector<Range> ranges;
     std::size_t released = 0;
@@ -326,6 +358,7 @@ std::size_t CarvingPool::Release(std::size_t wanted) {
     ranges.reserve(holes.size());
     Succeeds([&] {  // With no host memory for the bookkeeping, less is released.
         for (auto hole = holes.begin(); hole != holes.end() && released < wanted; ++hole) {
+            if (only && commons_[*hole].zone != *only) continue;
             const Range range = source_.FindChunks(commons_[*hole].GetRange(), wanted - released);
             if (range.size == 0) continue;
             commons_.Remove(*hole, range.begin, range.size);
@@ -340,6 +373,33 @@ std::size_t CarvingPool::Release(std::size_t wanted) {
     // Addresses that cannot be noted are never used again, which costs no memory.
     for (const Range& range : ranges) Succeeds([&] { source_.Vacate(range); });
     return released;
+}
+
+std::size_t CarvingPool::ReleaseEmptySlabs(Lane& lane, const Trade& trade) {
+    // The parts of a slab may be in several lanes, and only come together in the commons.
+    if (MeasureSpareOfOthers(lane) >= kLeastTrade) Regroup();
+    SettleTransit();
+    std::unique_lock lock(mutex_);
+    if (commons_.Find(Zone::Large, trade.request, /*thorough=*/true) != 0) return 0;
+    const std::vector<Range> own =
+        lane.Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
+            return source_.ListEmptySlabs(heap, trade.request);
+        });
+    std::size_t gathered = SumSizes(source_.ListEmptySlabs(commons_, trade.request));
+    lock.unlock();
+    if (gathered + SumSizes(own) < kLeastTrade) return 0;
+    // If there is no wait, or it is refused, only the slabs whose work is done go.
+    if (gathered < trade.wanted && IsBacklog(SumSizes(own), trade.request))
+        static_cast<void>(Fence::After(lane.GetStream()).Wait());
+    lock.lock();
+    for (auto slab = own.begin(); slab != own.end() && gathered < trade.wanted; ++slab) {
+        MakeRoomInTransit();
+        if (!lane.TakeIfFinished(*slab)) continue;
+        Deliver(*slab, nullptr);
+        gathered += slab->size;
+    }
+    lock.unlock();
+    return Release(trade.wanted, Zone::Large);
 }
 
 void CarvingPool::MeasureIdle(IdleMemory& idle, bool largest_too) {

@@ -28,11 +28,7 @@ public:
     static constexpr std::size_t kLargestRun = 512 * kGiB;
 
     ChunkSource(const PoolContext& context, std::size_t granule)
-        : context_(context), granule_(granule) {
-        if (context.type != MemoryType::Device || !context.use_virtual_memory) return;
-        auto* const ability = context.GetBackend().Find<IVirtualMemory>();
-        if (ability != nullptr && ability->GetPageSize() != 0) virtual_ = ability;
-    }
+        : context_(context), granule_(granule), virtual_(context.virtual_memory) {}
 
     [[nodiscard]] bool HasSlabs() const noexcept { return virtual_ == nullptr; }
     /// The smallest hole between two live blocks that can hold a whole chunk.
@@ -41,9 +37,37 @@ public:
     }
 
     /// With slabs, a large block gets an allocation of its own: one small neighbour that stays
-    /// would otherwise keep all of it from going back.
+    /// would otherwise keep all of it from going back. But blocks of all sizes have to share slabs
+    /// for the pool to be tight, so one that trades them takes that risk while it is affordable.
     [[nodiscard]] bool IsTooLargeToCarve(std::size_t bytes) const noexcept {
-        return virtual_ == nullptr && bytes >= std::min(32 * kMiB, GetSlabLimit());
+        return HasSlabs() && bytes >= std::min(32 * kMiB, GetSlabLimit()) &&
+               !(context_.trades_slabs && IsFarFromLimit(bytes));
+    }
+
+    /// The size of a new slab for a block of `bytes`, if there is room. Small blocks share one, so
+    /// that a run of them does not call the driver for each.
+    [[nodiscard]] std::size_t GetSlabSize(Zone zone, std::size_t bytes) const noexcept {
+        const std::size_t reserved = context_.budget.GetReserved().Get();
+        const std::size_t share = reserved / (context_.trades_slabs ? 32 : 4);
+        const std::size_t step = zone == Zone::Small ? std::min(reserved / 16, 16 * kMiB)
+                                                     : std::clamp(share, 4 * kMiB, 64 * kMiB);
+        const std::size_t unit = std::max(std::min(2 * kMiB, FloorPowerOfTwo(GetSlabLimit())),
+                                          FloorPowerOfTwo(bytes) / kSlabSizesPerDoubling);
+        return AlignUp(std::max(bytes, std::min(step, GetSlabLimit())), unit);
+    }
+
+    /// The slabs for large blocks that are one free block of `heap` each, and smaller than `bytes`.
+    /// They come roughly from the smallest up.
+    [[nodiscard]] std::vector<Range> ListEmptySlabs(const Heap& heap, std::size_t bytes) const {
+        std::vector<Range> slabs;
+        heap.ForEachFree(Zone::Large, [&](NodeId id) {
+            const Range range = heap[id].GetRange();
+            const auto slab = chunks_.find(range.begin);
+            if (slab != chunks_.end() && slab->second.allocation.size == range.size &&
+                range.size < bytes)
+                slabs.push_back(range);
+        });
+        return slabs;
     }
 
     /// Blocks may not span this address: different allocations can lie side by side.
@@ -59,11 +83,7 @@ public:
         const std::size_t reserved = context_.budget.GetReserved().Get();
         const std::size_t room = context_.budget.GetRoom();
         if (virtual_ == nullptr) {
-            const std::size_t step = zone == Zone::Small
-                                         ? std::min(reserved / 16, 16 * kMiB)
-                                         : std::clamp(reserved / 4, 4 * kMiB, 64 * kMiB);
-            const std::size_t unit = std::min(2 * kMiB, FloorPowerOfTwo(GetSlabLimit()));
-            const std::size_t slab = AlignUp(std::max(bytes, std::min(step, GetSlabLimit())), unit);
+            const std::size_t slab = GetSlabSize(zone, bytes);
             return Plan{0, exact || slab > room ? AlignUp(bytes, granule_) : slab, zone};
         }
         const std::size_t page = virtual_->GetPageSize();
@@ -189,6 +209,16 @@ private:
         return std::max(context_.budget.GetLimit() / 32, 64 * kKiB);
     }
 
+    /// Holes in slabs cannot go back, and may come to a third of them, so near the limit they would
+    /// make requests fail. A program with a budget is likely to reach it, and one without is not.
+    [[nodiscard]] bool IsFarFromLimit(std::size_t bytes) const noexcept {
+        const std::size_t limit = context_.budget.GetLimit();
+        const bool budgeted =
+            limit < OrUnlimited(context_.GetBackend().GetDeviceInfo().total_memory);
+        return bytes < limit / 8 && context_.budget.GetReserved().Get() + bytes <=
+                                        (budgeted ? limit / 8 : limit / 3 * 2);
+    }
+
     /// A chunk costs the same driver calls whatever its size, but can only go back whole, so each
     /// hole may strand two. A fixed share of the limit bounds both the calls and the waste.
     [[nodiscard]] std::size_t GetChunkLimit() const noexcept {
@@ -223,7 +253,7 @@ private:
 
     const PoolContext& context_;
     std::size_t granule_;
-    IVirtualMemory* virtual_ = nullptr;
+    IVirtualMemory* virtual_;
     std::map<std::uintptr_t, Allocation> reservations_;
     std::array<std::map<std::uintptr_t, std::size_t>, 2> vacancies_;
     ChunkMap chunks_;  // after reservations_, so that the pages go before their addresses

@@ -28,6 +28,7 @@ unsigned CountEagerFrees(std::size_t uncovered_bytes) noexcept {
 Lane::Lane(const PoolContext& context, std::size_t granule) noexcept
     : granule_(granule),
       counter_(context.ledger, context.type, lock_),
+      heap_(context.GetFit()),
       max_pending_(context.max_pending),
       context_(context) {}
 
@@ -375,6 +376,15 @@ std::size_t Lane::TakeSpareEnds(std::size_t runs, std::uintptr_t& cursor,
         cursor = run->End();
     }
     return runs;
+}
+
+bool Lane::TakeIfFinished(const Range& range) {
+    const std::lock_guard lock(lock_);
+    const NodeId id = heap_.FindFreeAfter(range.begin);
+    if (heap_[id].Size() != range.size || (stream_ && !stream_->Reached(GetTicket(id))))
+        return false;
+    heap_.Remove(id, range.begin, range.size);
+    return true;
 }
 
 std::size_t Lane::MeasureSpare() {

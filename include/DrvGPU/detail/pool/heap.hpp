@@ -14,6 +14,14 @@
 
 namespace drv_gpu_lib::detail {
 
+/// Which of the free blocks that fit a large request gets it.
+enum class Fit : std::uint8_t {
+    /// The lowest of the few best, for a range that grows upwards.
+    Lowest,
+    /// The best, for slabs, whose addresses are whatever the driver chose.
+    Best,
+};
+
 /// Carves blocks from ranges of addresses, which it never touches. Segregated fit with immediate
 /// coalescing: finding, taking and releasing a block each take constant time. Whole ranges can be
 /// added and removed, which is how memory moves between heaps. Not thread-safe.
@@ -22,6 +30,8 @@ namespace drv_gpu_lib::detail {
 /// A call that throws (only std::bad_alloc) has changed nothing.
 class Heap {
 public:
+    explicit Heap(Fit fit = Fit::Lowest) noexcept : fit_(fit) {}
+
     Node& operator[](NodeId id) noexcept { return nodes_[id]; }
     const Node& operator[](NodeId id) const noexcept { return nodes_[id]; }
 
@@ -39,6 +49,7 @@ public:
             const unsigned larger = bins.FindFrom(own + 1);
             return larger == SizeBins::kCount ? 0 : bins.GetHead(larger);
         }
+        if (fit_ == Fit::Best) return FindBest(bins, own, units, thorough ? SIZE_MAX : kSearched);
         return FindLowest(bins, own, units, thorough ? SIZE_MAX : kCandidates);
     }
 
@@ -75,6 +86,17 @@ public:
             }
         }
         return largest;
+    }
+
+    /// Where `bytes` go in the free block `id`, which has the room to align them. In a slab, a
+    /// block that takes little of it goes to the far end, so that it does not end up between larger
+    /// ones.
+    [[nodiscard]] std::uintptr_t ChooseAddress(NodeId id, std::size_t bytes,
+                                               std::size_t alignment) const noexcept {
+        const Node& free = nodes_[id];
+        if (fit_ == Fit::Best && free.zone == Zone::Large && bytes < free.Size() / 4)
+            return (free.GetRange().End() - bytes) & ~(alignment - 1);
+        return AlignUp(free.Address(), alignment);
     }
 
     /// Takes `bytes` at `address` out of the free block `id`, and enters them in the index.
@@ -167,15 +189,17 @@ public:
                      nodes_[nodes_[start->second].right].zone};
     }
 
-    /// Visits the free blocks of both zones, each zone roughly from the smallest block up.
+    /// Visits the free blocks of a zone, roughly from the smallest up.
+    template <typename Visit>
+    void ForEachFree(Zone zone, Visit visit) const {
+        GetBins(zone).ForEachFrom(0, [&](NodeId id) {
+            for (; id != 0; id = nodes_[id].next) visit(id);
+            return true;
+        });
+    }
     template <typename Visit>
     void ForEachFree(Visit visit) const {
-        for (const SizeBins& bins : bins_) {
-            bins.ForEachFrom(0, [&](NodeId id) {
-                for (; id != 0; id = nodes_[id].next) visit(id);
-                return true;
-            });
-        }
+        for (const Zone zone : {Zone::Small, Zone::Large}) ForEachFree(zone, visit);
     }
 
     [[nodiscard]] std::vector<NodeId> ListFree() const {
@@ -225,6 +249,8 @@ private:
     /// Best fit leaves slivers, and lowest address alone needs a tree. The lowest of the few best
     /// fits packs as well as either, and keeps the top of the range free to be given back.
     static constexpr std::size_t kCandidates = 8;
+    /// How far into a list the search for the best fit goes.
+    static constexpr std::size_t kSearched = 16;
 
     [[nodiscard]] SizeBins& GetBins(Zone zone) noexcept {
         return bins_[static_cast<std::size_t>(zone)];
@@ -253,6 +279,23 @@ private:
                 id = node.next;
             } while (id != 0);
             return true;
+        });
+        return best;
+    }
+
+    [[nodiscard, gnu::noinline]] NodeId FindBest(const SizeBins& bins, unsigned own,
+                                                 std::uint32_t units,
+                                                 std::size_t patience) const noexcept {
+        NodeId best = 0;
+        std::uint32_t least = UINT32_MAX;
+        bins.ForEachFrom(own, [&](NodeId id) {
+            for (std::size_t left = patience; id != 0 && left != 0; id = nodes_[id].next, --left) {
+                if (nodes_[id].units < units || nodes_[id].units >= least) continue;
+                best = id;
+                least = nodes_[id].units;
+                if (least == units) break;
+            }
+            return best == 0;
         });
         return best;
     }
@@ -376,6 +419,7 @@ private:
 
     NodeStore nodes_;
     std::size_t free_units_ = 0;
+    const Fit fit_;
     std::array<SizeBins, 2> bins_{};
     EdgeMap starts_;
     EdgeMap ends_;
