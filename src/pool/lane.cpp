@@ -291,10 +291,10 @@ void Lane::ReportUncovered() noexcept {
 std::size_t Lane::NoteMiss(std::size_t bytes) {
     const std::lock_guard lock(lock_);
     const std::size_t in_use = counter_.GetAccount().live_bytes + pending_bytes_;
-    if (std::exchange(gave_away_, false)) {
+    // Keeping a part of a larger block would only make the rest useless to others.
+    if (std::exchange(gave_away_, false) && bytes <= kLargestKeptBlock) {
         const std::size_t kept =
-            std::max({kept_bytes_, std::min((2 * kept_bytes_) + bytes, kMostKeptForSmall),
-                      bytes <= kLargestKeptBlock ? bytes : 0});
+            std::max({kept_bytes_, std::min((2 * kept_bytes_) + bytes, kMostKeptForSmall), bytes});
         if (context_.kept_bytes + (kept - kept_bytes_) <= context_.budget.GetLimit() / 64) {
             SetKept(kept);
         }

@@ -45,7 +45,7 @@ struct PoolContext {
     [[nodiscard]] Fit GetFit() const noexcept { return trades_slabs ? Fit::Best : Fit::Lowest; }
     /// Freeing a slab may wait for the whole device, which breaks a capture on any stream.
     [[nodiscard]] bool MayBeCapturing() const {
-        return MayAnyBeCapturing(device.GetShared()->GetStreams().GetAll());
+        return MayAnyBeCapturing(device.GetShared()->ListExposedStreams());
     }
 };
 

@@ -1,6 +1,7 @@
 // Debian 12's HIP and its PoCL end a process that starts both. `make amd-test` runs each of these
 // in a process of its own.
 
+#include "src/system/shared_library.hpp"
 #include "src/system/system.hpp"
 #include "tests/support/device_test.hpp"
 
@@ -21,7 +22,9 @@ TEST_F(AmdClash, AfterOpenClTheAutomaticChoiceLeavesHipAlone) {
     EXPECT_THAT(ProbeBackend(BackendType::ROCm).reason, HasSubstr("PoCL"));
 }
 
-TEST_F(AmdClash, AfterAHipWithNoDeviceTheAutomaticChoiceLeavesOpenClAlone) {
+TEST_F(AmdClash, AfterHipsCompilerTheAutomaticChoiceLeavesOpenClAlone) {
+    // As when HIP has started, and then turns out to have no device that we can use.
+    const detail::SharedLibrary compiler({"libamd_comgr.so.2"});
     const ScopedVariable hidden("HIP_VISIBLE_DEVICES", "-1");
     ErrorLog errors;
     EXPECT_EQ(CreateBackend(BackendType::AUTO)->GetType(), BackendType::CPU);

@@ -31,7 +31,7 @@ for version in "$@"; do
     case $version in
         5.2)
             run_tests 'AmdClash.AfterOpenCl*'
-            run_tests 'AmdClash.AfterAHip*'
+            run_tests 'AmdClash.AfterHipsCompiler*'
             ;;
         6.3 | 7)
             OCL_ICD_VENDORS=$no_drivers DRVGPU_TEST_REQUIRE=hip DRVGPU_HIP_VIRTUAL_MEMORY=1 run_tests "*/HIP-$skipped"

@@ -8,7 +8,7 @@ class Usage(CommandTest):
         options = {
             "info": ["--backend", "--device", "--json", "--timeout"],
             "check": ["--backend", "--device", "--json", "--timeout"],
-            "replay": ["FILE", "--backend", "--budget", "--no-driver", "--json"],
+            "replay": ["FILE", "--backend", "--budget", "--slabs", "--no-driver", "--json"],
             "report": ["FILE", "--output", "--json"],
             "bench": ["--backend", "--quick", "--output", "--kernel", "--json"],
         }
@@ -57,6 +57,16 @@ class Replay(CommandTest):
         self.assertGreater(result["ns_per_event"], 0)
         self.assertGreater(result["driver_ns_per_event"], 0)
         self.assertIn("7 events", self.run_command(*self.replay(TAGGED)).stdout)
+
+    def test_slabs_cannot_join_two_holes(self):
+        sizes = {1: 100 * MIB, 2: 100 * MIB, 3: 4 * MIB, 4: 200 * MIB}
+        steps = [("alloc", 1), ("alloc", 2), ("free", 1), ("alloc", 3), ("free", 2), ("alloc", 4)]
+        trace = "op,id,bytes,stream\n" + "".join(f"{op},{i},{sizes[i]},0\n" for op, i in steps)
+        peaks = [
+            self.run_json(*self.replay(trace, "--no-driver", *flags))["peak_reserved_bytes"]
+            for flags in ([], ["--slabs"])
+        ]
+        self.assertLess(peaks[0] + 64 * MIB, peaks[1])
 
     def test_keeps_within_a_budget_or_names_the_event_that_cannot(self):
         result = self.run_json(*self.replay(TAGGED, "--budget", "24M", "--no-driver"))

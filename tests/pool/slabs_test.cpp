@@ -82,6 +82,17 @@ TEST(Slabs, TheTracesReplayUnderABudgetOfAFifthMoreThanTheirPeak) {
     }
 }
 
+TEST(Slabs, StreamsThatTakeTurnsShareALargeBlock) {
+    tools::AddressBackend backend(64 * kGiB);
+    MemoryManager memory(&backend, WithSlabs());
+    const std::array streams{Stream(backend), Stream(backend), Stream(backend)};
+    for (std::size_t turn = 0; turn < 12; ++turn) {
+        memory.Free(memory.Allocate(256 * kMiB, streams.at(turn % streams.size())));
+        memory.Synchronize();
+    }
+    EXPECT_EQ(memory.GetReservedMemory(), 256 * kMiB);
+}
+
 TEST(Slabs, TwoHugeBuffersFitABudgetOfTheirPeak) {
     tools::AddressBackend backend(64 * kGiB);
     MemoryManager exact(&backend, WithSlabs(kFiveGigabytes));

@@ -35,6 +35,7 @@ void RunInfo(const CommonArguments& arguments);
 struct ReplayArguments : CommonArguments {
     std::string file;
     std::optional<std::string> budget;
+    bool slabs = false;
     bool skip_driver = false;
 };
 void RunReplay(const ReplayArguments& arguments);

@@ -52,6 +52,7 @@ int Run(int argc, char** argv) {
         ->add_option("--budget", replay.budget,
                      "The most Device memory to reserve: 2G, 1.5GiB, 80%")
         ->type_name("SIZE");
+    command->add_flag("--slabs", replay.slabs, "Use no virtual memory, as on an AMD GPU");
     command->add_flag("--no-driver", replay.skip_driver,
                       "Leave out the slow run on the raw driver");
     command->callback([&] { RunReplay(replay); });

@@ -19,6 +19,7 @@ struct ReplayResult {
 
 ReplayResult Play(const ReplayArguments& arguments, const tools::Trace& trace, IBackend& backend) {
     MemoryOptions options;
+    options.virtual_memory = !arguments.slabs;
     if (arguments.budget) {
         options.budget[MemoryType::Device] =
             ParseSize(*arguments.budget, backend.GetDeviceInfo().total_memory);
