@@ -101,8 +101,8 @@ TEST_P(AmdMemory, VirtualMemoryIsOffUnlessAskedForAndThenGivesItsPagesBack) {
     };
     EXPECT_EQ(open("")->Find<IVirtualMemory>()->GetPageSize(), 0U);
     EXPECT_THAT(MessageOf<InvalidArgument>([&] { open("yes"); }), HasSubstr("choose 0 or 1"));
-    if (GetHipVersion() < 603) {
-        EXPECT_THAT(MessageOf<Unsupported>([&] { open("1"); }), HasSubstr("6.3"));
+    if (GetHipVersion() < 702) {
+        EXPECT_THAT(MessageOf<Unsupported>([&] { open("1"); }), HasSubstr("7.2"));
         return;
     }
     const DrvGPU gpu(open("1"));

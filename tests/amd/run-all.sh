@@ -33,11 +33,12 @@ for version in "$@"; do
             run_tests 'AmdClash.AfterOpenCl*'
             run_tests 'AmdClash.AfterHipsCompiler*'
             ;;
-        6.3 | 7)
-            OCL_ICD_VENDORS=$no_drivers DRVGPU_TEST_REQUIRE=hip DRVGPU_HIP_VIRTUAL_MEMORY=1 run_tests "*/HIP-$skipped"
+        7)
+            echo "With virtual memory:"
+            DRVGPU_TEST_REQUIRE=hip DRVGPU_HIP_VIRTUAL_MEMORY=1 run_tests "*/HIP-$skipped"
+            DRVGPU_TEST_REQUIRE=opencl run_tests "*/OpenCL-$skipped"
             ;;
     esac
-    [[ $version != 7 ]] || DRVGPU_TEST_REQUIRE=opencl run_tests "*/OpenCL-$skipped"
     if [[ -e $build/bin/drvgpu ]]; then
         run "$build/bin/drvgpu" info
         run "$build/bin/drvgpu" check --backend hip

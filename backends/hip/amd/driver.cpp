@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "DrvGPU/detail/system/spin_lock.hpp"
+#include "backends/hip/amd/virtual_memory.hpp"
 #include "backends/release.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -32,6 +33,17 @@ AmdDriver::~AmdDriver() {
 void AmdDriver::SynchronizeContext() {
     HipDriver::SynchronizeContext();
     DestroyKept();
+}
+
+PointerFacts AmdDriver::Examine(const void* pointer) {
+    PointerFacts facts = HipDriver::Examine(pointer);
+    if (facts.space != Space::Device || facts.size == 0) return facts;
+    // The runtime tells the extent of one mapped page, and a block may cross many.
+    if (const std::optional<AddressRanges::Rest> rest = GetAmdReservations().Find(pointer)) {
+        facts.size = static_cast<std::size_t>(static_cast<const std::byte*>(pointer) - facts.base) +
+                     rest->bytes;
+    }
+    return facts;
 }
 
 void* AmdDriver::CreateStream() {

@@ -27,6 +27,7 @@ public:
     ~AmdDriver() override;
 
     void SynchronizeContext() override;
+    PointerFacts Examine(const void* pointer) override;
 
     void* CreateStream() override;
     void DestroyStream(void* stream) override;

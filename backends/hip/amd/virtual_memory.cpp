@@ -66,16 +66,22 @@ private:
 
 }  // namespace
 
+AddressRanges& GetAmdReservations() {
+    static auto* const reservations = new AddressRanges;
+    return *reservations;
+}
+
 AmdVirtualMemory::AmdVirtualMemory(std::shared_ptr<HipDriver> driver) : driver_(std::move(driver)) {
     if (!IsVirtualMemoryWanted()) return;
     const HipApi& api = driver_->GetApi();
     const int own = driver_->GetInfo().index;
     int supported = 0;
-    if (!driver_->IsAtLeast(6, 3) ||
+    // ROCm 6.0 lacks it. 6.3 refuses a hipMemset that crosses mappings, the application's too.
+    if (!driver_->IsAtLeast(7, 2) ||
         driver_->Try(api.DeviceGetAttribute, &supported, kHasVirtualMemory, own) != hipSuccess ||
         supported == 0) {
         throw Unsupported(std::string(kVariable) +
-                          " needs ROCm 6.3 or later, and a device with virtual memory");
+                          " needs ROCm 7.2 or later, and a device with virtual memory");
     }
     properties_.location.device = own;
     for (int device = 0, count = static_cast<int>(CountHipDevices(api)); device < count; ++device) {
@@ -98,10 +104,12 @@ Allocation AmdVirtualMemory::ReserveAddresses(std::size_t bytes) {
     driver_->Call("hipMemAddressReserve", bytes, driver_->GetApi().MemAddressReserve, &base, padded,
                   std::size_t{0}, nullptr, 0ULL);
     auto* const aligned = CastBits<void*>(AlignUp(CastBits<std::uintptr_t>(base), page_size_));
-    return {{aligned}, bytes, Own(base, [driver = driver_, padded](void* dying) {
-                driver->Call("hipMemAddressFree", 0, driver->GetApi().MemAddressFree, dying,
-                             padded);
-            })};
+    auto owner = Own(base, [driver = driver_, padded](void* dying) {
+        GetAmdReservations().Remove(dying);
+        driver->Call("hipMemAddressFree", 0, driver->GetApi().MemAddressFree, dying, padded);
+    });
+    GetAmdReservations().Add(base, padded, MemoryType::Device);
+    return {{aligned}, bytes, std::move(owner)};
 }
 
 Allocation AmdVirtualMemory::CommitPages(void* address, std::size_t bytes) {

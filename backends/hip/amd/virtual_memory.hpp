@@ -5,8 +5,12 @@
 
 #include "DrvGPU/core/abilities.hpp"
 #include "backends/hip/driver.hpp"
+#include "src/core/address_ranges.hpp"
 
 namespace drv_gpu_lib::detail {
+
+/// The addresses that this process has reserved through us.
+[[nodiscard]] AddressRanges& GetAmdReservations();
 
 /// Off, with a page size of 0, unless DRVGPU_HIP_VIRTUAL_MEMORY is 1. If it is, a runtime or device
 /// that cannot do it is refused.
