@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 file(GLOB library_sources CONFIGURE_DEPENDS
-  src/*/*.cpp backends/cpu/*.cpp)
+  src/*/*.cpp backends/*.cpp backends/cpu/*.cpp)
 add_library(DrvGPU ${library_sources})
 add_library(DrvGPU::DrvGPU ALIAS DrvGPU)
 drvgpu_configure(DrvGPU)

@@ -19,7 +19,7 @@ const CudaApi& LoadCudaApi() {
         DRVGPU_CUDA_CALLS(DRVGPU_BIND)
 #undef DRVGPU_BIND
         library.BindOptional(api.StreamGetId, "cuStreamGetId");
-        library.BindOptional(api.StreamGetGreenCtx, "cuStreamGetGreenCtx");
+        library.BindOptional(api.StreamGetCtxAndGreen, "cuStreamGetCtx_v2");
 #if CUDA_VERSION >= 13000
         library.BindOptional(api.MemcpyBatchAsync, "cuMemcpyBatchAsync_v2");
 #endif

@@ -81,8 +81,8 @@ struct CudaApi {
     // NOLINTBEGIN(readability-identifier-naming): named like the entries above.
     /// Null before CUDA 12.
     CUresult (*StreamGetId)(CUstream, unsigned long long*) = nullptr;
-    /// Null before CUDA 12.4. The second argument is a CUgreenCtx.
-    CUresult (*StreamGetGreenCtx)(CUstream, void**) = nullptr;
+    /// Null before CUDA 12.5. The last argument is a CUgreenCtx.
+    CUresult (*StreamGetCtxAndGreen)(CUstream, CUcontext*, void**) = nullptr;
 #if CUDA_VERSION >= 13000
     /// Null before CUDA 13.
     PFN_cuMemcpyBatchAsync_v13000 MemcpyBatchAsync = nullptr;

@@ -53,30 +53,14 @@ CudaDriver::CudaDriver(const CudaApi& api, int index, CUstream stream)
         release(index);
     });
     if (NeedsContext(stream)) return;
-    context_ = FindContext(stream);
-    if (const int device = FindDevice(context_); device != index) {
+    Check(api_.StreamGetCtx(stream, &context_), "cuStreamGetCtx");
+    const Scope scope(*this);
+    CUdevice device = 0;
+    Check(api_.CtxGetDevice(&device), "cuCtxGetDevice");
+    if (device != index) {
         throw InvalidArgument("the stream is on CUDA device " + std::to_string(device) +
                               ", not on " + description_);
     }
-}
-
-int CudaDriver::FindDevice(CUcontext context) const {
-    Check(api_.CtxPushCurrent(context), "cuCtxPushCurrent");
-    CUdevice device = 0;
-    const CUresult result = api_.CtxGetDevice(&device);
-    api_.CtxPopCurrent(&context);
-    Check(result, "cuCtxGetDevice");
-    return device;
-}
-
-CUcontext CudaDriver::FindContext(CUstream stream) const {
-    CUcontext context = nullptr;
-    Check(api_.StreamGetCtx(stream, &context), "cuStreamGetCtx");
-    if (context == primary_.get() || api_.StreamGetGreenCtx == nullptr) return context;
-    void* green = nullptr;
-    Check(api_.StreamGetGreenCtx(stream, &green), "cuStreamGetGreenCtx");
-    const bool ours = green != nullptr && FindDevice(context) == info_.index;
-    return ours ? static_cast<CUcontext>(primary_.get()) : context;
 }
 
 std::shared_ptr<void> CudaDriver::MakeCurrent() {
@@ -201,7 +185,16 @@ void CudaDriver::DestroyStream(void* stream) {
 void CudaDriver::CheckStream(void* stream) {
     if (NeedsContext(stream) || IsCapturing(stream)) return;
     const Scope scope(*this);
-    if (FindContext(AsStream(stream)) != context_) {
+    CUcontext context = nullptr;
+    // For a green context's stream this gives the primary context, whose memory it uses.
+    if (void* green = nullptr;
+        api_.StreamGetCtxAndGreen != nullptr &&
+        api_.StreamGetCtxAndGreen(AsStream(stream), &context, &green) == CUDA_SUCCESS &&
+        context == context_) {
+        return;
+    }
+    Check(api_.StreamGetCtx(AsStream(stream), &context), "cuStreamGetCtx");
+    if (context != context_) {
         throw InvalidArgument("the stream belongs to another context than " + description_);
     }
 }

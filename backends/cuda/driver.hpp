@@ -78,9 +78,6 @@ public:
                 bool set) override;
 
 private:
-    [[nodiscard]] int FindDevice(CUcontext context) const;
-    /// The context whose memory a stream uses. A green context is a share of the primary one.
-    [[nodiscard]] CUcontext FindContext(CUstream stream) const;
     [[nodiscard, gnu::noinline]] bool IsCapturingInContext(void* stream);
     [[nodiscard]] bool IsDone(CUresult result, const char* call) const;
     [[nodiscard]] CUdevice GetDeviceAt(Location location) const noexcept;

@@ -292,7 +292,7 @@ private:
         std::size_t excess = GetExcess(request);
         if (excess != 0 && recycle) strain_ = std::min(strain_ + 7, 2 * kTooStrained);
         lock.unlock();
-        if (excess != 0 && context_.trades_slabs && context_.MayBeCapturing()) excess = 0;
+        if (excess != 0 && context_.trades_slabs && context_.IsSeenCapturing()) excess = 0;
         if (Release(excess) < excess && !context_.IsStreamOrdered()) BoundBacklog(request, excess);
 
         const std::size_t size =

@@ -399,7 +399,8 @@ std::size_t CarvingPool::ReleaseEmptySlabs(Lane& lane, const Trade& trade) {
         gathered += slab->size;
     }
     lock.unlock();
-    return Release(trade.wanted, Zone::Large);
+    // A capture may have begun during the wait. The slabs then stay in the commons.
+    return context_.MayBeCapturing() ? 0 : Release(trade.wanted, Zone::Large);
 }
 
 void CarvingPool::MeasureIdle(IdleMemory& idle, bool largest_too) {

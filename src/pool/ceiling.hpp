@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 namespace drv_gpu_lib::detail {
 
@@ -21,6 +22,9 @@ public:
     }
 
     void NoteTrade(std::size_t traded_bytes) noexcept { bytes_ += traded_bytes / kTradesToKeep; }
+
+    /// Ends all trading until the next Reset.
+    void Lift() noexcept { bytes_ = SIZE_MAX / 2; }
 
     /// For when memory goes back for another reason, after which the past is no guide.
     void Reset() noexcept { bytes_ = 0; }

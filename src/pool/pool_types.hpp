@@ -47,6 +47,10 @@ struct PoolContext {
     [[nodiscard]] bool MayBeCapturing() const {
         return MayAnyBeCapturing(device.GetShared()->ListExposedStreams());
     }
+    /// Leaves out bare handles, whose last known capture may have ended long ago.
+    [[nodiscard]] bool IsSeenCapturing() const {
+        return IsAnyCapturing(device.GetShared()->ListExposedStreams());
+    }
 };
 
 /// Called, with no lock held, before a pool takes that many bytes from the driver to keep.

@@ -56,7 +56,10 @@ public:
         return carves_ && (flags & (kDriverFlags | MemoryFlags::Dedicated)) == 0;
     }
 
-    void Reserve(std::size_t bytes, Zone zone) { carved_.Reserve(bytes, zone); }
+    void Reserve(std::size_t bytes, Zone zone) {
+        carved_.Reserve(bytes, zone);
+        ceiling_.Lift();  // A trade would give away what the program has asked to keep.
+    }
 
     /// Pools together what has been freed and is no longer in use.
     void Reclaim(Patience patience) {

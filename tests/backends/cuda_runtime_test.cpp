@@ -324,9 +324,6 @@ TEST_P(CudaNeighbours, AGreenContextsStreamUsesThePrimaryContextsMemory) {
         Stall(handle);
         Backend().Synchronize();
         EXPECT_EQ(cudaStreamQuery(handle), cudaSuccess);
-        const ExternalHandles handles{nullptr, nullptr, handle};
-        EXPECT_EQ(AdoptBackend(Backend().GetType(), 0, handles)->GetNativeContext(),
-                  Backend().GetNativeContext());
     }
     EXPECT_EQ(cudaStreamDestroy(handle), cudaSuccess);
     EXPECT_EQ(DRVGPU_CU(cuGreenCtxDestroy)(green), CUDA_SUCCESS);

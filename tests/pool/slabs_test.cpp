@@ -93,6 +93,16 @@ TEST(Slabs, StreamsThatTakeTurnsShareALargeBlock) {
     EXPECT_EQ(memory.GetReservedMemory(), 256 * kMiB);
 }
 
+TEST(Slabs, WhatWasReservedIsNotTraded) {
+    tools::AddressBackend backend(64 * kGiB);
+    MemoryManager memory(&backend, WithSlabs());
+    memory.Reserve(256 * kMiB);
+    const auto larger = memory.AllocateBuffer(300 * kMiB);
+    const std::size_t misses = CountMisses(memory);
+    const auto planned = memory.AllocateBuffer(256 * kMiB);
+    EXPECT_EQ(CountMisses(memory), misses);
+}
+
 TEST(Slabs, TwoHugeBuffersFitABudgetOfTheirPeak) {
     tools::AddressBackend backend(64 * kGiB);
     MemoryManager exact(&backend, WithSlabs(kFiveGigabytes));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <shared_mutex>
 #include <thread>
 
 #include "DrvGPU/detail/system/spin_lock.hpp"
@@ -20,6 +21,12 @@ struct AmdEvent {
     bool captured = false;
 };
 
+/// Shared while a stream is made to wait for an event, which may be another backend's.
+std::shared_mutex& GetStreamWaits() noexcept {
+    static std::shared_mutex mutex;
+    return mutex;
+}
+
 AmdEvent& AsAmdEvent(void* event) noexcept {
     return *static_cast<AmdEvent*>(event);
 }
@@ -27,12 +34,22 @@ AmdEvent& AsAmdEvent(void* event) noexcept {
 }  // namespace
 
 AmdDriver::~AmdDriver() {
-    DestroyKept();
+    Destroy(kept_);
 }
 
 void AmdDriver::SynchronizeContext() {
-    HipDriver::SynchronizeContext();
-    DestroyKept();
+    std::list<void*> earlier;
+    std::unique_lock lock(mutex_);
+    earlier.swap(kept_);
+    lock.unlock();
+    try {
+        HipDriver::SynchronizeContext();
+    } catch (...) {
+        lock.lock();
+        kept_.splice(kept_.begin(), earlier);
+        throw;
+    }
+    Destroy(earlier);
 }
 
 PointerFacts AmdDriver::Examine(const void* pointer) {
@@ -77,12 +94,11 @@ void* AmdDriver::TakeIdleStream() {
     return nullptr;
 }
 
-void AmdDriver::DestroyKept() noexcept {
-    if (IsProcessHalted()) return;
-    std::list<void*> streams;
+void AmdDriver::Destroy(const std::list<void*>& streams) noexcept {
+    if (streams.empty() || IsProcessHalted()) return;
+    // Waits that found an event of these streams pending end first. Later ones find it complete.
     {
-        const std::lock_guard lock(mutex_);
-        streams.swap(kept_);
+        const std::lock_guard drained(GetStreamWaits());
     }
     for (void* const stream : streams) ReleaseQuietly([&] { HipDriver::DestroyStream(stream); });
 }
@@ -119,6 +135,7 @@ void AmdDriver::FinishStream(void* stream) {
 
 bool AmdDriver::AwaitEvent(void* stream, void* event) {
     // An event that is still pending has a live stream, since the stream's destruction waits.
+    const std::shared_lock lock(GetStreamWaits());
     if (!AsAmdEvent(event).captured && QueryEvent(event)) return true;
     return HipDriver::AwaitEvent(stream, AsAmdEvent(event).native);
 }

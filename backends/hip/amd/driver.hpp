@@ -49,7 +49,7 @@ private:
     /// stream while another captures; else null.
     [[nodiscard]] std::shared_ptr<void> RecordIfRefused(hipError_t result, void* stream);
     [[nodiscard]] void* TakeIdleStream();
-    void DestroyKept() noexcept;
+    void Destroy(const std::list<void*>& streams) noexcept;
 
     std::mutex mutex_;
     std::list<void*> kept_;
