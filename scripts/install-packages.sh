@@ -12,7 +12,8 @@ demo=(g++:c++ cmake:cmake ninja-build:ninja libcli11-dev:CLI/CLI.hpp
 test=("${demo[@]}" libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h
       libbenchmark-dev:benchmark/benchmark.h git:git pkg-config:pkg-config python3:python3
       libhsa-runtime-dev:hsa/hsa.h)
-lint=(clang-format-19:clang-format-19 clang-tidy-19:clang-tidy-19 python3-venv:)
+lint=(clang-format-19:clang-format-19 clang-tidy-22:clang-tidy-22 clang-tidy-19:clang-tidy-22
+      python3-venv:)
 docs=(doxygen:doxygen)
 # The libraries that the recipes are tried with, two more OpenCL runtimes, and a browser.
 ci=(libclblast-dev: libclfft-dev: libboost-dev: libopencv-core-dev: libopenmpi-dev: openmpi-bin:

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -17,6 +18,8 @@ from pathlib import Path
 
 Job = tuple[Path, list[str]]
 
+# Version 22 skips system headers, and is four times as fast. Ubuntu 24.04 does not have it.
+CLANG_TIDY = shutil.which("clang-tidy-22") or "clang-tidy-19"
 # The clang that CI has cannot parse CUDA 13's device headers, so CUDA sources are read as host C++.
 CUDA_AS_CPP = ["-xc++", "-std=c++17", "-include", "scripts/cuda_for_tidy.hpp"]
 LAUNCH = re.compile(r"<<<.*?>>>", re.DOTALL)
@@ -64,7 +67,7 @@ def join_examples(jobs: list[Job], scratch: Path) -> list[Job]:
 
 def run(job: Job) -> bool:
     source, flags = job
-    command = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", str(source)]
+    command = [CLANG_TIDY, "--quiet", "--config-file=.clang-tidy", str(source)]
     left_out = []
     if source.parent.name == "Unity":
         left_out.append("-bugprone-suspicious-include")

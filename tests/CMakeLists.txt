@@ -144,6 +144,8 @@ if(Python3_FOUND AND NOT DRVGPU_SANITIZE)
   if(DRVGPU_INSTALL AND PROJECT_IS_TOP_LEVEL)
     add_test(NAME package
       COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/package/test_package.py ${PROJECT_BINARY_DIR})
+    # It compiles the library and the examples again.
+    set_tests_properties(package PROPERTIES TIMEOUT 1200)
   endif()
 endif()
 

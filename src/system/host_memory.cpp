@@ -26,12 +26,12 @@ std::shared_ptr<void> MapAligned(std::size_t bytes, std::size_t alignment, int p
     const std::size_t length = AlignUp(bytes, kSmallPage) + alignment;
     void* const base = mmap(nullptr, length, protection, kAnonymous | flags, -1, 0);
     if (base == MAP_FAILED) ThrowHostExhausted(bytes);
-    const std::shared_ptr<void> owner(base, [length](void* address) {
+    std::shared_ptr<void> owner(base, [length](void* address) {
         if (!IsForkedChild()) munmap(address, length);
     });
     const auto begin = reinterpret_cast<std::uintptr_t>(base);
     void* const aligned = static_cast<std::byte*>(base) + (AlignUp(begin, alignment) - begin);
-    return {owner, aligned};
+    return {std::move(owner), aligned};
 }
 
 }  // namespace

@@ -139,8 +139,8 @@ TEST_P(Arenas, WaitForKernelsOnWhatWasAllocatedDuringTheAccess) {
 TEST_P(Arenas, TakeObjectsFromNewAndMakeUnique) {
     Arena arena(Memory(), BestType());
     Arena* const before = SetDefaultArena(&arena);
-    const std::unique_ptr<Plain> bare(
-        new Plain);  // NOLINT(modernize-make-unique): `new` is the point
+    // NOLINTNEXTLINE(modernize-make-unique): `new` is the point
+    const std::unique_ptr<Plain> bare(new Plain);
     const auto many = std::make_unique<Plain[]>(5000);
     const auto wide = std::make_unique<Wide>();
     EXPECT_EQ(SetDefaultArena(before), &arena);

@@ -252,9 +252,10 @@ class Package(unittest.TestCase):
         command = ["g++", "-std=c++17", "-fsyntax-only", *WARNINGS, f"-I{self.prefix}/include"]
         return run(*command, *options, "-xc++", "-", stdin=text)
 
-    def test_each_header_compiles_alone_and_only_interop_needs_an_sdk(self):
+    def test_each_public_header_compiles_alone_and_only_interop_needs_an_sdk(self):
         root = self.prefix / "include"
-        headers = [p.relative_to(root) for p in root.rglob("*.hpp") if "interop" not in p.parts]
+        headers = [p.relative_to(root) for p in root.rglob("*.hpp")]
+        headers = [path for path in headers if not {"interop", "detail"} & set(path.parts)]
         self.assertGreater(len(headers), 30)
         for included in in_parallel(lambda name: self.compile_headers([name], "-H"), headers):
             self.assertNotRegex(included, r"/(CL|hip|cuda)/")
