@@ -31,7 +31,7 @@ std::shared_ptr<void> MapAligned(std::size_t bytes, std::size_t alignment, int p
     });
     const auto begin = reinterpret_cast<std::uintptr_t>(base);
     void* const aligned = static_cast<std::byte*>(base) + (AlignUp(begin, alignment) - begin);
-    return {std::move(owner), aligned};
+    return {owner, aligned};
 }
 
 }  // namespace
