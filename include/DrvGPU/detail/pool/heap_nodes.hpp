@@ -91,7 +91,7 @@ static_assert(sizeof(Node) == 32);
 /// Both grow a few entries at a time, so no allocation pays for the size of the heap.
 class NodeStore {
 public:
-    NodeStore() = default;
+    NodeStore() noexcept { buckets_ = no_buckets_.data(); }
     NodeStore(const NodeStore&) = delete;
     NodeStore& operator=(const NodeStore&) = delete;
     ~NodeStore() = default;
@@ -197,7 +197,7 @@ private:
 
     // Until the first Grow there is only node 0, and an index with nothing in it.
     Node* nodes_ = &none_;
-    NodeId* buckets_ = no_buckets_.data();
+    NodeId* buckets_ = nullptr;
     unsigned shift_ = 63;
     std::uint32_t unsplit_ = 0;  // The buckets below this are still as before the index doubled.
     NodeId spare_ = 0;
