@@ -38,7 +38,11 @@ target_include_directories(drvgpu_tests SYSTEM PRIVATE support/gpu_aware_mpi)
 
 # One process for each target, since opening a device takes longer than most tests.
 set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP FakeCUDA)
-add_test(NAME unit COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=-*/*)
+set(not_unit */*)
+if(DRVGPU_SANITIZE MATCHES "thread")
+  string(APPEND not_unit :Slabs.TheTraces*)  # long, and on one thread
+endif()
+add_test(NAME unit COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=-${not_unit})
 set_tests_properties(unit PROPERTIES ENVIRONMENT "POCL_DEVICES=pthread pthread")
 function(drvgpu_conformance name filter)
   add_test(NAME conformance.${name} COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=${filter})
@@ -48,7 +52,7 @@ endfunction()
 if(DRVGPU_SANITIZE MATCHES "thread")
   # The sweeps, and the variants of a backend, would add minutes and no threads.
   set(left_out -Faults*)
-  list(REMOVE_ITEM targets OpenCLNoSvm)
+  list(REMOVE_ITEM targets OpenCLCoarse OpenCLNoSvm)
 else()
   # The rest of the suite runs on AMD's own runtimes, in `make amd-test`.
   drvgpu_conformance(FakeHIP Faults.*/FakeHIP:FakeGpus.*/FakeHIP)

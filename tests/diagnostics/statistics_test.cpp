@@ -90,6 +90,14 @@ TEST_P(Statistics, ARecordedProgramReplaysToTheSamePeak) {
         Memory().Free(Memory().Allocate(1 + (random() % 99'999), stream));
     }
 
+    // Where writing is slow, the last rows are left to a background thread.
+    const auto count_lines = [&] {
+        const std::string text = folder.Read("run.csv");
+        return static_cast<std::size_t>(std::count(text.begin(), text.end(), '\n'));
+    };
+    for (int i = 0; i < 1000 && count_lines() <= 800 - Memory().GetAllocationCount(); ++i) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
     const tools::Trace trace = tools::ReadTrace(path);
     EXPECT_EQ(trace.peak_live_bytes, Memory().GetPeakMemoryUsage());
     EXPECT_EQ(trace.events.size(), 800 - Memory().GetAllocationCount());
