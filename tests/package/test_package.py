@@ -102,7 +102,7 @@ class Package(unittest.TestCase):
 
     def require(self, present, what):
         if not present:
-            self.assertNotIn("CI", os.environ, f"{what} is missing")
+            self.assertFalse("CI" in os.environ, f"{what} is missing")
             self.skipTest(f"{what} is missing")
 
     def build_consumer(self, name, *options):
@@ -131,6 +131,7 @@ class Package(unittest.TestCase):
 
         names = {path.stem for path in source.rglob("*.c[pu]*") if "int main(" in path.read_text()}
         self.assertIn("zero_copy", names)
+        names.remove("with_hipfft")  # It is never linked, since only hipFFT's headers are fetched.
         missing = sorted(names - {path.name for path in programs.iterdir()})
         self.assertEqual([name for name in missing if (BUILD / "bin" / name).exists()], [])
         self.require(not missing, f"a library of {', '.join(missing)}")
@@ -282,7 +283,8 @@ class Package(unittest.TestCase):
         options |= set(re.findall(r"-isystem ?/\S+", database.read_text()))
         options = [option.replace(" ", "") for option in sorted(options)]
         # RMM needs the CCCL that it comes with, which is newer than the toolkit's.
-        options.sort(key=lambda option: not option.endswith("/rapids"))
+        newer = set(re.findall(r"-I(/\S+/rapids) ", database.read_text()))
+        options = [f"-isystem{folder}" for folder in newer] + options
         options += [
             "-DCL_TARGET_OPENCL_VERSION=300",
             "-D__HIP_PLATFORM_AMD__",
@@ -290,16 +292,18 @@ class Package(unittest.TestCase):
         ]
         options += ["-DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE"]
 
-        def has_its_library(path):
+        def find_missing(path):
             try:
                 self.compile_headers([f"DrvGPU/interop/{path.name}"], *options)
             except AssertionError as error:
-                self.assertRegex(str(error), r"fatal error: (?!DrvGPU)\S+: No such file")
-                return False
-            return True
+                missing = re.findall(r"fatal error: (?!DrvGPU)(\S+): No such file", str(error))
+                self.assertTrue(missing, error)
+                return missing
+            return []
 
         headers = list((self.prefix / "include/DrvGPU/interop").iterdir())
-        self.require(all(in_parallel(has_its_library, headers)), "an interop header's library")
+        missing = [name for names in in_parallel(find_missing, headers) for name in names]
+        self.require(not missing, ", ".join(missing))
 
     def test_the_headers_get_on_with_the_vendors_and_with_xlib(self):
         options = ["-DCL_TARGET_OPENCL_VERSION=300", "-D__HIP_PLATFORM_AMD__", "-isystem"]
