@@ -6,18 +6,19 @@ JOBS ?= $(shell nproc)
 BUILD = build/$(PRESET)
 export DRVGPU_NO_INSTALL
 
-.PHONY: help demo test amd-test gpu-test gpu-check bench configure lint format api-docs clean
+.PHONY: help demo test package-test amd-test gpu-test gpu-check bench configure lint format api-docs clean
 .NOTPARALLEL:
 
 help:
-	@echo "make demo      build the drvgpu command, and try it on the best device here"
-	@echo "make test      build everything, and run the tests on every device here"
-	@echo "make amd-test  run them on AMD's HIP runtimes $(AMD_VERSIONS), over a simulated device"
-	@echo "make gpu-test  run them on an NVIDIA GPU, where CUDA, OpenCL and HIP must all run"
-	@echo "make gpu-check after that, the CUDA tests under compute-sanitizer, and the long ones"
-	@echo "make bench     run the benchmarks, and compare DrvGPU with its peers"
-	@echo "make lint      check format and static analysis; make format applies the format"
-	@echo "make api-docs  write the API reference to build/api/html"
+	@echo "make demo         build the drvgpu command, and try it on the best device here"
+	@echo "make test         build everything, and run the tests on every device here"
+	@echo "make package-test install it, and build programs against each form that it ships in"
+	@echo "make amd-test     run them on AMD's HIP runtimes $(AMD_VERSIONS), over a simulated device"
+	@echo "make gpu-test     run them on an NVIDIA GPU, where CUDA, OpenCL and HIP must all run"
+	@echo "make gpu-check    after that, the CUDA tests under compute-sanitizer, and the long ones"
+	@echo "make bench        run the benchmarks, and compare DrvGPU with its peers"
+	@echo "make lint         check format and static analysis; make format applies the format"
+	@echo "make api-docs     write the API reference to build/api/html"
 	@echo "Missing Debian or Ubuntu packages are installed, unless DRVGPU_NO_INSTALL=1."
 
 demo: packages-demo configure
@@ -26,9 +27,11 @@ demo: packages-demo configure
 	$(BUILD)/bin/drvgpu replay benchmarks/traces/fft_batches.csv
 	$(BUILD)/bin/drvgpu bench --quick
 
-test: packages-test configure
+test: CHOSEN = --exclude-regex '^package$$'
+package-test: CHOSEN = --tests-regex '^package$$'
+test package-test: packages-test configure
 	cmake --build $(BUILD) --parallel $(JOBS)
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error $(CHOSEN) $(CTEST_FLAGS)
 
 amd-test: packages-test configure
 	scripts/fetch-amd-runtimes.sh $(AMD_VERSIONS)
@@ -36,7 +39,7 @@ amd-test: packages-test configure
 	tests/amd/run-all.sh $(BUILD) $(AMD_VERSIONS)
 
 gpu-test:
-	DRVGPU_TEST_REQUIRE=cuda,hip,opencl $(MAKE) test PRESET=gpu
+	DRVGPU_TEST_REQUIRE=cuda,hip,opencl $(MAKE) test package-test PRESET=gpu
 
 # Exhausting the device would starve the sanitizer. Failed calls are the tests' own doing.
 gpu-check: export DRVGPU_TEST_REQUIRE = cuda,hip,opencl
