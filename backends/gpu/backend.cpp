@@ -39,10 +39,6 @@ void AddWholeDeviceMapping(const std::shared_ptr<GpuDriver>& driver, Allocation&
     allocation.owner = std::move(mapping);
 }
 
-bool HasMigration(const SharingSupport& sharing) noexcept {
-    return sharing.fine_grain && !sharing.stays_on_host;
-}
-
 void RefuseOtherDevice(const IBackend& backend, const void* pointer, const PointerFacts& facts) {
     if (facts.space == Space::Device && facts.device != backend.GetDeviceInfo().index) {
         throw InvalidArgument(FormatAddress(pointer) + " is memory of device " +
@@ -266,13 +262,13 @@ Allocation GpuBackend::RegisterHostMemory(void* pointer, std::size_t bytes) {
 }
 
 bool GpuBackend::Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) {
-    if (!HasMigration(GetDeviceInfo().sharing)) return false;
+    if (!GetDeviceInfo().sharing.Migrates()) return false;
     driver_->Prefetch(pointer, bytes, location, queue.GetNative());
     return true;
 }
 
 bool GpuBackend::Advise(void* pointer, std::size_t bytes, Advice advice, Location location) {
-    if (!HasMigration(GetDeviceInfo().sharing)) return false;
+    if (!GetDeviceInfo().sharing.Migrates()) return false;
     if (advice != Advice::Reset) {
         driver_->Advise(pointer, bytes, advice, location, /*set=*/true);
         return true;

@@ -63,7 +63,7 @@ Recommendation RecommendMemory(const UsageProfile& usage, const DeviceConditions
         throw InvalidArgument("a UsageProfile's reuse and gpus are 1 or more");
     const DeviceInfo& device = conditions.device;
     const bool unified = device.Supports(MemoryType::Unified);
-    const bool migrates = unified && device.sharing.fine_grain && !device.sharing.stays_on_host;
+    const bool migrates = unified && device.sharing.Migrates();
     const bool pages_on_demand = migrates && !usage.real_time;
     unsigned pinned =
         usage.gpus > 1 && device.portable_pinned ? MemoryFlags::Portable : MemoryFlags::Default;

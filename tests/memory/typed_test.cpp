@@ -73,8 +73,7 @@ TEST_P(Typed, MigrationSaysWhetherItDidAnythingAndKeepsTheData) {
     if (!Has(MemoryType::Unified)) GTEST_SKIP() << "the device has no Unified memory";
     const Buffer<std::uint32_t> buffer(Memory(), Words(100'000, 4), MemoryType::Unified);
     const SharingSupport& sharing = Backend().GetDeviceInfo().sharing;
-    const bool migrates =
-        Backend().Find<IPeerCopy>() != nullptr && sharing.fine_grain && !sharing.stays_on_host;
+    const bool migrates = Backend().Find<IPeerCopy>() != nullptr && sharing.Migrates();
     for (const Advice advice :
          {Advice::ReadMostly, Advice::PreferredLocation, Advice::AccessedBy, Advice::Reset}) {
         EXPECT_EQ(Advise(*buffer, advice), migrates);

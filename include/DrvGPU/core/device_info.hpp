@@ -16,6 +16,9 @@ struct SharingSupport {
     bool system = false;         ///< Kernels can use any host pointer.
     bool atomics = false;        ///< Atomic operations are seen by both sides.
     bool stays_on_host = false;  ///< It never migrates: kernels reach it across the link.
+
+    /// Whether the driver moves the pages to the side that uses them.
+    [[nodiscard]] bool Migrates() const noexcept { return fine_grain && !stays_on_host; }
 };
 
 /// Sizes are in bytes. What the driver does not tell is 0 or empty.
