@@ -185,9 +185,13 @@ void ManagerState::Reserve(std::size_t bytes, MemoryType type) {
     }
     try {
         pool.Reclaim(Patience::None);
-        if (pool.MeasureIdle(/*largest_too=*/true).largest_block >= bytes) return;
+        if (pool.MeasureIdle(/*largest_too=*/true).largest_block >= bytes) {
+            pool.KeepIdle();
+            return;
+        }
         if (bytes > pool.GetBudget().GetRoom() && bytes <= GetBudget(type)) Trim(type, 0);
         pools_->Reserve(type, bytes);
+        pool.KeepIdle();
     } catch (const OutOfMemory& error) {
         throw OutOfMemory(DescribeShortage(bytes, type, error.what()));
     }

@@ -89,13 +89,12 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
         if (TakeFromCommons(miss) && fits()) return block;
     }
 
-    const bool follow_others = pressed || ShouldFollowOthers(miss);
     const bool may_wait =
         context_.IsStreamOrdered() &&
-        (follow_others || IsBacklog(miss.lane.MeasureIdle(false).pending, miss.bytes)) &&
+        (pressed || IsBacklog(miss.lane.MeasureIdle(false).pending, miss.bytes)) &&
         !IsCapturing(*miss.lane.GetStream());
     if (may_wait && miss.lane.FollowPending() && fits()) return block;
-    if (may_wait && follow_others && from_lanes(/*busy_too=*/true)) fits();
+    if (may_wait && pressed && from_lanes(/*busy_too=*/true)) fits();
     return block;
 }
 
@@ -112,13 +111,6 @@ std::size_t CarvingPool::MeasureSpareOfOthers(const Lane& lane) {
     std::size_t bytes = 0;
     lanes_.ForEach([&](Lane& other) { bytes += &other == &lane ? 0 : other.MeasureSpare(); });
     return bytes;
-}
-
-/// Whether so much lies in the slabs of busy streams that waiting for one beats a new slab.
-bool CarvingPool::ShouldFollowOthers(const Miss& miss) {
-    if (!context_.trades_slabs || miss.zone != Zone::Large) return false;
-    const std::size_t others = MeasureSpareOfOthers(miss.lane);
-    return IsBacklog(others, miss.bytes) && others > context_.budget.GetReserved().Get() / 3;
 }
 
 /// Moves the spare blocks that may have such a neighbour to the commons. Those that are still in
@@ -203,7 +195,7 @@ bool CarvingPool::TakeFromCommons(const Miss& miss) {
         commons_.Remove(id, range.begin, range.size);
         Deliver(range, &miss.lane);
     };
-    if (const NodeId id = commons_.Find(miss.zone, miss.bytes, /*thorough=*/true)) {
+    if (const NodeId id = FindInCommons(miss.zone, miss.bytes, miss.request.pressed)) {
         take(id, miss.share);
         return true;
     }
@@ -244,6 +236,11 @@ bool CarvingPool::TakeFromLanes(const Miss& miss, Zone zone, bool busy_too) {
     // The next miss asks others first.
     if (busy >= kMostBusyDonors) next_donor_.store(first + busy, std::memory_order_relaxed);
     return false;
+}
+
+NodeId CarvingPool::FindInCommons(Zone zone, std::size_t bytes, bool pressed) const noexcept {
+    const NodeId id = commons_.Find(zone, bytes, /*thorough=*/true);
+    return !pressed && context_.SavesHole(commons_[id].Size(), bytes) ? 0 : id;
 }
 
 bool CarvingPool::Move(Lane& from, Lane& to, const Lane::Demand& demand) {
@@ -380,7 +377,7 @@ std::size_t CarvingPool::ReleaseEmptySlabs(Lane& lane, const Trade& trade) {
     if (MeasureSpareOfOthers(lane) >= kLeastTrade) Regroup();
     SettleTransit();
     std::unique_lock lock(mutex_);
-    if (commons_.Find(Zone::Large, trade.request, /*thorough=*/true) != 0) return 0;
+    if (FindInCommons(Zone::Large, trade.request, /*pressed=*/false) != 0) return 0;
     const std::vector<Range> own =
         lane.Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
             return source_.ListEmptySlabs(heap, trade.request);

@@ -70,12 +70,12 @@ private:
     [[nodiscard]] bool IsScattered(const Miss& miss);
     [[nodiscard]] std::size_t MeasureSpareOfOthers(const Lane& lane);
     void Regroup();
-    [[nodiscard]] bool ShouldFollowOthers(const Miss& miss);
     bool TakeFromCommons(const Miss& miss);
     bool TakeFromLanes(const Miss& miss, Zone zone, bool busy_too);
     void SettleTransit();
 
     // These need the mutex.
+    [[nodiscard]] NodeId FindInCommons(Zone zone, std::size_t bytes, bool pressed) const noexcept;
     bool Move(Lane& from, Lane& to, const Lane::Demand& demand);
     void Deliver(const Range& range, Lane* lane);
     void Place(const Range& range, Lane* lane);

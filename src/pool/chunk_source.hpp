@@ -216,7 +216,7 @@ private:
         const bool budgeted =
             limit < OrUnlimited(context_.GetBackend().GetDeviceInfo().total_memory);
         return bytes < limit / 8 && context_.budget.GetReserved().Get() + bytes <=
-                                        (budgeted ? limit / 8 : limit / 3 * 2);
+                                        (budgeted ? limit / 8 : limit / 5 * 3);
     }
 
     /// A chunk costs the same driver calls whatever its size, but can only go back whole, so each

@@ -180,6 +180,10 @@ bool Lane::TryBind(const TimelinePtr& stream) noexcept {
     return true;
 }
 
+bool Lane::SavesHole(NodeId id, std::size_t bytes) const noexcept {
+    return context_.SavesHole(heap_[id].Size(), bytes);
+}
+
 /// Other streams must wait for `ticket` before they use any block that is freed from now on.
 void Lane::Restamp(Ticket ticket) noexcept {
     newest_ticket_ = std::max(newest_ticket_, ticket);
@@ -327,6 +331,7 @@ std::optional<Lane::Offer> Lane::FindSpare(const Demand& demand, bool take) {
                                    fence.ticket <= demand.followed.ticket);
     };
     const auto suits = [&](NodeId id) {
+        if (!demand.pressed && SavesHole(id, demand.least)) return false;
         const Offer offer = MakeOffer(id);
         return offer.range.size >= demand.least && (!take || is_ready(offer.fence));
     };

@@ -16,6 +16,7 @@
 #include "src/order/graphs.hpp"
 #include "src/order/shared_context.hpp"
 #include "src/pool/budget.hpp"
+#include "src/pool/ceiling.hpp"
 #include "src/pool/usage_ledger.hpp"
 
 // What the two kinds of pool, CarvingPool and BlockCache, have in common.
@@ -26,6 +27,7 @@ struct PoolContext {
     DeviceContext& device;
     MemoryType type;
     Budget& budget;
+    const Ceiling& ceiling;
     UsageLedger& ledger;
     /// The sum of what the lanes keep from each other.
     std::atomic<std::size_t>& kept_bytes;
@@ -43,6 +45,11 @@ struct PoolContext {
     [[nodiscard]] bool IsStreamOrdered() const noexcept { return type == MemoryType::Device; }
     [[nodiscard]] IBackend& GetBackend() const noexcept { return device.GetBackend(); }
     [[nodiscard]] Fit GetFit() const noexcept { return trades_slabs ? Fit::Best : Fit::Lowest; }
+    /// Whether a block of `bytes` stays out of a free `hole` until memory is short. If it lived
+    /// long, it would keep a huge slab. What the program has reserved is for blocks of any size.
+    [[nodiscard]] bool SavesHole(std::size_t hole, std::size_t bytes) const noexcept {
+        return trades_slabs && hole >= kHugeHole && bytes < hole / 16 && !ceiling.IsLifted();
+    }
     /// Freeing a slab may wait for the whole device, which breaks a capture on any stream.
     [[nodiscard]] bool MayBeCapturing() const {
         return MayAnyBeCapturing(device.GetShared()->ListExposedStreams());

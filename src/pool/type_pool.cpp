@@ -27,6 +27,7 @@ TypePool::TypePool(DeviceContext& device, MemoryType type, const TypePoolOptions
       context_{device,
                type,
                budget_,
+               ceiling_,
                ledger,
                kept_bytes_,
                uncovered_bytes_,

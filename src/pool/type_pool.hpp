@@ -56,10 +56,9 @@ public:
         return carves_ && (flags & (kDriverFlags | MemoryFlags::Dedicated)) == 0;
     }
 
-    void Reserve(std::size_t bytes, Zone zone) {
-        carved_.Reserve(bytes, zone);
-        ceiling_.Lift();  // A trade would give away what the program has asked to keep.
-    }
+    void Reserve(std::size_t bytes, Zone zone) { carved_.Reserve(bytes, zone); }
+    /// Until the next Release, no trade gives away what the program has asked to keep.
+    void KeepIdle() noexcept { ceiling_.Lift(); }
 
     /// Pools together what has been freed and is no longer in use.
     void Reclaim(Patience patience) {
@@ -111,12 +110,12 @@ private:
     void TradeFor(Lane& lane, std::size_t bytes);
 
     Budget budget_;
+    Ceiling ceiling_;
     std::atomic<std::size_t> kept_bytes_{0};
     std::atomic<std::size_t> uncovered_bytes_{0};
     PoolContext context_;
     CarvingPool carved_;
     BlockCache cache_;
-    Ceiling ceiling_;
     bool pooling_;
     bool carves_;
 };

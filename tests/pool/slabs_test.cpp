@@ -150,6 +150,42 @@ TEST(Slabs, OneSmallBlockDoesNotKeepMuchOfTheDevice) {
     EXPECT_NO_THROW(UseInTurn(memory, {15 * kGiB}));
 }
 
+TEST(Slabs, ASmallBlockStaysOutOfAHugeEmptySlabOfAnyStream) {
+    for (const bool same_stream : {true, false}) {
+        tools::AddressBackend backend(64 * kGiB);
+        MemoryManager memory(&backend, WithSlabs());
+        const Stream other(backend);
+        std::vector<std::shared_ptr<IMemoryBuffer>> tables;
+        for (std::size_t frame = 1; frame <= 7; ++frame) {
+            UseTogether(memory, 1, frame * kGiB, same_stream ? StreamRef() : StreamRef(other));
+            tables.push_back(memory.AllocateBuffer(4 * kMiB));
+        }
+        memory.Trim();
+        EXPECT_LE(memory.GetReservedMemory(), 64 * kMiB) << same_stream;
+    }
+}
+
+TEST(Slabs, ASmallBlockGoesIntoAHugeSlabIfThereIsNoOtherRoom) {
+    tools::AddressBackend backend(64 * kGiB);
+    MemoryManager memory(&backend, WithSlabs());
+    UseInTurn(memory, {2 * kGiB});
+    memory.SetBudget(2 * kGiB);
+    UseInTurn(memory, {4 * kMiB});
+    EXPECT_EQ(CountMisses(memory), 1U);
+}
+
+TEST(Slabs, WhatWasReservedServesLargeBlocksOfAnySize) {
+    for (const bool held_already : {false, true}) {
+        tools::AddressBackend backend(64 * kGiB);
+        MemoryManager memory(&backend, WithSlabs());
+        if (held_already) UseInTurn(memory, {4 * kGiB});
+        memory.Reserve(4 * kGiB);
+        const std::size_t misses = CountMisses(memory);
+        UseInTurn(memory, {4 * kMiB, 4 * kGiB, 8 * kMiB});
+        EXPECT_EQ(CountMisses(memory), misses) << held_already;
+    }
+}
+
 TEST(Slabs, ThoseOfAnotherStreamAreTradedToo) {
     tools::AddressBackend backend(64 * kGiB);
     MemoryManager memory(&backend, WithSlabs());
@@ -191,13 +227,18 @@ TEST_F(ScriptedSlabs, ABusyStreamIsWaitedForOnlyIfManyOfItsSlabsAreEmpty) {
     EXPECT_EQ(script.used, 128 * kMiB);
 }
 
-TEST_F(ScriptedSlabs, AStreamFollowsABusyOneThatHasMuchOfThePoolSpare) {
+TEST_F(ScriptedSlabs, AStreamWaitsForTheSlabsOfABusyOneOnlyWhenMemoryIsShort) {
     const Stream other(backend);
     script.busy = true;
     UseTogether(memory, 4, 32 * kMiB, other);
+    const auto grown = memory.AllocateBuffer(32 * kMiB);
+    EXPECT_TRUE(script.busy);
+    EXPECT_EQ(script.used, 160 * kMiB);
+
+    script.capacity = script.used;
     UseInTurn(memory, {32 * kMiB});
     EXPECT_FALSE(script.busy);  // This backend's streams can only wait through the host.
-    EXPECT_EQ(script.used, 128 * kMiB);
+    EXPECT_EQ(script.used, 160 * kMiB);
 }
 
 TEST_F(ScriptedSlabs, OtherThreadsAllocateWhileOneGoesBack) {

@@ -35,6 +35,7 @@ public:
     Node& operator[](NodeId id) noexcept { return nodes_[id]; }
     const Node& operator[](NodeId id) const noexcept { return nodes_[id]; }
 
+    [[nodiscard]] Fit GetFit() const noexcept { return fit_; }
     [[nodiscard]] std::size_t GetFreeBytes() const noexcept { return free_units_ * kMinAlignment; }
 
     /// A free block of at least `bytes`, or 0. Unless `thorough`, a block barely large enough can

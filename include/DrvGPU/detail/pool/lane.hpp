@@ -26,6 +26,9 @@ struct PoolContext;
 struct FreeOrder;
 enum class FreeResult : std::uint8_t;
 
+/// In a slab, a free block of this size is kept for large requests; see PoolContext::SavesHole.
+inline constexpr std::size_t kHugeHole = kGiB;
+
 struct PoolRequest {
     std::size_t size = 0;
     std::size_t alignment = kMinAlignment;
@@ -298,10 +301,15 @@ private:
         if (recent_ != 0) PassRecent();
         const std::size_t padded = bytes + (std::max(alignment, granule_) - granule_);
         const Zone zone = GetZone(padded);
-        NodeId id = heap_.Find(zone, padded, pressed);
+        const auto find = [&]() -> NodeId {
+            const NodeId found = heap_.Find(zone, padded, pressed);
+            const bool huge = heap_.GetFit() == Fit::Best && heap_[found].Size() >= kHugeHole;
+            return huge && !pressed && SavesHole(found, padded) ? 0 : found;
+        };
+        NodeId id = find();
         if (id == 0) {
             FlushRecent();
-            id = heap_.Find(zone, padded, pressed);
+            id = find();
         }
         if (id == 0 && pressed) {
             id = heap_.Find(zone == Zone::Small ? Zone::Large : Zone::Small, padded, true);
@@ -312,6 +320,7 @@ private:
     DRVGPU_API void LockAfterCollision() noexcept;
 
     // These need the lock.
+    [[nodiscard]] DRVGPU_API bool SavesHole(NodeId id, std::size_t bytes) const noexcept;
     void Restamp(Ticket ticket) noexcept;
     [[nodiscard]] Ticket GetTicket(NodeId id) const noexcept;
     [[nodiscard]] Offer MakeOffer(NodeId id) const noexcept;
