@@ -40,7 +40,7 @@ target_include_directories(drvgpu_tests SYSTEM PRIVATE support/gpu_aware_mpi)
 set(targets CPU OpenCL OpenCLCoarse OpenCLNoSvm CUDA HIP FakeCUDA)
 set(not_unit */*)
 if(DRVGPU_SANITIZE MATCHES "thread")
-  string(APPEND not_unit :Slabs.TheTraces*)  # long, and on one thread
+  string(APPEND not_unit :Slabs.TheTraces*:PoolModel.*)  # long, and on one thread
 endif()
 add_test(NAME unit COMMAND drvgpu_tests --gtest_brief=1 --gtest_filter=-${not_unit})
 set_tests_properties(unit PROPERTIES ENVIRONMENT "POCL_DEVICES=pthread pthread")
@@ -70,7 +70,9 @@ if(NOT DRVGPU_OCLGRIND_ICD OR NOT DRVGPU_RUSTICL_ICD)
 elseif(NOT DRVGPU_SANITIZE)
   drvgpu_conformance(rusticl */OpenCL-Faults*:Profile*:*CacheIsTight*
     OCL_ICD_VENDORS=${DRVGPU_RUSTICL_ICD} RUSTICL_ENABLE=llvmpipe)
-  drvgpu_conformance(Oclgrind */OpenCL-Faults*:Profile*:*CacheIsTight*:Soak*:*Threads*
+  # Oclgrind interprets kernels, and these two would take most of its time.
+  set(long_kernels *PoisonsNewBlocks*:*StreamAnArrayThatIsLarger*)
+  drvgpu_conformance(Oclgrind */OpenCL-Faults*:Profile*:*CacheIsTight*:Soak*:*Threads*:${long_kernels}
     OCL_ICD_VENDORS=${DRVGPU_OCLGRIND_ICD})
   # It exits with 0 whatever it finds.
   set_tests_properties(conformance.Oclgrind PROPERTIES
