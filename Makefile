@@ -31,7 +31,8 @@ test: CHOSEN = --exclude-regex '^package$$'
 package-test: CHOSEN = --tests-regex '^package$$'
 test package-test: packages-test configure
 	cmake --build $(BUILD) --parallel $(JOBS)
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error $(CHOSEN) $(CTEST_FLAGS)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS) \
+		$(CHOSEN) $(CTEST_FLAGS)
 
 amd-test: packages-test configure
 	scripts/fetch-amd-runtimes.sh $(AMD_VERSIONS)

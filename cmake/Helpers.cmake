@@ -42,6 +42,7 @@ function(drvgpu_test_on name backends)
       set(environment DRVGPU_BACKEND=opencl DRVGPU_OPENCL_SVM=coarse)
     endif()
     add_test(NAME ${name}.${backend} COMMAND ${ARGN})
-    set_tests_properties(${name}.${backend} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
+    set_tests_properties(${name}.${backend} PROPERTIES
+      SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}" RESOURCE_LOCK gpu)
   endforeach()
 endfunction()

@@ -155,6 +155,11 @@ if(Python3_FOUND AND NOT DRVGPU_SANITIZE)
   endif()
 endif()
 
+# Some tests fill the device, so those that may open a real GPU run one at a time.
+get_property(gpu_tests DIRECTORY PROPERTY TESTS)
+list(FILTER gpu_tests EXCLUDE REGEX "^conformance\\.(CPU|Fake.*|rusticl|Oclgrind)$")
+set_tests_properties(${gpu_tests} PROPERTIES RESOURCE_LOCK gpu)
+
 if(DRVGPU_SANITIZE)
   # Mesa's OpenCL drivers leak when they are loaded, so here the loader sees PoCL alone.
   get_property(all_tests DIRECTORY PROPERTY TESTS)

@@ -31,3 +31,6 @@ add_test(NAME cli.pages COMMAND Python3::Interpreter -B -m unittest -v pages_tes
 set_tests_properties(cli.pages PROPERTIES
   ENVIRONMENT DRVGPU_COMMAND=$<TARGET_FILE:drvgpu_cli>
   SKIP_REGULAR_EXPRESSION "skipped 'Chromium is not installed'")
+
+get_property(gpu_tests DIRECTORY PROPERTY TESTS)
+set_tests_properties(${gpu_tests} PROPERTIES RESOURCE_LOCK gpu)
