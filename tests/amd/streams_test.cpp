@@ -41,6 +41,7 @@ TEST_P(AmdStreams, AnEventOfADeadStreamLeavesItsSuccessorsAlone) {
         Stall(handle.get(), 0.1);
         events.push_back(Stream::Borrow(Backend(), handle.get(), {/*timing=*/true}).Record());
         Memory().Free(Memory().Allocate(kMiB, Name(handle)), Name(handle));
+        events.front().Wait();  // Nothing else puts the first event before the last.
     }
     for (Handle& handle : handles) handle.reset();
     for (Handle& handle : handles) handle = MakeHandle();
