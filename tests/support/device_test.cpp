@@ -1,5 +1,6 @@
 #include "tests/support/device_test.hpp"
 
+#include <limits>
 #include <map>
 #include <sstream>
 
@@ -64,23 +65,26 @@ Rig& GetRigWithKernels(const std::string& name) {
     const auto launch = [&](unsigned spins) {
         rig.kernels->Run("set_slowly", {1, nullptr, 1}, {word, std::size_t{1}, 1U, spins, 0U});
     };
-    const auto time_spins = [&](unsigned spins) {
-        return tools::TimeOnce([&] {
-            launch(spins);
-            word.Wait();
-        });
+    // A busy host only ever adds time, so one run under `enough` settles it, and a long one does
+    // not.
+    const auto time_best = [&](unsigned spins, double enough) {
+        double best = std::numeric_limits<double>::infinity();
+        for (int run = 0; run < 5 && best >= enough; ++run) {
+            best = std::min(best, tools::TimeOnce([&] {
+                                launch(spins);
+                                word.Wait();
+                            }));
+        }
+        return best;
     };
-    const auto time_best = [&](unsigned spins) {
-        return std::min({time_spins(spins), time_spins(spins), time_spins(spins)});
-    };
-    // Under a checker, or on a shared GPU, a launch alone takes milliseconds.
-    const double enough = std::max(kSlowSeconds / 8, 4 * time_best(1));
-    unsigned spins = 1000;
-    while (time_best(spins) < enough) {
-        spins *= 2;
+    // Under a checker, or on a shared GPU, a launch alone takes milliseconds. The scheduler can add
+    // as much to several runs in a row.
+    const double enough = std::max(kSlowSeconds / 2, 4 * time_best(1, 0));
+    for (unsigned spins = 1000; rig.slow_spins == 0; spins *= 2) {
         if (spins > 1U << 30U) return rig;  // Mesa's llvmpipe cuts every long loop short.
+        if (const double seconds = time_best(spins, enough); seconds >= enough)
+            rig.slow_spins = spins * kSlowSeconds / seconds;
     }
-    rig.slow_spins = spins * kSlowSeconds / time_best(spins);
     // Oclgrind runs a kernel within the call that starts it.
     for (int attempt = 0; attempt < 3 && !rig.stalls; ++attempt) {
         rig.stalls = tools::TimeOnce([&] { launch(static_cast<unsigned>(rig.slow_spins)); }) <
