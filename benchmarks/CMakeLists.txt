@@ -10,7 +10,8 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 
 drvgpu_program(drvgpu_benchmarks
   SOURCES main.cpp allocation.cpp replay.cpp diagnostics.cpp many_streams.cpp many_holes.cpp
-    placement.cpp profile.cpp transfer.cpp contenders.cpp native_streams.cpp opencl_peers.cpp
+    placement.cpp profile.cpp transfer.cpp scatter.cpp sporadic.cpp frames.cpp files.cpp
+    contenders.cpp native_streams.cpp opencl_peers.cpp
   LIBRARIES drvgpu_tools benchmark::benchmark ${CMAKE_DL_LIBS})
 set_source_files_properties(contenders.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(drvgpu_benchmarks PRIVATE DRVGPU_TRACE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/traces")
@@ -27,7 +28,7 @@ if(NOT DRVGPU_HAS_NVCC)
   message(STATUS "DrvGPU: the benchmarks have no CUDA peers: nvcc was not found")
   return()
 endif()
-target_sources(drvgpu_benchmarks PRIVATE cuda_peers.cpp cub_peer.cu)
+target_sources(drvgpu_benchmarks PRIVATE cuda_peers.cpp cuda_frames.cpp cub_peer.cu)
 target_link_libraries(drvgpu_benchmarks PRIVATE drvgpu_cuda_sdk CUDA::cudart_static)
 target_compile_definitions(drvgpu_benchmarks PRIVATE DRVGPU_CUDA_PEERS
   LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)

@@ -84,6 +84,53 @@ public:
         CheckRuntime(cudaMemcpyAsync(dst, src, bytes, cudaMemcpyDeviceToDevice));
         CheckRuntime(cudaStreamSynchronize(nullptr));
     }
+    void UploadPlainly(void* device, const void* host, std::size_t bytes) override {
+        CheckRuntime(cudaMemcpy(device, host, bytes, cudaMemcpyHostToDevice));
+    }
+    void DownloadPlainly(void* host, void* device, std::size_t bytes) override {
+        CheckRuntime(cudaMemcpy(host, device, bytes, cudaMemcpyDeviceToHost));
+    }
+
+    void CopyInLoop(const Scatter& pieces) override {
+        for (std::size_t i = 0; i < pieces.dst_offsets.size(); ++i) {
+            CheckRuntime(
+                cudaMemcpyAsync(static_cast<std::byte*>(pieces.dst) + pieces.dst_offsets[i],
+                                static_cast<std::byte*>(pieces.src) + pieces.src_offsets[i],
+                                pieces.piece_bytes, GetKind(pieces)));
+        }
+        CheckRuntime(cudaStreamSynchronize(nullptr));
+    }
+    std::function<void()> PrepareBatch([[maybe_unused]] const Scatter& pieces) override {
+#if CUDART_VERSION >= 13000
+        std::vector<void*> dsts;
+        std::vector<const void*> srcs;
+        for (std::size_t i = 0; i < pieces.dst_offsets.size(); ++i) {
+            dsts.push_back(static_cast<std::byte*>(pieces.dst) + pieces.dst_offsets[i]);
+            srcs.push_back(static_cast<std::byte*>(pieces.src) + pieces.src_offsets[i]);
+        }
+        return [dsts, srcs, sizes = std::vector(dsts.size(), pieces.piece_bytes)] {
+            cudaMemcpyAttributes attributes{};
+            attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+            std::size_t first = 0;
+            CheckRuntime(cudaMemcpyBatchAsync(dsts.data(), srcs.data(), sizes.data(), sizes.size(),
+                                              &attributes, &first, 1, cudaStreamPerThread));
+            CheckRuntime(cudaStreamSynchronize(cudaStreamPerThread));
+        };
+#else
+        return nullptr;
+#endif
+    }
+    void CopyRows(const Scatter& ends, std::size_t rows, std::size_t dst_pitch) override {
+        CheckRuntime(cudaMemcpy2DAsync(ends.dst, dst_pitch, ends.src, ends.piece_bytes,
+                                       ends.piece_bytes, rows, GetKind(ends)));
+        CheckRuntime(cudaStreamSynchronize(nullptr));
+    }
+
+private:
+    static cudaMemcpyKind GetKind(const Scatter& pieces) noexcept {
+        if (pieces.kind == Scatter::Kind::Across) return cudaMemcpyDeviceToDevice;
+        return pieces.kind == Scatter::Kind::Up ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
+    }
 };
 
 }  // namespace

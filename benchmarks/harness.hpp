@@ -16,6 +16,13 @@ struct Result {
     /// For one operation. Google Benchmark shows it as the time.
     double seconds = 0;
     std::map<std::string, double> counters{};
+
+    /// For a contender that took turns with this one. Its figures become counters
+    /// "<name>:<figure>".
+    void AddPeer(const std::string& name, const Result& peer) {
+        counters[name + ":real_time"] = peer.seconds * 1e9;
+        for (const auto& [figure, value] : peer.counters) counters[name + ":" += figure] = value;
+    }
 };
 
 /// Registers "<backend>/<name>". The workloads time themselves, because they warm up, take a median
@@ -31,7 +38,6 @@ void RegisterDiagnostics(const std::shared_ptr<IBackend>& backend, const Contend
 void RegisterManyStreams(const std::shared_ptr<IBackend>& backend, const Contenders& contenders);
 void RegisterManyHoles(const std::shared_ptr<IBackend>& backend, const Contenders& contenders);
 void RegisterPlacement(const std::shared_ptr<IBackend>& backend);
-void RegisterTransfer(const std::shared_ptr<IBackend>& backend);
 void RegisterProfile(const std::shared_ptr<IBackend>& backend);
 
 /// "256MiB".

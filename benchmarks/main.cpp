@@ -5,6 +5,7 @@
 
 #include "DrvGPU/interop/device_guard.hpp"
 #include "benchmarks/contenders.hpp"
+#include "benchmarks/copy_rig.hpp"
 #include "benchmarks/harness.hpp"
 
 namespace drv_gpu_lib::benchmarks {
@@ -25,7 +26,12 @@ void RegisterAll() {
         RegisterManyStreams(backend, contenders);
         RegisterManyHoles(backend, contenders);
         RegisterPlacement(backend);
-        RegisterTransfer(backend);
+        const auto rig = std::make_shared<CopyRig>(backend);
+        RegisterTransfer(rig);
+        RegisterScatter(rig);
+        RegisterSporadic(rig);
+        RegisterFrames(rig);
+        RegisterFiles(rig);
         RegisterProfile(backend);
     }
     benchmark::AddCustomContext("copy_threads", std::to_string(GetTransferOptions().threads));

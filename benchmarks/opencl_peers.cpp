@@ -1,5 +1,7 @@
 #ifdef DRVGPU_HAS_OPENCL
 
+#include <array>
+
 #include "benchmarks/peers.hpp"
 #include "examples/kernels/opencl_loader.hpp"
 
@@ -73,8 +75,56 @@ public:
                       "clEnqueueCopyBuffer");
         CheckClResult(DRVGPU_CL(clFinish)(queue_), "clFinish");
     }
+    void UploadPlainly(void* device, const void* host, std::size_t bytes) override {
+        CheckClResult(DRVGPU_CL(clEnqueueWriteBuffer)(queue_, static_cast<cl_mem>(device), CL_TRUE,
+                                                      0, bytes, host, 0, nullptr, nullptr),
+                      "clEnqueueWriteBuffer");
+    }
+    void DownloadPlainly(void* host, void* device, std::size_t bytes) override {
+        Download(host, device, bytes);
+    }
+
+    void CopyInLoop(const Scatter& pieces) override {
+        for (std::size_t i = 0; i < pieces.dst_offsets.size(); ++i) {
+            CheckClResult(Enqueue(pieces, pieces.dst_offsets[i], pieces.src_offsets[i]), "a copy");
+        }
+        CheckClResult(DRVGPU_CL(clFinish)(queue_), "clFinish");
+    }
+    std::function<void()> PrepareBatch(const Scatter& /*pieces*/) override { return nullptr; }
+    void CopyRows(const Scatter& ends, std::size_t rows, std::size_t dst_pitch) override {
+        const std::array<std::size_t, 3> zero{};
+        const std::array<std::size_t, 3> box = {ends.piece_bytes, rows, 1};
+        auto* const dst = static_cast<cl_mem>(ends.dst);
+        CheckClResult(ends.kind == Scatter::Kind::Across
+                          ? DRVGPU_CL(clEnqueueCopyBufferRect)(
+                                queue_, static_cast<cl_mem>(ends.src), dst, zero.data(),
+                                zero.data(), box.data(), 0, 0, dst_pitch, 0, 0, nullptr, nullptr)
+                          : DRVGPU_CL(clEnqueueWriteBufferRect)(
+                                queue_, dst, CL_FALSE, zero.data(), zero.data(), box.data(),
+                                dst_pitch, 0, 0, 0, ends.src, 0, nullptr, nullptr),
+                      "a rectangular copy");
+        CheckClResult(DRVGPU_CL(clFinish)(queue_), "clFinish");
+    }
 
 private:
+    [[nodiscard]] cl_int Enqueue(const Scatter& pieces, std::size_t to, std::size_t from) const {
+        auto* const dst = static_cast<cl_mem>(pieces.dst);
+        auto* const src = static_cast<cl_mem>(pieces.src);
+        const std::size_t bytes = pieces.piece_bytes;
+        if (pieces.kind == Scatter::Kind::Up) {
+            return DRVGPU_CL(clEnqueueWriteBuffer)(queue_, dst, CL_FALSE, to, bytes,
+                                                   static_cast<std::byte*>(pieces.src) + from, 0,
+                                                   nullptr, nullptr);
+        }
+        if (pieces.kind == Scatter::Kind::Down) {
+            return DRVGPU_CL(clEnqueueReadBuffer)(queue_, src, CL_FALSE, from, bytes,
+                                                  static_cast<std::byte*>(pieces.dst) + to, 0,
+                                                  nullptr, nullptr);
+        }
+        return DRVGPU_CL(clEnqueueCopyBuffer)(queue_, src, dst, from, to, bytes, 0, nullptr,
+                                              nullptr);
+    }
+
     IBackend& backend_;
     cl_command_queue queue_;
 };

@@ -1,12 +1,7 @@
 #include <algorithm>
-#include <cstring>
-#include <numeric>
-#include <random>
 #include <vector>
 
-#include "benchmarks/harness.hpp"
-#include "benchmarks/peers.hpp"
-#include "tools/workloads/copy_workloads.hpp"
+#include "benchmarks/copy_rig.hpp"
 #include "tools/workloads/kernels.hpp"
 #include "tools/workloads/timing.hpp"
 
@@ -15,63 +10,10 @@ namespace {
 
 using tools::CopyDirection;
 
-/// The memory of one backend's copy benchmarks, made when the first of them runs.
-class CopyRig {
-public:
-    explicit CopyRig(std::shared_ptr<IBackend> backend)
-        : backend_(std::move(backend)),
-          largest_(backend_->GetDeviceInfo().is_gpu ? kGiB : 64 * kMiB) {
-#ifdef DRVGPU_CUDA_PEERS
-        // On its NVIDIA platform, HIP's copies are these very calls.
-        if (backend_->GetDeviceInfo().vendor == "NVIDIA") vendor_ = MakeCudaCopies();
-#endif
-#ifdef DRVGPU_HAS_OPENCL
-        if (backend_->GetType() == BackendType::OPENCL) vendor_ = MakeClCopies(*backend_);
-#endif
-    }
-
-    [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
-    [[nodiscard]] std::size_t GetLargest() const noexcept { return largest_; }
-    [[nodiscard]] VendorCopies* GetVendor() const noexcept { return vendor_.get(); }
-
-    [[nodiscard]] IMemoryBuffer& GetDevice(std::size_t which = 0) {
-        return Lazily(device_.at(which), MemoryType::Device);
-    }
-    /// Twice the largest copy, all touched.
-    [[nodiscard]] tools::HostArena GetPageable() const {
-        static std::vector<std::byte> pageable;
-        if (pageable.size() < 2 * largest_) pageable.resize(2 * largest_);
-        return {pageable.data(), 2 * largest_};
-    }
-    /// Each side has pinned memory from its own allocator.
-    [[nodiscard]] tools::HostArena GetPinned(bool ours) {
-        if (ours) return {Lazily(shared_, MemoryType::Shared).Data<std::byte>(), largest_};
-        if (!vendor_pinned_) vendor_pinned_ = vendor_->AllocatePinned(largest_);
-        return {vendor_pinned_.get(), largest_};
-    }
-
-private:
-    IMemoryBuffer& Lazily(std::unique_ptr<GPUBuffer>& buffer, MemoryType type) {
-        if (!buffer) buffer = std::make_unique<GPUBuffer>(backend_.get(), largest_, type);
-        return *buffer;
-    }
-
-    std::shared_ptr<IBackend> backend_;
-    std::size_t largest_;
-    std::unique_ptr<VendorCopies> vendor_;
-    std::array<std::unique_ptr<GPUBuffer>, 2> device_;
-    std::unique_ptr<GPUBuffer> shared_;
-    std::shared_ptr<std::byte> vendor_pinned_;
-};
-
-Result WithRate(std::size_t bytes, double seconds) {
-    return {seconds, {{"GBps", static_cast<double>(bytes) / seconds / 1e9}}};
-}
-
 /// `seconds` holds ours, and then the vendor's if there is one.
 Result WithDriver(std::size_t bytes, const std::vector<double>& seconds) {
     Result result = WithRate(bytes, seconds.at(0));
-    if (seconds.size() > 1) result.counters["driver_ns"] = seconds[1] * 1e9;
+    if (seconds.size() > 1) result.AddPeer("driver", WithRate(bytes, seconds[1]));
     return result;
 }
 
@@ -103,44 +45,19 @@ Result TimeOnDevice(CopyRig& rig, std::size_t size) {
         size, tools::TimeDeviceCopies(dst, src, rig.GetPageable(), size, kDuration / 2, copies));
 }
 
-/// Pages at random places on the host go in random order to the pages of one run of the buffer, or
-/// with `spread` to every other page.
-Result TimeScatter(CopyRig& rig, bool spread, bool ours) {
-    constexpr std::size_t kPiece = 4 * kKiB;
-    const std::size_t count = std::min<std::size_t>(10'000, rig.GetLargest() / kPiece / 2);
-    const tools::HostArena arena = rig.GetPageable();
+/// Ours from pageable memory, by turns with the driver's from pinned memory.
+Result TimeNearLink(CopyRig& rig, std::size_t size) {
     IMemoryBuffer& device = rig.GetDevice();
-    std::mt19937 random(1);
-    std::vector<std::size_t> from(arena.size / kPiece);
-    std::iota(from.begin(), from.end(), 0);
-    std::shuffle(from.begin(), from.end(), random);
-    std::vector<std::size_t> to(count);
-    std::iota(to.begin(), to.end(), 0);
-    std::shuffle(to.begin(), to.end(), random);
-    const std::uint64_t seed = (ours ? 1U : 0U) + (spread ? 2U : 0U);
-    std::vector<CopyItem> items;
-    for (std::size_t i = 0; i < count; ++i) {
-        std::byte* const host = arena.data + (from[i] * kPiece);
-        tools::WritePattern(host, kPiece, seed + (4 * i));
-        items.push_back({{device, to[i] * kPiece * (spread ? 2 : 1)}, host, kPiece});
-    }
-    const double seconds = tools::TimeSteps(kDuration, [&] {
-        if (ours) {
-            CopyBatch(items);
-            return;
-        }
-        for (const CopyItem& item : items) {
-            rig.GetVendor()->Upload(device.Data(), item.dst.GetOffset(), item.src.GetPointer(),
-                                    kPiece,
-                                    /*wait=*/&item == &items.back());
-        }
-    });
-    std::vector<std::byte> stored(2 * count * kPiece);
-    Copy(stored.data(), device, stored.size());
-    for (std::size_t i = 0; i < count; ++i) {
-        tools::CheckPattern(&stored[items[i].dst.GetOffset()], kPiece, seed + (4 * i));
-    }
-    return WithRate(count * kPiece, seconds);
+    const tools::HostCopy pinned = [&](std::byte* host, std::size_t bytes) {
+        rig.GetVendor()->Upload(device.Data(), 0, host, bytes, /*wait=*/true);
+    };
+    const std::vector<double> seconds = tools::TimeHostCopies(
+        device, CopyDirection::Upload, size, 2 * kDuration,
+        {{tools::GetOwnCopy(device, CopyDirection::Upload), rig.GetPageable()},
+         {pinned, rig.GetPinned(false)}});
+    Result result = WithRate(size, seconds[0]);
+    result.AddPeer("driver-from-pinned", WithRate(size, seconds[1]));
+    return result;
 }
 
 /// Pinned data goes up, has every bit flipped, and comes down.
@@ -221,8 +138,8 @@ Result TimePinning(CopyRig& rig, std::size_t bytes, bool cold, bool ours) {
 
 }  // namespace
 
-void RegisterTransfer(const std::shared_ptr<IBackend>& backend) {
-    const auto rig = std::make_shared<CopyRig>(backend);
+void RegisterTransfer(const std::shared_ptr<CopyRig>& rig) {
+    const std::shared_ptr<IBackend>& backend = rig->Share();
     for (std::size_t bytes = 4; bytes <= rig->GetLargest(); bytes *= bytes < 16 * kKiB ? 16 : 4) {
         const std::string row = "/" + NameSize(bytes) + "/DrvGPU";
         for (const bool pinned : {false, true}) {
@@ -240,8 +157,11 @@ void RegisterTransfer(const std::shared_ptr<IBackend>& backend) {
         if (rig->GetVendor() != nullptr)
             Register(backend, name + "/driver", [=] { return time(false); });
     };
-    add_both("scatter/to-one-run", [=](bool ours) { return TimeScatter(*rig, false, ours); });
-    add_both("scatter/to-many-places", [=](bool ours) { return TimeScatter(*rig, true, ours); });
+    for (const std::size_t bytes : {rig->GetLargest() / 4, rig->GetLargest()}) {
+        if (rig->GetVendor() == nullptr) break;
+        Register(backend, "near-link/" + NameSize(bytes) + "/DrvGPU",
+                 [=] { return TimeNearLink(*rig, bytes); });
+    }
     add_both("pinning/warm/1MiB", [=](bool ours) { return TimePinning(*rig, kMiB, false, ours); });
     add_both("pinning/cold/" + NameSize(rig->GetLargest()),
              [=](bool ours) { return TimePinning(*rig, rig->GetLargest(), true, ours); });

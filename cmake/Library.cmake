@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 file(GLOB library_sources CONFIGURE_DEPENDS
-  src/*/*.cpp backends/*.cpp backends/cpu/*.cpp)
+  src/*/*.cpp backends/*.cpp backends/cpu/*.cpp backends/kernel/*.cpp)
 add_library(DrvGPU ${library_sources})
 add_library(DrvGPU::DrvGPU ALIAS DrvGPU)
 drvgpu_configure(DrvGPU)
@@ -20,6 +20,14 @@ set_target_properties(DrvGPU PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON
   POSITION_INDEPENDENT_CODE ON)
+
+# The kernel's source and its PTX become string constants.
+set(kernel ${PROJECT_SOURCE_DIR}/backends/kernel)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel}/move.cl ${kernel}/move.ptx)
+file(READ ${kernel}/move.cl move_source)
+file(READ ${kernel}/move.ptx move_ptx)
+configure_file(${kernel}/move_texts.inc.in generated/backends/kernel/move_texts.inc @ONLY)
+target_include_directories(DrvGPU PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # Each vendor's headers become an interface target, drvgpu_<name>_sdk. Nothing is linked: the
 # runtimes are opened when they are first used.
@@ -74,11 +82,11 @@ if(DRVGPU_WITH_HIP)
   elseif(DRVGPU_HIP_PLATFORM STREQUAL "amd")
     drvgpu_add_sdk(hip INCLUDES ${DRVGPU_HIP_INCLUDE_DIR}
       DEFINITIONS DRVGPU_HAS_HIP __HIP_PLATFORM_AMD__)
-    drvgpu_add_backend(hip backends/hip/api.cpp backends/hip/amd/*.cpp backends/gpu/*.cpp)
+    drvgpu_add_backend(hip backends/hip/api.cpp backends/hip/compiler.cpp backends/hip/amd/*.cpp backends/gpu/*.cpp)
   elseif(TARGET drvgpu_cuda_sdk AND BUILD_SHARED_LIBS)
     drvgpu_add_sdk(hip INCLUDES ${DRVGPU_HIP_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS}
       DEFINITIONS DRVGPU_HAS_HIP __HIP_PLATFORM_NVIDIA__)
-    drvgpu_add_backend(hip backends/hip/api.cpp backends/hip/platform_nvidia.cpp)
+    drvgpu_add_backend(hip backends/hip/api.cpp backends/hip/compiler.cpp backends/hip/platform_nvidia.cpp)
     target_link_libraries(DrvGPU PRIVATE CUDA::cudart_static)
   else()
     drvgpu_missing("the HIP backend" "its NVIDIA platform needs the CUDA toolkit and a shared library")

@@ -19,7 +19,7 @@ function(drvgpu_example file)
   drvgpu_test_on(example.${name} "${arg_BACKENDS}" ${name} ${arg_ARGUMENTS})
 endfunction()
 
-# The two quickstarts are what a user would write, and know nothing of exit code 77.
+# The quickstarts and the filters are what a user would write, and know nothing of exit code 77.
 function(drvgpu_skip_if_absent test)
   if(DRVGPU_BUILD_TESTS)
     set_tests_properties(${test} PROPERTIES SKIP_REGULAR_EXPRESSION "is not available")
@@ -45,10 +45,18 @@ if(TARGET drvgpu_opencl_sdk AND DRVGPU_OPENCL_LIBRARY)
   drvgpu_example(external_buffer.cpp BACKENDS opencl LIBRARIES ${opencl})
   drvgpu_example(quickstart_opencl.cpp BACKENDS opencl LIBRARIES ${opencl})
   drvgpu_skip_if_absent(example.quickstart_opencl.opencl)
+  drvgpu_example(streaming_fft/fft_filter_opencl.cpp BACKENDS opencl LIBRARIES ${opencl})
+  drvgpu_skip_if_absent(example.fft_filter_opencl.opencl)
+  target_compile_options(fft_filter_opencl PRIVATE -O2)  # It has 2 ms to make and check a frame.
 endif()
 if(DRVGPU_HAS_NVCC)
   drvgpu_example(quickstart.cu BACKENDS cuda)
   drvgpu_skip_if_absent(example.quickstart.cuda)
+endif()
+if(DRVGPU_HAS_NVCC AND TARGET CUDA::cufft)
+  drvgpu_example(streaming_fft/fft_filter_cufft.cu BACKENDS cuda LIBRARIES CUDA::cufft)
+  drvgpu_skip_if_absent(example.fft_filter_cufft.cuda)
+  target_compile_options(fft_filter_cufft PRIVATE -O2)
 endif()
 
 add_subdirectory(interop)

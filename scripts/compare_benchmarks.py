@@ -17,7 +17,7 @@ from statistics import median
 OURS = "DrvGPU"
 EARLIER = "DrvGPU-0.1"
 UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "B": 1}
-TIMES = ("real_time", "first_ns", "slowest_ns")
+TIMES = ("real_time", "first_ns", "slowest_ns", "p99_ns", "cpu_ns")
 RANKED = (*TIMES, "GBps", "cold_ms", "footprint", "reserved_MiB")
 FIGURES = (*RANKED, "hit_rate", "completed", "holes", "trims")
 # The large and the small form of the workloads that show how a cost grows.
@@ -46,13 +46,11 @@ def load(path: Path) -> Run:
         if entry.get("error_occurred"):
             errors.append(f"{workload}/{contender}: {entry['error_message']}")
         elif entry["run_type"] == "iteration":
-            for figure in FIGURES:
-                if figure in entry:
-                    samples[workload, contender, figure].append(entry[figure])
-            if "driver_ns" in entry:  # A copy takes turns with the driver's, in one benchmark.
-                share = entry["real_time"] / entry["driver_ns"]
-                samples[workload, "driver", "real_time"].append(entry["driver_ns"])
-                samples[workload, "driver", "GBps"].append(entry["GBps"] * share)
+            for key, value in entry.items():
+                # Contenders that take turns within one benchmark have their name before a colon.
+                peer, _, figure = key.rpartition(":")
+                if figure in FIGURES:
+                    samples[workload, peer or contender, figure].append(value)
     workloads: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for (workload, contender, figure), values in samples.items():
         workloads[workload][contender][figure] = median(values)

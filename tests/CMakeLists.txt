@@ -93,6 +93,14 @@ if(NOT DRVGPU_SANITIZE)
   drvgpu_test_on(no_malloc "cpu;opencl;cuda;hip" drvgpu_no_malloc)
 endif()
 
+find_library(DRVGPU_OPENCL_LIBRARY NAMES OpenCL libOpenCL.so.1)
+if(TARGET drvgpu_opencl_sdk AND DRVGPU_OPENCL_LIBRARY AND NOT DRVGPU_SANITIZE)
+  drvgpu_program(drvgpu_kernel_arguments SOURCES programs/kernel_arguments.cpp
+    LIBRARIES drvgpu_opencl_sdk ${DRVGPU_OPENCL_LIBRARY})
+  target_compile_options(drvgpu_kernel_arguments PRIVATE -O0)
+  drvgpu_test_on(kernel_arguments "opencl;coarse" drvgpu_kernel_arguments)
+endif()
+
 drvgpu_program(drvgpu_static_teardown SOURCES programs/static_teardown.cpp)
 drvgpu_test_on(teardown "cpu;opencl;cuda;hip" drvgpu_static_teardown)
 

@@ -9,6 +9,7 @@
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/detail/core/traits.hpp"
 #include "DrvGPU/detail/system/process.hpp"
+#include "backends/kernel/move_kernel.hpp"
 #include "backends/providers.hpp"
 #include "src/core/host_allocation.hpp"
 #include "src/system/records.hpp"
@@ -85,6 +86,7 @@ const DeviceInfo& GetHostInfo() {
 class CpuBackend final : public IBackend,
                          public ITraits,
                          public IVirtualMemory,
+                         public IMoveKernel,
                          public IHostRegistration {
 public:
     [[nodiscard]] BackendType GetType() const noexcept override { return BackendType::CPU; }
@@ -119,6 +121,13 @@ public:
 
     Allocation RegisterHostMemory(void* pointer, std::size_t bytes) override {
         return {{pointer}, bytes, nullptr};
+    }
+
+    bool LoadMoveKernel() override { return true; }
+    bool IsInKernelReach(const Region& /*region*/, bool /*written*/) override { return true; }
+    void LaunchMove(IQueue& /*queue*/, const MoveLaunch& launch) override {
+        ForEachMove(launch.dst.base, launch.src.base, launch.table.base, MakeMoveShape(launch),
+                    std::memcpy);
     }
 
 protected:

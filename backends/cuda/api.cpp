@@ -19,6 +19,9 @@ const CudaApi& LoadCudaApi() {
         DRVGPU_CUDA_CALLS(DRVGPU_BIND)
 #undef DRVGPU_BIND
         library.BindOptional(api.StreamGetId, "cuStreamGetId");
+        library.BindOptional(api.LibraryLoadData, "cuLibraryLoadData");
+        library.BindOptional(api.LibraryGetKernel, "cuLibraryGetKernel");
+        library.BindOptional(api.KernelGetFunction, "cuKernelGetFunction");
         library.BindOptional(api.StreamGetCtxAndGreen, "cuStreamGetCtx_v2");
 #if CUDA_VERSION >= 13000
         library.BindOptional(api.MemcpyBatchAsync, "cuMemcpyBatchAsync_v2");

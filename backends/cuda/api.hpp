@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "DrvGPU/core/backends.hpp"
+#include "backends/kernel/move_kernel.hpp"
 
 // Each entry is (name, version of its prototype, suffix of its symbol). Pinning the version keeps
 // a binary built with new headers working on older drivers, and selects the legacy null stream.
@@ -53,7 +54,9 @@
     X(MemsetD8Async, 3020, "")                    \
     X(MemsetD16Async, 3020, "")                   \
     X(MemsetD32Async, 3020, "")                   \
-    X(StreamCreate, 2000, "")                     \
+    X(LaunchKernel, 4000, "")                     \
+    X(CtxGetStreamPriorityRange, 5050, "")        \
+    X(StreamCreateWithPriority, 5050, "")         \
     X(StreamDestroy, 4000, "_v2")                 \
     X(StreamGetCtx, 9020, "")                     \
     X(StreamIsCapturing, 10000, "")               \
@@ -81,6 +84,11 @@ struct CudaApi {
     // NOLINTBEGIN(readability-identifier-naming): named like the entries above.
     /// Null before CUDA 12.
     CUresult (*StreamGetId)(CUstream, unsigned long long*) = nullptr;
+    /// Null before CUDA 12. The handles are a CUlibrary and a CUkernel.
+    CUresult (*LibraryLoadData)(void**, const void*, void*, void**, unsigned, void*, void**,
+                                unsigned) = nullptr;
+    CUresult (*LibraryGetKernel)(void**, void*, const char*) = nullptr;
+    CUresult (*KernelGetFunction)(CUfunction*, void*) = nullptr;
     /// Null before CUDA 12.5. The last argument is a CUgreenCtx.
     CUresult (*StreamGetCtxAndGreen)(CUstream, CUcontext*, void**) = nullptr;
 #if CUDA_VERSION >= 13000
@@ -88,6 +96,8 @@ struct CudaApi {
     PFN_cuMemcpyBatchAsync_v13000 MemcpyBatchAsync = nullptr;
 #endif
     // NOLINTEND(readability-identifier-naming)
+    /// Shared by the copies of this table.
+    std::shared_ptr<LoadedKernels> kernels = std::make_shared<LoadedKernels>();
 };
 
 /// Opens and starts the installed driver, once. Throws Unsupported.

@@ -170,10 +170,19 @@ PointerFacts CudaDriver::Examine(const void* pointer) {
     return facts;
 }
 
-void* CudaDriver::CreateStream() {
+PriorityRange CudaDriver::GetPriorities() {
+    const Scope scope(*this);
+    int least = 0;
+    int greatest = 0;
+    Check(api_.CtxGetStreamPriorityRange(&least, &greatest), "cuCtxGetStreamPriorityRange");
+    return {-least, -greatest};
+}
+
+void* CudaDriver::CreateStream(int priority) {
     const Scope scope(*this);
     CUstream stream = nullptr;
-    Check(api_.StreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+    Check(api_.StreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, -priority),
+          "cuStreamCreateWithPriority");
     return stream;
 }
 
@@ -290,6 +299,13 @@ void CudaDriver::Copy(void* dst, const void* src, std::size_t bytes, void* strea
           "cuMemcpyAsync", bytes);
 }
 
+void CudaDriver::CopyAndFinish(void* dst, const void* src, std::size_t bytes, void* stream) {
+    const Scope scope(*this);
+    Check(api_.MemcpyAsync(ToCudaAddress(dst), ToCudaAddress(src), bytes, AsStream(stream)),
+          "cuMemcpyAsync", bytes);
+    Check(api_.StreamSynchronize(AsStream(stream)), "cuStreamSynchronize");
+}
+
 bool CudaDriver::CopyRows(const Rows& rows, void* stream) {
     constexpr std::size_t kLargestPitch = 0x7fffffff;
     if (rows.dst_pitch > kLargestPitch || rows.src_pitch > kLargestPitch) return false;
@@ -323,6 +339,32 @@ void CudaDriver::Fill(void* dst, std::size_t count, std::uint32_t pattern,
         result = api_.MemsetD32Async(address, pattern, count, on);
     }
     Check(result, "cuMemsetAsync", count * pattern_bytes);
+}
+
+/// A library, unlike a module, belongs to no context: it needs no unloading, which would wait for
+/// the device.
+void* CudaDriver::FindMoveKernel() {
+    if (api_.LibraryLoadData == nullptr) return nullptr;
+    return api_.kernels->Find(info_.index, [&] {
+        const Scope scope(*this);
+        void* library = nullptr;
+        void* kernel = nullptr;
+        Check(api_.LibraryLoadData(&library, GetMoveKernelPtx(), nullptr, nullptr, 0, nullptr,
+                                   nullptr, 0),
+              "cuLibraryLoadData");
+        Check(api_.LibraryGetKernel(&kernel, library, kMoveKernelName), "cuLibraryGetKernel");
+        // The driver may put off compiling the PTX, and so failing, until the kernel is needed.
+        CUfunction function = nullptr;
+        Check(api_.KernelGetFunction(&function, kernel), "cuKernelGetFunction");
+        return kernel;
+    });
+}
+
+void CudaDriver::Launch(void* kernel, KernelGrid grid, void** arguments, void* stream) {
+    const Scope scope(*this);
+    Check(api_.LaunchKernel(static_cast<CUfunction>(kernel), grid.groups, 1, 1, grid.group_size, 1,
+                            1, 0, AsStream(stream), arguments, nullptr),
+          "cuLaunchKernel");
 }
 
 CUdevice CudaDriver::GetDeviceAt(Location location) const noexcept {

@@ -52,7 +52,8 @@ public:
     void* GetMappedAddress(void* host) override;
     PointerFacts Examine(const void* pointer) override;
 
-    void* CreateStream() override;
+    PriorityRange GetPriorities() override;
+    void* CreateStream(int priority) override;
     void DestroyStream(void* stream) override;
     void CheckStream(void* stream) override;
     std::optional<std::uint64_t> GetStreamId(void* stream) override;
@@ -70,9 +71,12 @@ public:
     float GetMilliseconds(void* start, void* end) override;
 
     void Copy(void* dst, const void* src, std::size_t bytes, void* stream) override;
+    void CopyAndFinish(void* dst, const void* src, std::size_t bytes, void* stream) override;
     bool CopyRows(const Rows& rows, void* stream) override;
     void Fill(void* dst, std::size_t count, std::uint32_t pattern, std::size_t pattern_bytes,
               void* stream) override;
+    void* FindMoveKernel() override;
+    void Launch(void* kernel, KernelGrid grid, void** arguments, void* stream) override;
     void Prefetch(void* pointer, std::size_t bytes, Location location, void* stream) override;
     void Advise(void* pointer, std::size_t bytes, Advice advice, Location location,
                 bool set) override;

@@ -1,5 +1,6 @@
 #include "backends/gpu/backend.hpp"
 
+#include <array>
 #include <atomic>
 #include <utility>
 
@@ -159,8 +160,12 @@ std::shared_ptr<IQueue> GpuBackend::OpenDefaultQueue() {
     return std::make_shared<GpuQueue>(events_, default_stream_, nullptr);
 }
 
-std::shared_ptr<IQueue> GpuBackend::CreateQueue(bool /*timed*/) {
-    void* const stream = driver_->CreateStream();
+std::shared_ptr<IQueue> GpuBackend::CreateQueue(bool timed) {
+    return CreatePriorityQueue(timed, 0);
+}
+
+std::shared_ptr<IQueue> GpuBackend::CreatePriorityQueue(bool /*timed*/, int priority) {
+    void* const stream = driver_->CreateStream(priority);
     auto owner = Own(stream, [driver = driver_](void* dying) { driver->DestroyStream(dying); });
     return std::make_shared<GpuQueue>(events_, stream, std::move(owner));
 }
@@ -246,6 +251,33 @@ bool GpuBackend::CopyPitched(IQueue& queue, const Region& dst, Pitch dst_pitch, 
     return true;
 }
 
+bool GpuBackend::LoadMoveKernel() {
+    // Without concurrent managed access, any kernel would take mapped Unified memory from the host.
+    const bool harmless =
+        IsDivisible(MemoryType::Unified) || !GetDeviceInfo().Supports(MemoryType::Unified);
+    return harmless && driver_->FindMoveKernel() != nullptr;
+}
+
+bool GpuBackend::IsInKernelReach(const Region& region, bool /*written*/) {
+    if (region.space != Space::Pinned) return true;
+    if (const std::optional<AddressRanges::Rest> ours = pinned_->Find(region.Address())) {
+        return ours->type != MemoryType::Host;
+    }
+    void* mapped = nullptr;  // Memory that is not mapped for this device is left to the driver.
+    Succeeds([&] { mapped = driver_->GetMappedAddress(region.Address()); });
+    return mapped == region.Address();
+}
+
+void GpuBackend::LaunchMove(IQueue& queue, const MoveLaunch& launch) {
+    MoveShape shape = MakeMoveShape(launch);
+    std::array<void*, 3> memory = {launch.dst.base, launch.src.base, launch.table.base};
+    std::array<void*, 4> arguments = {static_cast<void*>(memory.data()),
+                                      static_cast<void*>(&memory[1]),
+                                      static_cast<void*>(&memory[2]), &shape};
+    driver_->Launch(driver_->FindMoveKernel(), ChooseGrid(shape, GetDeviceInfo(), kMoveGroupSize),
+                    arguments.data(), queue.GetNative());
+}
+
 bool GpuBackend::CanReach(IBackend& other) {
     auto* const peer = dynamic_cast<GpuBackend*>(&other);
     return peer != nullptr && peer->GetType() == GetType() && driver_->EnablePeer(*peer->driver_);
@@ -257,8 +289,9 @@ Allocation GpuBackend::RegisterHostMemory(void* pointer, std::size_t bytes) {
         pinned->Remove(dying);
         driver->Unregister(dying);
     });
-    pinned_->Add(pointer, bytes, MemoryType::Shared);
-    return {{driver_->GetMappedAddress(pointer)}, bytes, std::move(owner)};
+    void* const mapped = driver_->GetMappedAddress(pointer);
+    pinned_->Add(pointer, bytes, mapped == pointer ? MemoryType::Shared : MemoryType::Host);
+    return {{mapped}, bytes, std::move(owner)};
 }
 
 bool GpuBackend::Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) {

@@ -19,6 +19,8 @@ class GpuBackend : public IBackend,
                    public IPeerCopy,
                    public IHostRegistration,
                    public IMigration,
+                   public IStreamPriority,
+                   public IMoveKernel,
                    public ICurrentDevice {
 public:
     /// `default_stream` is the application's, or null for the legacy stream.
@@ -47,6 +49,13 @@ public:
     bool Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) override;
     bool Advise(void* pointer, std::size_t bytes, Advice advice, Location location) override;
     std::shared_ptr<void> MakeCurrent() override { return driver_->MakeCurrent(); }
+
+    PriorityRange GetPriorities() override { return driver_->GetPriorities(); }
+    std::shared_ptr<IQueue> CreatePriorityQueue(bool timed, int priority) override;
+
+    bool LoadMoveKernel() override;
+    bool IsInKernelReach(const Region& region, bool written) override;
+    void LaunchMove(IQueue& queue, const MoveLaunch& launch) override;
 
 protected:
     Allocation AllocateFromDriver(const AllocationRequest& request) override;

@@ -8,6 +8,7 @@
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/backend_type.hpp"
 #include "DrvGPU/core/device_info.hpp"
+#include "backends/kernel/move_kernel.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -53,7 +54,9 @@ public:
     [[nodiscard]] virtual void* GetMappedAddress(void* host) = 0;
     [[nodiscard]] virtual PointerFacts Examine(const void* pointer) = 0;
 
-    [[nodiscard]] virtual void* CreateStream() = 0;
+    /// Priorities have StreamOptions' sign, which is the opposite of both drivers'.
+    [[nodiscard]] virtual PriorityRange GetPriorities() = 0;
+    [[nodiscard]] virtual void* CreateStream(int priority) = 0;
     virtual void DestroyStream(void* stream) = 0;
     /// Throws InvalidArgument if the driver says that the stream is another context's.
     virtual void CheckStream(void* stream) = 0;
@@ -76,15 +79,17 @@ public:
     [[nodiscard]] virtual float GetMilliseconds(void* start, void* end) = 0;
 
     virtual void Copy(void* dst, const void* src, std::size_t bytes, void* stream) = 0;
-    /// For a driver in which making the device current costs enough to do it once for both.
-    virtual void CopyAndFinish(void* dst, const void* src, std::size_t bytes, void* stream) {
-        Copy(dst, src, bytes, stream);
-        FinishStream(stream);
-    }
+    /// Copy and FinishStream, with the device made current once for both.
+    virtual void CopyAndFinish(void* dst, const void* src, std::size_t bytes, void* stream) = 0;
     /// False if the driver refuses the pitches.
     [[nodiscard]] virtual bool CopyRows(const Rows& rows, void* stream) = 0;
     virtual void Fill(void* dst, std::size_t count, std::uint32_t pattern,
                       std::size_t pattern_bytes, void* stream) = 0;
+
+    /// The kernel of backends/kernel, which stays loaded until the process ends; or null if this
+    /// driver cannot load it.
+    [[nodiscard]] virtual void* FindMoveKernel() = 0;
+    virtual void Launch(void* kernel, KernelGrid grid, void** arguments, void* stream) = 0;
 
     virtual void Prefetch(void* pointer, std::size_t bytes, Location location, void* stream) = 0;
     /// `advice` is not Reset.

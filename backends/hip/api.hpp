@@ -12,6 +12,7 @@
 #include <string>
 
 #include "DrvGPU/core/backends.hpp"
+#include "backends/kernel/move_kernel.hpp"
 
 // Each entry is (name, parameters). These have one ABI from ROCm 5 to 7.
 #define DRVGPU_HIP_CALLS(X)                                                                   \
@@ -47,7 +48,12 @@
     X(MemsetAsync, (void*, int, std::size_t, hipStream_t))                                    \
     X(MemsetD16Async, (hipDeviceptr_t, unsigned short, std::size_t, hipStream_t))             \
     X(MemsetD32Async, (hipDeviceptr_t, int, std::size_t, hipStream_t))                        \
-    X(StreamCreateWithFlags, (hipStream_t*, unsigned))                                        \
+    X(ModuleLoadData, (hipModule_t*, const void*))                                            \
+    X(ModuleGetFunction, (hipFunction_t*, hipModule_t, const char*))                          \
+    X(ModuleLaunchKernel, (hipFunction_t, unsigned, unsigned, unsigned, unsigned, unsigned,   \
+                           unsigned, unsigned, hipStream_t, void**, void**))                  \
+    X(DeviceGetStreamPriorityRange, (int*, int*))                                             \
+    X(StreamCreateWithPriority, (hipStream_t*, unsigned, int))                                \
     X(StreamDestroy, (hipStream_t))                                                           \
     X(StreamIsCapturing, (hipStream_t, hipStreamCaptureStatus*))                              \
     X(StreamQuery, (hipStream_t))                                                             \
@@ -111,6 +117,10 @@ struct HipApi {
     hipError_t (*GetDeviceProperties)(hipDeviceProp_t*, int) = nullptr;
     hipError_t (*ThreadExchangeStreamCaptureMode)(hipStreamCaptureMode*) = nullptr;
     // NOLINTEND(readability-identifier-naming,bugprone-macro-parentheses)
+    /// Gives the code object of a source for an architecture. Null where there is no compiler.
+    std::string (*compile)(const char* source, const std::string& architecture) = nullptr;
+    /// Shared by the copies of this table.
+    std::shared_ptr<LoadedKernels> kernels = std::make_shared<LoadedKernels>();
 };
 
 /// Opens the installed runtime, once. Throws Unsupported.

@@ -133,10 +133,17 @@ public:
         return facts;
     }
 
-    void* CreateStream() override {
+    PriorityRange GetPriorities() override {
+        int least = 0;
+        int greatest = 0;
+        Call("hipDeviceGetStreamPriorityRange", 0, api_.DeviceGetStreamPriorityRange, &least,
+             &greatest);
+        return {-least, -greatest};
+    }
+    void* CreateStream(int priority) override {
         hipStream_t stream = nullptr;
-        Call("hipStreamCreateWithFlags", 0, api_.StreamCreateWithFlags, &stream,
-             unsigned{hipStreamNonBlocking});
+        Call("hipStreamCreateWithPriority", 0, api_.StreamCreateWithPriority, &stream,
+             unsigned{hipStreamNonBlocking}, -priority);
         return stream;
     }
     void DestroyStream(void* stream) override {
@@ -241,6 +248,26 @@ public:
             Call("hipMemsetD32Async", 4 * count, api_.MemsetD32Async, address, value, count,
                  Stream(stream));
         }
+    }
+
+    void* FindMoveKernel() override {
+        if (api_.compile == nullptr) return nullptr;
+        return api_.kernels->Find(info_.index, [&]() -> void* {
+            // The runtime reads the code object again when it first launches the kernel.
+            const char* const code =
+                api_.kernels->Keep(api_.compile(GetMoveKernelSource(), info_.architecture));
+            hipModule_t module = nullptr;
+            hipFunction_t kernel = nullptr;
+            Call("hipModuleLoadData", 0, api_.ModuleLoadData, &module, code);
+            Call("hipModuleGetFunction", 0, api_.ModuleGetFunction, &kernel, module,
+                 kMoveKernelName);
+            return kernel;
+        });
+    }
+    void Launch(void* kernel, KernelGrid grid, void** arguments, void* stream) override {
+        Call("hipModuleLaunchKernel", 0, api_.ModuleLaunchKernel,
+             static_cast<hipFunction_t>(kernel), grid.groups, 1U, 1U, grid.group_size, 1U, 1U, 0U,
+             Stream(stream), arguments, nullptr);
     }
 
     void Prefetch(void* pointer, std::size_t bytes, Location location, void* stream) override {

@@ -2,6 +2,7 @@
 // statically and opens the driver itself.
 
 #include "backends/gpu/backend.hpp"
+#include "backends/hip/compiler.hpp"
 #include "backends/hip/driver.hpp"
 #include "backends/providers.hpp"
 #include "src/system/shared_library.hpp"
@@ -21,6 +22,11 @@ struct DriverCalls {
     decltype(&cuMemsetD32Async) memset_32 = nullptr;
     decltype(&cuDeviceGetName) get_name = nullptr;
     decltype(&cuDeviceTotalMem) total_memory = nullptr;
+    decltype(&cuLaunchKernel) launch = nullptr;
+    /// Null before CUDA 12. A library, unlike a module, outlives every context.
+    CUresult (*load_library)(CUmodule*, const void*, void*, void**, unsigned, void*, void**,
+                             unsigned) = nullptr;
+    CUresult (*get_kernel)(CUfunction*, CUmodule, const char*) = nullptr;
 };
 
 const DriverCalls& GetDriverCalls() {
@@ -32,6 +38,9 @@ const DriverCalls& GetDriverCalls() {
         library.Bind(calls.memset_32, "cuMemsetD32Async");
         library.Bind(calls.get_name, "cuDeviceGetName");
         library.Bind(calls.total_memory, DRVGPU_SYMBOL_OF(cuDeviceTotalMem));
+        library.Bind(calls.launch, "cuLaunchKernel");
+        library.BindOptional(calls.load_library, "cuLibraryLoadData");
+        library.BindOptional(calls.get_kernel, "cuLibraryGetKernel");
         return calls;
     }();
     return loaded;
@@ -86,6 +95,18 @@ hipError_t hipDeviceTotalMem(std::size_t* bytes, hipDevice_t device) {
 hipError_t hipDeviceGetPCIBusId(char* text, int length, int device) {
     return hipCUDAErrorTohipError(cudaDeviceGetPCIBusId(text, length, device));
 }
+hipError_t hipModuleLoadData(hipModule_t* module, const void* code) {
+    if (GetDriverCalls().load_library == nullptr) return hipErrorNotSupported;
+    return InContext(GetDriverCalls().load_library, module, code, nullptr, nullptr, 0U, nullptr,
+                     nullptr, 0U);
+}
+hipError_t hipModuleGetFunction(hipFunction_t* kernel, hipModule_t module, const char* name) {
+    return InContext(GetDriverCalls().get_kernel, kernel, module, name);
+}
+template <typename... Arguments>
+hipError_t hipModuleLaunchKernel(Arguments... arguments) {
+    return InContext(GetDriverCalls().launch, arguments...);
+}
 // HIP 5 declares this one only under nvcc.
 hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* status) {
     return hipCUDAErrorTohipError(cudaStreamIsCapturing(stream, status));
@@ -98,6 +119,12 @@ HipApi MakeTable() {
     DRVGPU_HIP_CALLS(DRVGPU_BIND)
 #undef DRVGPU_BIND
     api.GetErrorName = hipGetErrorName;
+    // Here hipRTC is NVRTC, of the toolkit that the runtime came with.
+    api.compile = [](const char* source, const std::string& architecture) {
+        const std::string name = "libnvrtc.so." + std::to_string(CUDART_VERSION / 1000);
+        return CompileAtRunTime({{name, "/usr/local/cuda/lib64/" + name}, "nvrtc", "CUBIN"}, source,
+                                architecture);
+    };
     api.ThreadExchangeStreamCaptureMode = [](hipStreamCaptureMode* mode) {
         return hipCUDAErrorTohipError(cudaThreadExchangeStreamCaptureMode(mode));
     };

@@ -131,7 +131,7 @@ const ClApi& LoadClApi() {
         DRVGPU_OPENCL_CALLS(DRVGPU_BIND)
 #undef DRVGPU_BIND
 #define DRVGPU_BIND(name) library.BindOptional(api.name, "cl" #name);
-        DRVGPU_OPENCL_SVM_CALLS(DRVGPU_BIND)
+        DRVGPU_LATER_OPENCL_CALLS(DRVGPU_BIND)
 #undef DRVGPU_BIND
         // Listing the devices is what loads and starts the vendors' drivers.
         static_cast<void>(ListClDevices(api));

@@ -56,19 +56,28 @@
     X(EnqueueCopyBufferToImage)               \
     X(EnqueueMarkerWithWaitList)              \
     X(EnqueueBarrierWithWaitList)             \
+    X(CreateProgramWithSource)                \
+    X(BuildProgram)                           \
+    X(ReleaseProgram)                         \
+    X(CreateKernel)                           \
+    X(ReleaseKernel)                          \
+    X(GetKernelWorkGroupInfo)                 \
+    X(SetKernelArg)                           \
+    X(EnqueueNDRangeKernel)                   \
     X(WaitForEvents)                          \
     X(GetEventInfo)                           \
     X(GetEventProfilingInfo)                  \
     X(ReleaseEvent)
 
 // Later calls, which are null in an old loader. The device's capabilities say whether they work.
-#define DRVGPU_OPENCL_SVM_CALLS(X) \
-    X(SVMAlloc)                    \
-    X(SVMFree)                     \
-    X(EnqueueSVMMemcpy)            \
-    X(EnqueueSVMMemFill)           \
-    X(EnqueueSVMMap)               \
-    X(EnqueueSVMUnmap)             \
+#define DRVGPU_LATER_OPENCL_CALLS(X)    \
+    X(CreateCommandQueueWithProperties) \
+    X(SVMAlloc)                         \
+    X(SVMFree)                          \
+    X(EnqueueSVMMemcpy)                 \
+    X(EnqueueSVMMemFill)                \
+    X(EnqueueSVMMap)                    \
+    X(EnqueueSVMUnmap)                  \
     X(EnqueueSVMMigrateMem)
 
 namespace drv_gpu_lib::detail {
@@ -78,7 +87,7 @@ struct ClApi {
     // NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
 #define DRVGPU_DECLARE(name) decltype(&cl##name) name = nullptr;
     DRVGPU_OPENCL_CALLS(DRVGPU_DECLARE)
-    DRVGPU_OPENCL_SVM_CALLS(DRVGPU_DECLARE)
+    DRVGPU_LATER_OPENCL_CALLS(DRVGPU_DECLARE)
 #undef DRVGPU_DECLARE
 };
 

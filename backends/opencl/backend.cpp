@@ -5,6 +5,7 @@
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/detail/core/traits.hpp"
 #include "backends/opencl/memory.hpp"
+#include "backends/opencl/move_kernel.hpp"
 #include "backends/opencl/queue.hpp"
 #include "backends/opencl/shaped_copies.hpp"
 #include "backends/providers.hpp"
@@ -16,6 +17,8 @@ namespace {
 class ClBackend final : public IBackend,
                         public ITraits,
                         public ClShapedCopies,
+                        public ClMoveKernel,
+                        public IStreamPriority,
                         public IHandleImport,
                         public IPointerImport,
                         public IMigration {
@@ -23,6 +26,7 @@ public:
     /// `queue` is the application's, or null to create one.
     ClBackend(const std::shared_ptr<ClContext>& context, cl_command_queue queue)
         : ClShapedCopies(context),
+          ClMoveKernel(context),
           context_(context),
           api_(context->GetApi()),
           memory_(context),
@@ -33,8 +37,11 @@ public:
         const std::string version = GetClText(api_, context->GetDevice(), CL_DEVICE_VERSION);
         can_migrate_ = api_.EnqueueSVMMigrateMem != nullptr && version >= "OpenCL 2.1" &&
                        !GetDeviceInfo().integrated;
-        tells_free_memory_ = GetClText(api_, context_->GetDevice(), CL_DEVICE_EXTENSIONS)
-                                 .find("cl_amd_device_attribute_query") != std::string::npos;
+        const std::string extensions = GetClText(api_, context_->GetDevice(), CL_DEVICE_EXTENSIONS);
+        tells_free_memory_ = extensions.find("cl_amd_device_attribute_query") != std::string::npos;
+        has_priorities_ = api_.CreateCommandQueueWithProperties != nullptr &&
+                          version >= "OpenCL 2.0" &&
+                          extensions.find("cl_khr_priority_hints") != std::string::npos;
     }
 
     [[nodiscard]] BackendType GetType() const noexcept override { return BackendType::OPENCL; }
@@ -148,6 +155,13 @@ public:
         return false;
     }
 
+    PriorityRange GetPriorities() override {
+        return has_priorities_ ? PriorityRange{-1, 1} : PriorityRange();
+    }
+    std::shared_ptr<IQueue> CreatePriorityQueue(bool timed, int priority) override {
+        return std::make_shared<ClQueue>(context_, context_->CreateQueue(timed, priority));
+    }
+
 protected:
     Allocation AllocateFromDriver(const AllocationRequest& request) override {
         return memory_.Allocate(request);
@@ -204,6 +218,7 @@ private:
     std::shared_ptr<IQueue> default_queue_;
     bool can_migrate_ = false;
     bool tells_free_memory_ = false;
+    bool has_priorities_ = false;
     std::mutex mutex_;
     std::vector<std::weak_ptr<IBackend>> siblings_;
 };

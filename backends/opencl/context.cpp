@@ -90,10 +90,18 @@ void ClContext::CheckAllocation(cl_int result, const char* call, std::size_t byt
     Check(result, call, bytes);
 }
 
-ClRef<cl_command_queue> ClContext::CreateQueue(bool timed) const {
+ClRef<cl_command_queue> ClContext::CreateQueue(bool timed, int priority) const {
+    constexpr cl_bitfield kPriority = 0x1096;
+    constexpr cl_bitfield kHigh = 1;
+    constexpr cl_bitfield kLow = 4;
+    const cl_command_queue_properties flags = timed ? CL_QUEUE_PROFILING_ENABLE : 0;
+    const std::array<cl_bitfield, 5> properties = {CL_QUEUE_PROPERTIES, flags, kPriority,
+                                                   priority > 0 ? kHigh : kLow, 0};
     cl_int result = CL_SUCCESS;
-    cl_command_queue queue = api_.CreateCommandQueue(
-        GetContext(), device_, timed ? CL_QUEUE_PROFILING_ENABLE : 0, &result);
+    cl_command_queue queue = priority == 0
+                                 ? api_.CreateCommandQueue(GetContext(), device_, flags, &result)
+                                 : api_.CreateCommandQueueWithProperties(
+                                       GetContext(), device_, properties.data(), &result);
     Check(result, "clCreateCommandQueue");
     return {queue, {api_.ReleaseCommandQueue}};
 }

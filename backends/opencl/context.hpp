@@ -43,7 +43,8 @@ public:
     /// As Check, for calls where running out of resources means running out of memory.
     void CheckAllocation(cl_int result, const char* call, std::size_t bytes) const;
 
-    [[nodiscard]] ClRef<cl_command_queue> CreateQueue(bool timed) const;
+    /// A priority of -1 or 1 needs cl_khr_priority_hints.
+    [[nodiscard]] ClRef<cl_command_queue> CreateQueue(bool timed, int priority = 0) const;
     /// Refuses a queue of another context.
     [[nodiscard]] ClRef<cl_command_queue> RetainQueue(cl_command_queue queue) const;
     [[nodiscard]] ClRef<cl_mem> CreateBuffer(std::size_t bytes, void* host = nullptr) const;

@@ -11,6 +11,7 @@
 #include "DrvGPU/diagnostics/tags.hpp"
 #include "DrvGPU/memory/advisor.hpp"
 #include "DrvGPU/memory/buffer.hpp"
+#include "DrvGPU/memory/buffer_streams.hpp"
 #include "DrvGPU/memory/copy.hpp"
 #include "DrvGPU/memory/device_access.hpp"
 #include "DrvGPU/memory/external_cl_buffer_adapter.hpp"

@@ -68,11 +68,12 @@ std::string ToString(const MemoryStatistics& statistics) {
     std::string text = "Memory on " + statistics.device + "\n" + types.Format();
 
     if (!statistics.tags.empty()) {
-        detail::Table tags({"Tag", "Blocks", "Current", "Peak", "Allocations", "Total"});
+        detail::Table tags({"Tag", "Blocks", "Current", "Peak", "Allocations", "Total", "Copied"});
         for (const TagStatistics& tag : statistics.tags) {
             tags.Add({detail::MakePrintable(tag.tag), std::to_string(tag.live_count),
                       FormatBytes(tag.live_bytes), FormatBytes(tag.peak_bytes),
-                      std::to_string(tag.total_count), FormatBytes(tag.total_bytes)});
+                      std::to_string(tag.total_count), FormatBytes(tag.total_bytes),
+                      FormatBytes(tag.copied_bytes)});
         }
         text += "\n" + tags.Format();
     }
@@ -98,7 +99,7 @@ std::string ToJson(const MemoryStatistics& statistics) {
     for (const TagStatistics& tag : statistics.tags) {
         json << (&tag == statistics.tags.data() ? "" : ",") << "{\"tag\":" << Quote(tag.tag) << ',';
         WriteUsage(json, tag);
-        json << '}';
+        json << ",\"copied_bytes\":" << tag.copied_bytes << '}';
     }
     json << "],\"copies\":{";
     for (const CopiedBytes& copy : statistics.copies) {

@@ -199,7 +199,7 @@ private:
             flusher_runs_ = false;
             Flush();
         };
-        const bool started = Succeeds([&] { StartBackgroundThread("drvgpu-trace", run); });
+        const bool started = Succeeds([&] { Thread("drvgpu-trace", run).Detach(); });
         if (!started) flusher_runs_ = false;
         return started;
     }

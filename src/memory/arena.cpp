@@ -215,6 +215,10 @@ ArenaAccess::ArenaAccess(Arena& arena, StreamRef stream)
     }
 }
 
+IBackend& ArenaAccess::GetBackend() const noexcept {
+    return arena_.GetBackend();
+}
+
 ArenaAccess::~ArenaAccess() {
     // The kernels may also have used what was allocated during the scope.
     if (!detail::IsProcessHalted()) detail::Attempt("~ArenaAccess", [&] { stream_->Finish(); });

@@ -48,7 +48,7 @@ std::size_t BlockChecker::Entry::GetPaddedSize() const noexcept {
 BlockChecker::BlockChecker(DeviceContext& device, PoolSet& pools, IBlockTrace* trace)
     : backend_(device.GetBackend()),
       pools_(pools),
-      stream_(device.CreateStream(/*timed=*/false)),
+      stream_(device.CreateStream({})),
       ledger_(trace) {
     for (const MemoryType type : kMemoryTypes) counters_.emplace_back(ledger_, type);
 }

@@ -4,22 +4,19 @@
 #include <array>
 #include <utility>
 
+#include "src/core/protected_ranges.hpp"
+#include "src/memory/foreign_copies.hpp"
 #include "src/memory/ordering.hpp"
+#include "src/transfer/routing.hpp"
 
 namespace drv_gpu_lib {
 namespace {
 
 using detail::Channel;
+using detail::kForeignStep;
 using detail::Operand;
 using detail::Resolve;
-
-/// Buffers of other classes are reached through their own copy methods, this much at a time.
-constexpr std::size_t kForeignStep = 8 * kMiB;
-
-template <std::size_t kCount, typename Work>
-Event RunOrdered(const std::array<Operand*, kCount>& ends, const StreamRef* stream, Work work) {
-    return detail::Operation(ends.data(), ends.size(), stream).Run(work);
-}
+using detail::RunOrdered;
 
 /// For work that only the host can do: waits for the stream, does it, and records an event.
 template <typename Work>
@@ -34,47 +31,13 @@ Event RunOnHost(Operand& dst, Operand& src, const StreamRef* stream, Work work) 
     });
 }
 
-void RequireDone(bool done, const char* method) {
-    if (!done) throw DeviceError(std::string(method) + " of the application's buffer class failed");
-}
-
-/// Calls `work(offset, scratch, size)` for each step of `bytes`, from the end if `backwards`.
-template <typename Work>
-void InSteps(std::size_t bytes, bool backwards, Work work) {
-    std::vector<std::byte> scratch(std::min(bytes, kForeignStep));
-    for (std::size_t done = 0; done < bytes; done += scratch.size()) {
-        const std::size_t size = std::min(scratch.size(), bytes - done);
-        work(backwards ? bytes - done - size : done, scratch.data(), size);
-    }
-}
-
-void CopyForeign(const Destination& dst, const Operand& to, const Source& src, const Operand& from,
-                 std::size_t bytes) {
-    const auto is_host_pointer = [](const Operand& end) {
-        return end.foreign == nullptr && end.endpoint.backend == nullptr;
-    };
-    if (is_host_pointer(from)) {
-        RequireDone(to.foreign->CopyFromHost(from.endpoint.region.Address(), bytes, to.range.begin),
-                    "CopyFromHost");
-    } else if (is_host_pointer(to)) {
-        RequireDone(from.foreign->CopyToHost(to.endpoint.region.Address(), bytes, from.range.begin),
-                    "CopyToHost");
-    } else {
-        InSteps(bytes, dst.GetOffset() > src.GetOffset(),
-                [&](std::size_t at, std::byte* scratch, std::size_t size) {
-                    Copy(scratch, src + at, size);
-                    Copy(dst + at, scratch, size);
-                });
-    }
-}
-
 Event CopyLinear(const Destination& dst, const Source& src, std::size_t bytes,
                  const StreamRef* stream) {
     Operand to = Resolve(dst, bytes);
     Operand from = Resolve(src, bytes);
     if (bytes == 0 && stream == nullptr) return {};
     if (bytes != 0 && (to.foreign != nullptr || from.foreign != nullptr)) {
-        return RunOnHost(to, from, stream, [&] { CopyForeign(dst, to, src, from, bytes); });
+        return RunOnHost(to, from, stream, [&] { detail::CopyForeign(dst, to, src, from, bytes); });
     }
     return RunOrdered<2>({&to, &from}, stream, [&](const Channel& channel) {
         return bytes != 0 && detail::EnqueueCopy(channel, to.endpoint, from.endpoint, bytes);
@@ -124,36 +87,6 @@ Event CopyBox(const PitchedCopy& box, const StreamRef* stream) {
     });
 }
 
-Event CopyItems(const std::vector<CopyItem>& items, const StreamRef* stream) {
-    std::vector<Operand> ends;
-    ends.reserve(2 * items.size());
-    for (const CopyItem& item : items) {
-        ends.push_back(Resolve(item.dst, item.bytes));
-        ends.push_back(Resolve(item.src, item.bytes));
-    }
-    std::vector<Operand*> pointers;
-    pointers.reserve(ends.size());
-    for (Operand& end : ends) pointers.push_back(&end);
-    return detail::Operation(pointers.data(), pointers.size(), stream)
-        .Run([&](const Channel& channel) {
-            std::vector<detail::EndpointCopy> copies;
-            copies.reserve(items.size());
-            for (std::size_t i = 0; i < items.size(); ++i) {
-                Operand& to = ends[2 * i];
-                Operand& from = ends[(2 * i) + 1];
-                if (items[i].bytes == 0) continue;
-                if (to.foreign == nullptr && from.foreign == nullptr) {
-                    copies.push_back(
-                        {std::move(to.endpoint), std::move(from.endpoint), items[i].bytes});
-                    continue;
-                }
-                if (channel.stream) channel.stream->Finish();
-                CopyForeign(items[i].dst, to, items[i].src, from, items[i].bytes);
-            }
-            detail::EnqueueBatch(channel, copies);
-        });
-}
-
 Event FillRange(const Destination& dst, std::size_t bytes, Pattern pattern,
                 const StreamRef* stream) {
     if (pattern.data == nullptr || pattern.size == 0 || bytes % pattern.size != 0) {
@@ -180,10 +113,53 @@ Event FillRange(const Destination& dst, std::size_t bytes, Pattern pattern,
     });
 }
 
+/// CopyLinear for a blocking copy between a plain pointer and a Device buffer that has only ever
+/// had one stream, if that comes down to one call of the driver. After a pause every line of code
+/// that a copy runs is a cache miss, and the whole of CopyLinear adds a fifth to the driver's time.
+/// It gives false for anything else, bad arguments included.
+template <typename DevicePlace, typename HostPlace>
+bool CopyAtOnce(const DevicePlace& device, const HostPlace& host, std::size_t bytes) {
+    constexpr bool kUpload = std::is_same_v<DevicePlace, Destination>;
+    const detail::Storage* const storage =
+        device.GetBuffer() == nullptr ? nullptr : detail::GetStorage(*device.GetBuffer());
+    if (storage == nullptr || host.GetBuffer() != nullptr || host.GetBackend() != nullptr ||
+        host.GetPointer() == nullptr || host.GetOffset() != 0 || bytes == 0 ||
+        bytes > std::min(host.GetLimit(), device.GetLimit()) ||
+        detail::SaturatingAdd(device.GetOffset(), bytes) > storage->GetSize() ||
+        storage->GetType() != MemoryType::Device || detail::IsProcessHalted()) {
+        return false;
+    }
+    detail::DeviceContext& context = storage->GetDevice();
+    detail::Timeline* const stream = storage->FindOnlyStream();
+    if (stream == nullptr || stream->Sleeps() ||
+        detail::PaysToStage(context.GetBackend(), kUpload, bytes) ||
+        (!context.GetTraits().recognises_pointers && detail::FindProtected(host.GetPointer()))) {
+        return false;
+    }
+    context.ReleaseFinishedIfAny();
+    const detail::Timeline::Hold hold = stream->TryHold();
+    if (!hold || detail::IsCapturing(*stream)) return false;
+    const Region there{Space::Device, storage->GetBlock().pointer, device.GetOffset()};
+    const Region here{Space::Pageable, host.GetPointer(), 0};
+    try {
+        detail::FinishIfThrows(stream, [&] {
+            stream->GetQueue().CopyAndFinish(kUpload ? there : here, kUpload ? here : there, bytes);
+        });
+    } catch (const DeviceError&) {
+        if (detail::IsPartlyPinned(context.GetBackend(), here, bytes)) return false;
+        throw;
+    }
+    detail::Staging::Of(context.GetBackend()).Count(Route::Direct, bytes);
+    return true;
+}
+
 }  // namespace
 
 void Copy(const Destination& dst, const Source& src, std::size_t bytes) {
-    CopyLinear(dst, src, bytes, nullptr);
+    if (!CopyAtOnce(dst, src, bytes) && !CopyAtOnce(src, dst, bytes)) {
+        CopyLinear(dst, src, bytes, nullptr);
+    }
+    if (dst.GetPointer() == nullptr || dst.GetBackend() != nullptr) detail::NoteUpload(bytes);
 }
 
 Event CopyAsync(const Destination& dst, const Source& src, std::size_t bytes, StreamRef stream) {
@@ -198,65 +174,12 @@ Event CopyAsync(const PitchedCopy& box, StreamRef stream) {
     return CopyBox(box, &stream);
 }
 
-void CopyBatch(const std::vector<CopyItem>& items) {
-    CopyItems(items, nullptr);
-}
-
-Event CopyBatchAsync(const std::vector<CopyItem>& items, StreamRef stream) {
-    return CopyItems(items, &stream);
-}
-
 void Fill(const Destination& dst, std::size_t bytes, Pattern pattern) {
     FillRange(dst, bytes, pattern, nullptr);
 }
 
 Event FillAsync(const Destination& dst, std::size_t bytes, Pattern pattern, StreamRef stream) {
     return FillRange(dst, bytes, pattern, &stream);
-}
-
-std::size_t ReadFile(const Destination& dst, const std::string& path, FileRange range) {
-    const detail::File file = detail::File::OpenToRead(path);
-    const std::size_t size = file.GetSize();
-    const std::size_t bytes =
-        range.bytes == kUnlimited ? size - std::min(size, range.offset) : range.bytes;
-    if (range.offset > size || bytes > size - range.offset) {
-        throw InvalidArgument("'" + path + "' has " + std::to_string(size) +
-                              " bytes, too few for " + std::to_string(bytes) + " at offset " +
-                              std::to_string(range.offset));
-    }
-    Operand to;
-    try {
-        to = Resolve(dst, bytes);
-    } catch (const InvalidArgument& error) {
-        throw InvalidArgument("cannot read '" + path + "': " + error.what());
-    }
-    if (to.foreign != nullptr) {
-        InSteps(bytes, false, [&](std::size_t at, std::byte* scratch, std::size_t step) {
-            file.Read(scratch, step, range.offset + at);
-            Copy(dst + at, scratch, step);
-        });
-    } else if (bytes != 0) {
-        RunOrdered<1>({&to}, nullptr, [&](const Channel& channel) {
-            detail::EnqueueRead(channel, to.endpoint, file, range.offset, bytes);
-        });
-    }
-    return bytes;
-}
-
-void WriteFile(const std::string& path, const Source& src, std::size_t bytes) {
-    Operand from = Resolve(src, bytes);
-    detail::File file = detail::File::OpenToReplace(path);
-    if (from.foreign != nullptr) {
-        InSteps(bytes, false, [&](std::size_t at, std::byte* scratch, std::size_t step) {
-            Copy(scratch, src + at, step);
-            file.Write(scratch, step, at);
-        });
-    } else if (bytes != 0) {
-        RunOrdered<1>({&from}, nullptr, [&](const Channel& channel) {
-            detail::WriteToFile(channel, file, from.endpoint, bytes);
-        });
-    }
-    file.Commit();
 }
 
 }  // namespace drv_gpu_lib

@@ -69,7 +69,10 @@ MemoryStatistics ManagerState::GetSnapshot() {
         total.cache_hits += own.cache_hits;
     }
     for (auto& [name, usage] : ledger.GetTags()) {
-        statistics.tags.push_back({ToStatistics(usage), std::move(name)});
+        const std::lock_guard lock(copies_mutex_);
+        const auto copied = copies_by_tag_.find(name);
+        statistics.tags.push_back({ToStatistics(usage), std::move(name),
+                                   copied == copies_by_tag_.end() ? 0 : copied->second->load()});
     }
     std::stable_sort(statistics.tags.begin(), statistics.tags.end(),
                      [](const auto& a, const auto& b) { return a.live_bytes > b.live_bytes; });
@@ -88,6 +91,17 @@ void ManagerState::ResetStatistics() {
         GetPool(type).GetBudget().GetReserved().ResetPeak();
         misses_at_reset_[type] = GetPool(type).GetMisses();
     }
+    const std::lock_guard lock(copies_mutex_);
+    for (auto entry = copies_by_tag_.begin(); entry != copies_by_tag_.end();) {
+        *entry->second = 0;
+        entry = entry->second.use_count() == 1 ? copies_by_tag_.erase(entry) : std::next(entry);
+    }
+}
+
+std::shared_ptr<std::atomic<std::size_t>> ManagerState::GetCopyCounter(const std::string& tag) {
+    auto fresh = std::make_shared<std::atomic<std::size_t>>(0);
+    const std::lock_guard lock(copies_mutex_);
+    return copies_by_tag_.try_emplace(tag, std::move(fresh)).first->second;
 }
 
 std::string ManagerState::DescribeLargest(std::size_t most, bool leaks) {

@@ -27,8 +27,23 @@ bool IsRegistered(const Storage& host) {
            driver->ClassifyHostRange(host.GetBlock().pointer, host.GetSize()) == Space::Pinned;
 }
 
-/// The library's own memory, passed as a plain pointer, has lost its device. Refuses it where that
-/// would crash, or skip the order that the caller asked for.
+/// If `other` names the bytes of a mapped Shared buffer by their handle, it gets their host address
+/// instead, so that an overlap is seen.
+void Unalias(const Operand& shared, Operand& other) {
+    if (shared.storage == nullptr || !shared.endpoint.region.OnHost() ||
+        other.endpoint.region.space != Space::Device) {
+        return;
+    }
+    const Block& block = shared.storage->GetBlock();
+    if (block.handle == nullptr) return;
+    const RootedRegion start = Locate(shared.endpoint.backend, {Space::Device, block.handle, 0});
+    const RootedRegion place = Locate(other.endpoint.backend, other.endpoint.region);
+    if (place.root != start.root) return;
+    other.endpoint.region = {Space::Pinned, block.pointer, place.begin - start.begin};
+}
+
+}  // namespace
+
 void CheckPlainPointer(const Operand& end, const Channel& channel) {
     const void* const pointer = end.endpoint.region.base;
     if (end.endpoint.backend != nullptr || pointer == nullptr) return;
@@ -48,22 +63,12 @@ void CheckPlainPointer(const Operand& end, const Channel& channel) {
     }
 }
 
-/// If `other` names the bytes of a mapped Shared buffer by their handle, it gets their host address
-/// instead, so that an overlap is seen.
-void Unalias(const Operand& shared, Operand& other) {
-    if (shared.storage == nullptr || !shared.endpoint.region.OnHost() ||
-        other.endpoint.region.space != Space::Device) {
-        return;
-    }
-    const Block& block = shared.storage->GetBlock();
-    if (block.handle == nullptr) return;
-    const RootedRegion start = Locate(shared.endpoint.backend, {Space::Device, block.handle, 0});
-    const RootedRegion place = Locate(other.endpoint.backend, other.endpoint.region);
-    if (place.root != start.root) return;
-    other.endpoint.region = {Space::Pinned, block.pointer, place.begin - start.begin};
+bool IsPageable(IBackend& backend, const Operand& end, std::size_t bytes) {
+    if (end.endpoint.region.space != Space::Pageable || bytes == 0) return false;
+    auto* const driver = backend.Find<IPointerImport>();
+    return driver == nullptr ||
+           driver->ClassifyHostRange(end.endpoint.region.Address(), bytes) == Space::Pageable;
 }
-
-}  // namespace
 
 Space GetRawSpace(IBackend& backend, const void* pointer) {
     RequireRunningProcess();
@@ -166,7 +171,7 @@ Event Operation::Conclude(bool finished) {
         if (!finished) channel_.stream->FinishHeld();
         return {};
     }
-    Event done(channel_.stream->GetQueue().Record(timed_));
+    Event done = channel_.stream->Record(timed_);
     ForEachRange([&](Storage& storage, const CopiedRange& range) {
         storage.NoteCopy(channel_.stream, range, done);
     });

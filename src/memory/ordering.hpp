@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <type_traits>
 #include <vector>
@@ -51,6 +52,14 @@ template <typename HostPointer>
     return end;
 }
 
+/// Whether the host itself has to move the bytes of an end, so that a copy of it cannot be
+/// asynchronous.
+[[nodiscard]] bool IsPageable(IBackend& backend, const Operand& end, std::size_t bytes);
+
+/// The library's own memory, passed as a plain pointer, has lost its device. Refuses it where that
+/// would crash, or skip the order that the caller asked for.
+void CheckPlainPointer(const Operand& end, const Channel& channel);
+
 /// Picks the stream for an operation on some ends, and orders it after their earlier users.
 class Operation {
 public:
@@ -88,5 +97,18 @@ private:
     /// For a batch: one range around all that it reads of a buffer, and one around all it writes.
     std::vector<std::pair<Storage*, CopiedRange>> batch_ranges_;
 };
+
+template <std::size_t kCount, typename Work>
+Event RunOrdered(const std::array<Operand*, kCount>& ends, const StreamRef* stream, Work work) {
+    return Operation(ends.data(), ends.size(), stream).Run(work);
+}
+
+template <typename Work>
+Event RunOrdered(std::vector<Operand>& ends, const StreamRef* stream, Work work) {
+    std::vector<Operand*> pointers;
+    pointers.reserve(ends.size());
+    for (Operand& end : ends) pointers.push_back(&end);
+    return Operation(pointers.data(), pointers.size(), stream).Run(work);
+}
 
 }  // namespace drv_gpu_lib::detail

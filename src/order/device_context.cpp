@@ -64,9 +64,23 @@ TimelinePtr DeviceContext::AddStream(std::shared_ptr<IQueue> queue, Timeline::Ki
                               /*lasting=*/has_context_wait_);
 }
 
-TimelinePtr DeviceContext::CreateStream(bool timed) {
+TimelinePtr DeviceContext::CreateStream(const StreamOptions& options) {
     RequireRunningProcess();
-    return AddStream(backend_.CreateQueue(timed), Timeline::Kind::Owned);
+    std::shared_ptr<IQueue> queue;
+    if (options.priority == 0) {
+        queue = backend_.CreateQueue(options.timing);
+    } else if (const auto [lowest, highest] = GetStreamPriorities(backend_);
+               options.priority >= lowest && options.priority <= highest) {
+        queue =
+            backend_.Find<IStreamPriority>()->CreatePriorityQueue(options.timing, options.priority);
+    } else {
+        throw Unsupported(backend_.Describe() + " has stream priorities from " +
+                          std::to_string(lowest) + " to " + std::to_string(highest) + ", not " +
+                          std::to_string(options.priority));
+    }
+    TimelinePtr stream = AddStream(std::move(queue), Timeline::Kind::Owned);
+    if (options.sleeping_waits) stream->MakeWaitsSleep();
+    return stream;
 }
 
 bool DeviceContext::RecogniseAsDefault(void* native, const StreamIdentity& identity) noexcept {
@@ -76,14 +90,25 @@ bool DeviceContext::RecogniseAsDefault(void* native, const StreamIdentity& ident
     return same;
 }
 
-TimelinePtr DeviceContext::BorrowStream(void* native) {
+TimelinePtr DeviceContext::BorrowStream(void* native, const StreamOptions& options) {
     RequireRunningProcess();
-    if (IsDefault(native)) return default_stream_;
-    const StreamIdentity identity = backend_.IdentifyStream(native);
-    if (RecogniseAsDefault(native, identity)) return default_stream_;
-    if (identity.per_thread) return nullptr;
-    return AddStream(backend_.BorrowQueue(native),
-                     traits_.retains_streams ? Timeline::Kind::Owned : Timeline::Kind::Borrowed);
+    if (options.priority != 0) {
+        throw InvalidArgument("a borrowed stream keeps the priority that it was created with");
+    }
+    const StreamIdentity identity =
+        IsDefault(native) ? default_identity_ : backend_.IdentifyStream(native);
+    const bool is_default = IsDefault(native) || RecogniseAsDefault(native, identity);
+    if (is_default || identity.per_thread) {
+        if (!options.sleeping_waits) return is_default ? default_stream_ : nullptr;
+        throw InvalidArgument(
+            "the default stream and the per-thread handle are shared, so their waits cannot be "
+            "made to sleep: use a stream of your own");
+    }
+    TimelinePtr stream =
+        AddStream(backend_.BorrowQueue(native),
+                  traits_.retains_streams ? Timeline::Kind::Owned : Timeline::Kind::Borrowed);
+    if (options.sleeping_waits) stream->MakeWaitsSleep();
+    return stream;
 }
 
 TimelinePtr DeviceContext::NameStream(void* native) {

@@ -26,6 +26,8 @@ const char* Explain(Uncapturable operation) noexcept {
                    "capture";
         case Uncapturable::OverlappingCopy:
             return "a copy between overlapping ranges cannot be captured in a graph";
+        case Uncapturable::OwnStream:
+            return "a stream that is capturing a graph cannot become a buffer's own";
         case Uncapturable::WaitForOwnStream:
             break;
     }

@@ -4,15 +4,21 @@
 
 namespace drv_gpu_lib {
 
+PriorityRange GetStreamPriorities(IBackend& backend) {
+    detail::RequireRunningProcess();
+    auto* const ability = backend.Find<IStreamPriority>();
+    return ability == nullptr ? PriorityRange() : ability->GetPriorities();
+}
+
 Stream::Stream(IBackend& backend, StreamOptions options)
     : backend_(detail::KeepAlive(&backend)),
-      timeline_(detail::DeviceContext::Of(backend).CreateStream(options.timing)),
+      timeline_(detail::DeviceContext::Of(backend).CreateStream(options)),
       native_(timeline_->GetQueue().GetNative()),
       timing_(options.timing) {}
 
 Stream::Stream(IBackend& backend, void* native, StreamOptions options)
     : backend_(detail::KeepAlive(&backend)),
-      timeline_(detail::DeviceContext::Of(backend).BorrowStream(native)),
+      timeline_(detail::DeviceContext::Of(backend).BorrowStream(native, options)),
       native_(native),
       timing_(options.timing) {}
 
@@ -27,7 +33,7 @@ bool Stream::IsIdle() const {
 }
 
 Event Stream::Record() const {
-    return Event(GetTimeline()->GetQueue().Record(timing_));
+    return GetTimeline()->Record(timing_);
 }
 
 void Stream::WaitFor(const Event& event) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 #include <chrono>
+#include <thread>
 #include <utility>
 
 #include "DrvGPU/core/errors.hpp"
@@ -52,6 +53,18 @@ private:
 
 std::atomic<std::uint64_t> missed_seals{0};
 
+// Only CUDA and HIP have events that sleep in the driver, and CUDA's wake some 300 us late.
+void SleepUntil(IEvent& event) {
+    using std::chrono::nanoseconds;
+    constexpr nanoseconds kShortest{10'000};
+    constexpr nanoseconds kLongest{900'000};
+    const auto start = std::chrono::steady_clock::now();
+    while (!event.Query()) {
+        const nanoseconds waited = std::chrono::steady_clock::now() - start;
+        std::this_thread::sleep_for(std::clamp(waited / 8, kShortest, kLongest));
+    }
+}
+
 Timeline::Timeline(std::shared_ptr<IQueue> queue, Kind kind, const void* domain, StreamKey name)
     : queue_(std::move(queue)),
       key_(kind == Kind::Retained || kind == Kind::Identified ? name : StreamKey{0, this, 0}),
@@ -91,7 +104,7 @@ bool Timeline::Wait(Ticket ticket) {
         FinishHeld();  // which needs no event
     }
     if (mark.event) {
-        mark.event->Wait();
+        WaitOnHost(*mark.event);
         MarkReached(mark.ticket);
     }
     return Reached(ticket);
@@ -108,8 +121,12 @@ bool Timeline::Precede(Ticket ticket, Timeline& follower) {
 bool Timeline::Follow(IEvent& event) {
     // A captured wait would run at each replay, on an event that has long been reused.
     if (!IsCapturing(*this) && queue_->Await(event)) return false;
-    event.Wait();
+    WaitOnHost(event);
     return true;
+}
+
+void Timeline::WaitOnHost(IEvent& event) const {
+    Sleeps() ? SleepUntil(event) : event.Wait();
 }
 
 bool Timeline::TryFinish() {
@@ -133,7 +150,7 @@ void Timeline::Finish() {
 
 void Timeline::FinishHeld() {
     const Ticket ticket = Advance();
-    queue_->Finish();
+    Sleeps() ? SleepUntil(*queue_->Record(/*timed=*/false)) : queue_->Finish();
     MarkReached(ticket);
 }
 

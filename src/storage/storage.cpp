@@ -14,6 +14,10 @@ struct StorageParts {
 
     HandOver hand_over;
     StreamUses uses;
+    /// For a slice: what it is a part of, and where.
+    StoragePtr whole;
+    std::size_t offset = 0;
+    std::atomic<bool> has_slices{false};
 };
 
 namespace {
@@ -27,6 +31,10 @@ void OrderStreams(const TimelinePtr& earlier, Timeline& later) {
     // Between two capturing streams, the order is the graph's business.
     if (Fence::After(earlier).Precede(later) || IsCapturing(later)) return;
     ThrowInCapture(Uncapturable::WaitForOwnStream);
+}
+
+CopiedRange Shift(const CopiedRange& range, std::size_t offset) noexcept {
+    return {range.begin + offset, range.end + offset, range.written};
 }
 
 std::vector<TimelinePtr> ListOthers(StreamUses* uses) {
@@ -48,7 +56,47 @@ StreamUses* Storage::FindUses() const noexcept {
     return parts == nullptr ? nullptr : &parts->uses;
 }
 
+Storage* Storage::FindWhole() const noexcept {
+    const StorageParts* const parts = parts_.load(std::memory_order_acquire);
+    return parts == nullptr ? nullptr : parts->whole.Get();
+}
+
+Storage& Storage::GetSideOwner() noexcept {
+    Storage* const whole = block_.mapping != nullptr ? FindWhole() : nullptr;
+    return whole != nullptr ? whole->GetSideOwner() : *this;
+}
+
+void Storage::Mark(std::uint8_t marks) noexcept {
+    for (Storage* each = this; each != nullptr; each = each->FindWhole()) each->marks_ |= marks;
+}
+
+void Storage::TellWholes(const TimelinePtr& stream) {
+    for (Storage* whole = FindWhole(); whole != nullptr; whole = whole->FindWhole()) {
+        whole->GetParts().uses.Add(stream);
+    }
+}
+
+std::vector<Event> Storage::ListCopiesOfWholes() {
+    Storage* whole = this;
+    std::size_t offset = 0;
+    for (; whole->FindWhole() != nullptr; whole = whole->FindWhole()) {
+        offset += whole->GetParts().offset;
+    }
+    if (whole == this) return {};
+    return whole->GetParts().uses.ListCopies({offset, offset + size_, /*written=*/true});
+}
+
+void Storage::BecomePartOf(Storage& whole, std::size_t offset) {
+    StorageParts& parts = GetParts();
+    parts.whole = StoragePtr(&whole);
+    parts.offset = offset;
+    whole.GetParts().has_slices = true;
+    OrderStreams(whole.GetOwnStream(), *GetFirstStream());
+    TellWholes(GetFirstStream());
+}
+
 bool Storage::IsMapped() const noexcept {
+    if (block_.mapping != nullptr && FindWhole() != nullptr) return FindWhole()->IsMapped();
     if (const StorageParts* const parts = parts_.load(std::memory_order_acquire)) {
         return parts->hand_over.IsMapped();
     }
@@ -74,27 +122,30 @@ Region Storage::GetRegion() const noexcept {
 
 TimelinePtr Storage::GetOwnStream() {
     RequireRunningProcess();
-    const TimelinePtr& first = GetFirstStream();
-    if (!first->IsClosed()) return first;
+    TimelinePtr own = FindUses() != nullptr ? FindUses()->GetOwn() : nullptr;
+    if (!own) own = GetFirstStream();
     const TimelinePtr& fallback = GetDevice().GetDefaultStream();
+    if (!own->IsClosed()) return own;
     StreamUses& uses = GetParts().uses;
-    if (!uses.IsOnDefaultStream()) {
-        OrderStreams(first, *fallback);
-        uses.Add(first);
-        uses.MoveToDefaultStream();
-    }
+    OrderStreams(own, *fallback);
+    uses.Add(own);
+    TellWholes(fallback);
+    uses.SetOwn(fallback, {});
     return fallback;
 }
 
 void Storage::Use(const TimelinePtr& stream) {
     const TimelinePtr own = GetOwnStream();
     if (IsCapturing(*stream)) {
-        GetDevice().KeepForGraph(*stream,
-                                 GetParts().uses.GetGraphHold([&] { return MakeLateRelease(); }));
+        Storage* owner = this;
+        while (owner->FindWhole() != nullptr) owner = owner->FindWhole();
+        GetDevice().KeepForGraph(
+            *stream, owner->GetParts().uses.GetGraphHold([&] { return owner->MakeLateRelease(); }));
     }
     if (stream == own) return;
     OrderStreams(own, *stream);
     GetParts().uses.Add(stream);
+    TellWholes(stream);
 }
 
 void Storage::UseAfterAll(const TimelinePtr& stream) {
@@ -102,33 +153,58 @@ void Storage::UseAfterAll(const TimelinePtr& stream) {
     Use(stream);
 }
 
+void Storage::SetOwnStream(const TimelinePtr& stream) {
+    RefuseInCapture(*stream, Uncapturable::OwnStream);
+    StorageParts& parts = GetParts();
+    OrderStreams(GetOwnStream(), *stream);
+    std::vector<TimelinePtr> others = parts.uses.GetStreams();
+    for (const TimelinePtr& other : others) OrderStreams(other, *stream);
+    TellWholes(stream);
+    if (parts.has_slices) others.clear();  // They go on using their streams.
+    parts.uses.SetOwn(stream, others);
+}
+
 void Storage::FollowCopies(Timeline& stream, const CopiedRange& range) {
-    if (StreamUses* const uses = FindUses()) uses->FollowCopies(stream, range);
+    if (Storage* const whole = FindWhole()) {
+        whole->FollowCopies(stream, Shift(range, GetParts().offset));
+    } else if (StreamUses* const uses = FindUses()) {
+        uses->FollowCopies(stream, range);
+    }
 }
 
 void Storage::NoteCopy(const TimelinePtr& stream, const CopiedRange& range, const Event& done) {
-    // Every other stream waits for the buffer's own anyway, and a captured copy has not run.
-    if (range.begin == range.end || stream == GetOwnStream() || IsCapturing(*stream)) return;
+    if (Storage* const whole = FindWhole()) {
+        whole->NoteCopy(stream, Shift(range, GetParts().offset), done);
+        return;
+    }
+    // Every stream but a slice's waits for the buffer's own anyway, and a captured copy has not
+    // run.
+    const bool has_slices = FindUses() != nullptr && GetParts().has_slices;
+    if (range.begin == range.end || (!has_slices && stream == GetOwnStream()) ||
+        IsCapturing(*stream)) {
+        return;
+    }
     GetParts().uses.NoteCopy(*stream, range, done);
 }
 
 TimelinePtr Storage::Join() {
     TimelinePtr own = GetOwnStream();
     for (const TimelinePtr& other : ListOthers(FindUses())) other->Finish();
+    for (const Event& copy : ListCopiesOfWholes()) copy.Wait();
     return own;
 }
 
 bool Storage::IsReady() {
     bool ready = GetOwnStream()->IsIdle();
     for (const TimelinePtr& other : ListOthers(FindUses())) ready = other->IsIdle() && ready;
-    return ready;
+    return ready && ListCopiesOfWholes().empty();
 }
 
 void Storage::PrepareMap() {
     if (GetType() == MemoryType::Device) {
         throw InvalidArgument("Device memory cannot be mapped: copy it, or use Shared memory");
     }
-    Wait();
+    (IsMapped() ? *this : GetSideOwner()).Wait();
 }
 
 void Storage::PrepareUnmap() {
@@ -140,28 +216,29 @@ void Storage::PrepareUnmap() {
 
 void Storage::Map() {
     PrepareMap();
-    GetParts().hand_over.Set(/*mapped=*/true);
+    GetSideOwner().GetParts().hand_over.Set(/*mapped=*/true);
 }
 
 void Storage::Unmap() {
-    PrepareUnmap();
-    GetParts().hand_over.Set(/*mapped=*/false);
+    GetSideOwner().PrepareUnmap();
+    GetSideOwner().GetParts().hand_over.Set(/*mapped=*/false);
 }
 
 void Storage::BeginAccess() {
     static_cast<void>(GetOwnStream());  // If the first has gone, the default one must wait for it.
-    PrepareUnmap();
-    GetParts().hand_over.BeginAccess();
+    GetSideOwner().PrepareUnmap();
+    GetSideOwner().GetParts().hand_over.BeginAccess();
 }
 
 void Storage::EndAccess() {
     RequireRunningProcess();
-    HandOver& hand_over = GetParts().hand_over;
+    Storage& owner = GetSideOwner();
+    HandOver& hand_over = owner.GetParts().hand_over;
     try {
         if (hand_over.IsWantedByHost()) {
             // What a capturing stream was given has not run, and is no reason to keep the host out.
-            const TimelinePtr own = GetOwnStream();
-            for (const TimelinePtr& other : ListOthers(FindUses()))
+            const TimelinePtr own = owner.GetOwnStream();
+            for (const TimelinePtr& other : ListOthers(owner.FindUses()))
                 static_cast<void>(other->TryFinish());
             static_cast<void>(own->TryFinish());
         }
@@ -174,18 +251,20 @@ void Storage::EndAccess() {
 
 void Storage::BeginMapping() {
     PrepareMap();
-    GetParts().hand_over.BeginMapping();
+    GetSideOwner().GetParts().hand_over.BeginMapping();
 }
 
 void Storage::EndMapping() {
     if (IsProcessHalted()) return;
-    HandOver& hand_over = GetParts().hand_over;
-    if (hand_over.IsAboutToUnmap()) Attempt("~Mapping", [&] { PrepareUnmap(); });
+    Storage& owner = GetSideOwner();
+    HandOver& hand_over = owner.GetParts().hand_over;
+    if (hand_over.IsAboutToUnmap()) Attempt("~Mapping", [&] { owner.PrepareUnmap(); });
     hand_over.EndMapping();
 }
 
 void Storage::MarkEscaped() noexcept {
     marks_ |= kEscaped;
+    if (Storage* const whole = FindWhole()) whole->MarkEscaped();
     if (!IsProcessHalted())
         Attempt("GetCLMem", [&] { static_cast<void>(GetEarlierUses().Wait()); });
 }
@@ -210,7 +289,11 @@ std::optional<FenceSet> Storage::Retire() noexcept {
     };
     add(GetFirstStream());
     if (GetFirstStream()->IsClosed()) add(GetDevice().GetDefaultStream());
-    if (const StreamUses* const uses = FindUses()) {
+    if (StreamUses* const uses = FindUses()) {
+        if (const TimelinePtr own = uses->GetOwn()) {
+            add(own);
+            if (own->IsClosed()) add(GetDevice().GetDefaultStream());
+        }
         for (const TimelinePtr& stream : uses->PeekStreams()) add(stream);
         if (StreamUses::GraphHold* const hold = uses->PeekGraphHold()) {
             hold->fences = std::move(fences);

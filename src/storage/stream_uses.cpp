@@ -37,6 +37,21 @@ std::vector<TimelinePtr> StreamUses::GetStreams() {
     return streams_;
 }
 
+TimelinePtr StreamUses::GetOwn() {
+    const std::lock_guard lock(mutex_);
+    return own_;
+}
+
+void StreamUses::SetOwn(const TimelinePtr& stream, const std::vector<TimelinePtr>& covered) {
+    TimelinePtr earlier = stream;  // It goes after the lock: releasing a stream may block.
+    const std::lock_guard lock(mutex_);
+    own_.swap(earlier);
+    const auto is_covered = [&](const TimelinePtr& other) {
+        return std::find(covered.begin(), covered.end(), other) != covered.end();
+    };
+    streams_.erase(std::remove_if(streams_.begin(), streams_.end(), is_covered), streams_.end());
+}
+
 template <typename Picks>
 std::vector<StreamUses::Copy> StreamUses::PollCopies(Picks picks) {
     std::vector<Copy> picked;
@@ -67,6 +82,13 @@ void StreamUses::FollowCopies(Timeline& stream, const CopiedRange& range) {
         return copy.stream != stream.GetSerial() && Conflict(copy.range, range);
     };
     for (const Copy& copy : PollCopies(races)) stream.Follow(*copy.done.Get());
+}
+
+std::vector<Event> StreamUses::ListCopies(const CopiedRange& range) {
+    std::vector<Event> events;
+    const auto races = [&](const Copy& copy) { return Conflict(copy.range, range); };
+    for (const Copy& copy : PollCopies(races)) events.push_back(copy.done);
+    return events;
 }
 
 void StreamUses::NoteCopy(const Timeline& stream, const CopiedRange& range, const Event& done) {

@@ -31,13 +31,16 @@ public:
     /// For the storage's end, when no other thread has it.
     [[nodiscard]] const std::vector<TimelinePtr>& PeekStreams() const noexcept { return streams_; }
 
-    /// Whether the default stream has been made to wait for the first one, and has taken its place.
-    [[nodiscard]] bool IsOnDefaultStream() const noexcept { return on_default_stream_; }
-    void MoveToDefaultStream() noexcept { on_default_stream_ = true; }
+    /// The stream that has taken the place of the first one, or null.
+    [[nodiscard]] TimelinePtr GetOwn();
+    /// `stream` has been made to wait for the own one so far. The streams of `covered` are dropped.
+    void SetOwn(const TimelinePtr& stream, const std::vector<TimelinePtr>& covered);
 
     /// As the two of Storage.
     void FollowCopies(Timeline& stream, const CopiedRange& range);
     void NoteCopy(const Timeline& stream, const CopiedRange& range, const Event& done);
+    /// The running copies that would race with one of `range`.
+    [[nodiscard]] std::vector<Event> ListCopies(const CopiedRange& range);
 
     [[nodiscard]] std::shared_ptr<GraphHold> GetGraphHold(
         const std::function<Storage::LateRelease()>& make_release);
@@ -57,7 +60,7 @@ private:
 
     std::mutex mutex_;
     std::vector<TimelinePtr> streams_;
-    std::atomic<bool> on_default_stream_{false};
+    TimelinePtr own_;
     std::vector<Copy> copies_;  // oldest first
     std::size_t next_poll_ = 32;
     std::shared_ptr<GraphHold> graph_hold_;

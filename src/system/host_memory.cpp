@@ -4,12 +4,12 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
-#include <thread>
-#include <vector>
+#include <list>
 
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/detail/system/process.hpp"
 #include "src/system/system.hpp"
+#include "src/system/threads.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -87,13 +87,12 @@ void TouchPages(void* address, std::size_t bytes) noexcept {
             }
         }
     };
-    std::vector<std::thread> helpers;
+    std::list<Thread> helpers;
     Succeeds([&] {  // With fewer threads it only takes longer.
         const std::size_t count = std::min<std::size_t>(GetUsableCores() * 3 / 4, bytes / kShare);
-        for (std::size_t i = 1; i < count; ++i) helpers.emplace_back(touch);
+        for (std::size_t i = 1; i < count; ++i) helpers.emplace_back("drvgpu-touch", touch);
     });
     touch();
-    for (std::thread& helper : helpers) helper.join();
 }
 
 }  // namespace drv_gpu_lib::detail

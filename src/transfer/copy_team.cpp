@@ -1,10 +1,12 @@
 #include "src/transfer/copy_team.hpp"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <chrono>
-#include <condition_variable>
+#include <exception>
 #include <mutex>
-#include <thread>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,7 +17,8 @@
 #include "src/system/system.hpp"
 #include "src/system/threads.hpp"
 
-namespace drv_gpu_lib::detail {
+namespace drv_gpu_lib {
+namespace detail {
 
 struct TeamJob::State {
     static constexpr std::size_t kClosed = SIZE_MAX;
@@ -40,6 +43,8 @@ struct TeamJob::State {
 
     std::function<void(std::size_t)> run;
     std::size_t most_helpers = 0;
+    /// It came right after another job, so a third is likely to follow.
+    bool in_burst = false;
     std::atomic<std::size_t> helpers{0};
     std::mutex mutex;
     std::exception_ptr error;
@@ -52,32 +57,49 @@ struct TeamJob::State {
 namespace {
 
 using JobPtr = std::shared_ptr<TeamJob::State>;
+using Clock = std::chrono::steady_clock;
 
 /// Waking a thread takes about this long, so it is worth spinning for as long before sleeping.
-constexpr std::chrono::microseconds kLinger{200};
+constexpr std::chrono::microseconds kLinger{60};
+/// The bytes that repay a thread: one that has to be woken, and one that is spinning already.
+constexpr std::size_t kShareOfSleeper = 512 * kKiB;
+constexpr std::size_t kShareOfSpinner = kLeastSharedCopy / 2;
+/// Each wake-up costs its caller some microseconds, so the threads that wake call the rest.
+constexpr std::size_t kMostWakeUps = 4;
 
 /// Spins until `ready` gives true, or kLinger has passed.
 template <typename Ready>
 bool Linger(Ready ready) {
-    const auto deadline = std::chrono::steady_clock::now() + kLinger;
+    const auto deadline = Clock::now() + kLinger;
     for (Backoff backoff; !ready(); backoff.Pause()) {
-        if (std::chrono::steady_clock::now() > deadline) return false;
+        if (Clock::now() > deadline) return false;
     }
     return true;
 }
 
 class Team {
 public:
+    [[nodiscard]] bool IsInBurst() const noexcept {
+        return Clock::now() - last_end_.load(std::memory_order_relaxed) < kLinger;
+    }
+    void NoteEnd() noexcept { last_end_.store(Clock::now(), std::memory_order_relaxed); }
+
+    [[nodiscard]] std::size_t CountHelpers(std::size_t bytes, bool in_burst) const {
+        const std::size_t threads = bytes / (in_burst ? kShareOfSpinner : kShareOfSleeper);
+        return threads < 2 ? 0 : std::min(threads - 1, GetCap());
+    }
+
+    /// Where another thread is starting them, or no more can start, a copy makes do with fewer.
+    void Start(std::size_t count) noexcept {
+        if (started_.load() >= count) return;
+        const std::unique_lock lock(roster_, std::try_to_lock);
+        if (lock) StartLocked(count);
+    }
+
     void Post(const JobPtr& job) {
+        Start(job->most_helpers);
         const std::lock_guard lock(mutex_);
         jobs_.push_back(job);
-        // Where no more threads can be started, the copy makes do with those there are.
-        while (threads_ < job->most_helpers && Succeeds([&] {
-                   HaltOnFork();
-                   StartBackgroundThread("drvgpu-copy", [this] { Serve(); });
-               })) {
-            ++threads_;
-        }
     }
 
     void Withdraw(const JobPtr& job) noexcept {
@@ -85,21 +107,72 @@ public:
         jobs_.erase(std::find(jobs_.begin(), jobs_.end(), job));
     }
 
-    /// Each thread that wakes does this too, so that the caller pays for two wake-ups at most.
     void Call(const TeamJob::State& job) {
         if (job.helpers.load() >= job.most_helpers || !job.HasWork()) return;
         calls_.fetch_add(1);
-        if (sleepers_.load() == 0 || job.helpers.load() + lingering_.load() >= job.most_helpers) {
-            return;
+        const std::size_t allowed = std::min(started_.load(), GetCap());
+        for (std::size_t index = 0, woken = 0; index < allowed && woken < kMostWakeUps; ++index) {
+            if (job.helpers.load() + looking_.load() >= job.most_helpers) return;
+            if (Wake(helpers_.at(index))) ++woken;
         }
-        {
-            const std::lock_guard lock(sleep_mutex_);
+    }
+
+    [[nodiscard]] ThreadPlacement GetPlacement() {
+        const std::lock_guard lock(roster_);
+        return placement_;
+    }
+
+    /// The threads are replaced, since without privilege a thread cannot become less nice.
+    void Place(ThreadPlacement placement) {
+        const std::lock_guard lock(roster_);
+        const std::size_t count = started_.exchange(0);
+        retiring_ = true;
+        for (Helper& helper : helpers_) {
+            Wake(helper);
+            helper.thread.reset();
         }
-        wake_.notify_one();
-        wake_.notify_one();
+        retiring_ = false;
+        placement_ = std::move(placement);
+        cores_ = placement_.cores.empty() ? kUnlimited : placement_.cores.size();
+        StartLocked(std::min(count, GetCap()));
     }
 
 private:
+    struct alignas(64) Helper {
+        std::optional<Thread> thread;
+        Semaphore alarm;
+        std::atomic<bool> asleep{false};
+    };
+
+    /// The helpers from this index on stay asleep.
+    [[nodiscard]] std::size_t GetCap() const {
+        return std::min<std::size_t>(std::max(GetTransferOptions().threads, 1U) - 1, cores_.load());
+    }
+    [[nodiscard]] bool MayWork(std::size_t index) const { return !retiring_ && index < GetCap(); }
+
+    void StartLocked(std::size_t count) noexcept {
+        for (std::size_t index = started_; index < count; started_ = ++index) {
+            const auto start = [&] {
+                HaltOnFork();
+                helpers_.at(index).thread.emplace(
+                    "drvgpu-copy", [this, index] { Serve(index); }, placement_);
+            };
+            if (!Succeeds(start)) return;  // The copies go on with the threads there are.
+        }
+    }
+
+    /// Whoever takes a helper's mark owes it either an alarm or, if it is the helper, more work.
+    bool TakeSleeper(Helper& helper) noexcept {
+        if (!helper.asleep.load() || !helper.asleep.exchange(false)) return false;
+        ++looking_;
+        return true;
+    }
+    bool Wake(Helper& helper) noexcept {
+        if (!TakeSleeper(helper)) return false;
+        helper.alarm.Post();
+        return true;
+    }
+
     JobPtr Join() {
         const std::lock_guard lock(mutex_);
         for (const JobPtr& job : jobs_) {
@@ -110,43 +183,49 @@ private:
         return nullptr;
     }
 
-    void Work(TeamJob::State& job) {
+    void Work(std::size_t index, TeamJob::State& job) {
+        --looking_;
         Call(job);
-        const auto changed = [&] {
-            return job.HasWork() || job.next.load() == TeamJob::State::kClosed;
-        };
-        while (job.RunOne() || (Linger(changed) && job.next.load() != TeamJob::State::kClosed)) {
+        const auto is_closed = [&] { return job.next.load() == TeamJob::State::kClosed; };
+        const auto has_changed = [&] { return job.HasWork() || is_closed(); };
+        while (MayWork(index) && (job.RunOne() || (Linger(has_changed) && !is_closed()))) {
         }
+        ++looking_;
         --job.helpers;
     }
 
-    [[noreturn]] void Serve() {
-        for (;;) {
+    void Serve(std::size_t index) {
+        Helper& self = helpers_.at(index);
+        ++looking_;
+        for (bool linger = false; !retiring_;) {
             const std::size_t seen = calls_.load();
-            if (const JobPtr job = Join()) {
-                Work(*job);
+            if (const JobPtr job = MayWork(index) ? Join() : nullptr) {
+                Work(index, *job);
+                linger = job->in_burst;
                 continue;
             }
-            const auto called = [&] { return calls_.load() != seen; };
-            ++lingering_;
-            const bool soon = Linger(called);
-            --lingering_;
-            if (soon) continue;
-            std::unique_lock lock(sleep_mutex_);
-            ++sleepers_;
-            wake_.wait(lock, called);
-            --sleepers_;
+            const auto is_called = [&] { return calls_.load() != seen && MayWork(index); };
+            if (std::exchange(linger, false) && Linger(is_called)) continue;
+            --looking_;
+            self.asleep = true;
+            if (!((is_called() || retiring_) && TakeSleeper(self))) self.alarm.Wait();
         }
+        --looking_;
     }
 
     SpinLock mutex_;
     std::vector<JobPtr> jobs_;
-    std::size_t threads_ = 0;
-    std::mutex sleep_mutex_;
-    std::condition_variable wake_;
     std::atomic<std::size_t> calls_{0};
-    std::atomic<std::size_t> lingering_{0};
-    std::atomic<std::size_t> sleepers_{0};
+    /// The helpers that are awake, or have been woken, and have no job.
+    std::atomic<std::size_t> looking_{0};
+    std::atomic<Clock::time_point> last_end_{Clock::time_point()};
+
+    alignas(64) std::mutex roster_;  // for starting and replacing threads
+    ThreadPlacement placement_;
+    std::atomic<std::size_t> cores_{kUnlimited};
+    std::atomic<std::size_t> started_{0};
+    std::atomic<bool> retiring_{false};
+    std::array<Helper, kMostCopyThreads - 1> helpers_;
 };
 
 // Never destroyed: its threads sleep in it until the process ends.
@@ -157,17 +236,20 @@ Team& GetTeam() {
 
 }  // namespace
 
-TeamJob::TeamJob(std::function<void(std::size_t)> run, std::size_t helpers)
+TeamJob::TeamJob(std::function<void(std::size_t)> run, std::size_t bytes)
     : state_(std::make_shared<State>()) {
+    Team& team = GetTeam();
     state_->run = std::move(run);
-    state_->most_helpers = helpers;
-    if (helpers != 0) GetTeam().Post(state_);
+    state_->in_burst = team.IsInBurst();
+    state_->most_helpers = team.CountHelpers(bytes, state_->in_burst);
+    if (state_->most_helpers != 0) team.Post(state_);
 }
 
 TeamJob::~TeamJob() {
     const std::size_t started = state_->next.exchange(State::kClosed);
     if (state_->most_helpers != 0) GetTeam().Withdraw(state_);
     for (Backoff backoff; state_->done.load() != started;) backoff.Pause();
+    GetTeam().NoteEnd();
 }
 
 void TeamJob::Open(std::size_t end) {
@@ -190,27 +272,41 @@ void TeamJob::Check() const {
     std::rethrow_exception(state_->error);
 }
 
-std::size_t CountHelpers(std::size_t bytes) {
-    if (bytes < 256 * kKiB) return 0;  // It is done before a thread has woken.
-    const std::size_t threads =
-        std::min<std::size_t>(GetTransferOptions().threads, bytes / (64 * kKiB));
-    return threads < 2 ? 0 : threads - 1;
-}
-
 void RunInParallel(std::size_t bytes, const std::function<void(std::size_t, std::size_t)>& run) {
     constexpr std::size_t kPiece = 256 * kKiB;
-    const std::size_t helpers = CountHelpers(bytes / 8);
-    if (helpers == 0) {
+    if (bytes < 2 * kShareOfSleeper) {
         run(0, bytes);
         return;
     }
     TeamJob job(
         [&](std::size_t piece) { run(piece * kPiece, std::min(kPiece, bytes - (piece * kPiece))); },
-        helpers);
+        bytes);
     job.Open((bytes + kPiece - 1) / kPiece);
     while (job.Help()) job.Check();
     for (Backoff backoff; !job.IsCaughtUp();) backoff.Pause();
     job.Check();
 }
 
-}  // namespace drv_gpu_lib::detail
+void StartCopyThreads(std::size_t bytes) {
+    GetTeam().Start(GetTeam().CountHelpers(bytes, /*in_burst=*/true));
+}
+
+}  // namespace detail
+
+CopyThreadOptions GetCopyThreadOptions() {
+    detail::RequireRunningProcess();
+    detail::ThreadPlacement placement = detail::GetTeam().GetPlacement();
+    return {std::move(placement.cores), placement.realtime_priority, placement.nice};
+}
+
+void SetCopyThreadOptions(const CopyThreadOptions& options) {
+    detail::RequireRunningProcess();
+    detail::ThreadPlacement placement{options.cores, options.realtime_priority, options.nice};
+    std::vector<unsigned>& cores = placement.cores;
+    std::sort(cores.begin(), cores.end());
+    cores.erase(std::unique(cores.begin(), cores.end()), cores.end());
+    detail::CheckPlacement(placement);
+    detail::GetTeam().Place(std::move(placement));
+}
+
+}  // namespace drv_gpu_lib

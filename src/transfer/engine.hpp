@@ -35,6 +35,8 @@ struct Channel {
     /// The caller finishes the stream next, so pageable memory may stay in use until then.
     /// Otherwise a pageable source is consumed, and a pageable destination complete, on return.
     bool blocking = true;
+    /// No end is a peer's device memory, which a kernel here might not reach.
+    bool in_one_context = true;
 };
 
 /// True if the copy, and all before it on the stream, is already complete.
@@ -44,13 +46,17 @@ bool EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t
 void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpoint src,
                     Pitch src_pitch, Extent extent);
 
-struct EndpointCopy {
+/// Neighbouring pieces of a batch that have the same two ends, from which their offsets count.
+struct PieceRun {
     Endpoint dst;
     Endpoint src;
-    std::size_t bytes = 0;
+    std::size_t first = 0;
+    std::size_t count = 0;
 };
 
-void EnqueueBatch(const Channel& channel, const std::vector<EndpointCopy>& copies);
+/// No piece is empty.
+void EnqueueBatch(const Channel& channel, const std::vector<PieceRun>& runs,
+                  const std::vector<MovePiece>& pieces);
 
 /// `bytes` is a multiple of `pattern_bytes`.
 void EnqueueFill(const Channel& channel, const Endpoint& dst, std::size_t bytes,
@@ -63,9 +69,15 @@ void EnqueueFill(const Channel& channel, const Endpoint& dst, std::size_t bytes,
                          extent.width);
 }
 
-/// Both block on the file; `dst` is complete once the channel's stream is.
-void EnqueueRead(const Channel& channel, const Endpoint& dst, const File& file, std::size_t offset,
-                 std::size_t bytes);
+/// A range of a file, which is not empty, and its place on the host or in the channel's context.
+struct FilePiece {
+    Endpoint memory;
+    std::size_t offset = 0;
+    std::size_t bytes = 0;
+};
+
+/// Both block on the file; what is read is complete once the channel's stream is.
+void EnqueueRead(const Channel& channel, const File& file, const std::vector<FilePiece>& pieces);
 void WriteToFile(const Channel& channel, const File& file, const Endpoint& src, std::size_t bytes);
 
 }  // namespace drv_gpu_lib::detail

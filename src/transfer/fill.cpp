@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "src/transfer/copy_team.hpp"
+#include "src/transfer/kernel_moves.hpp"
 #include "src/transfer/routing.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -20,7 +21,9 @@ std::size_t GetPeriod(const std::byte* pattern, std::size_t size) noexcept {
 
 /// The pattern over and over: enough for a cheap copy, and no more than `bytes`.
 std::vector<std::byte> Repeat(const std::byte* pattern, std::size_t period, std::size_t bytes) {
-    const std::size_t count = std::max<std::size_t>(1, std::min(bytes, 32 * kKiB) / period);
+    std::size_t count = std::max<std::size_t>(1, std::min(bytes, 32 * kKiB) / period);
+    // Copies of a multiple of 16 bytes are aligned alike, so the kernel moves wide words.
+    if (count * period < bytes && count > 16) count -= count % 16;
     std::vector<std::byte> seed(count * period);
     for (std::size_t i = 0; i < count; ++i) std::memcpy(&seed[i * period], pattern, period);
     return seed;
@@ -65,11 +68,17 @@ void EnqueueFill(const Channel& channel, const Endpoint& dst, std::size_t bytes,
         queue.Fill(target.region, bytes, word, period);
         return;
     }
-    // No driver has a fill for this. Upload the start, and double it on the device.
+    // No driver has a fill for this. Upload the start, and repeat it on the device.
     std::vector<std::byte> seed = Repeat(unit, period, bytes);
     EnqueueCopy({channel.backend, channel.stream, /*blocking=*/false}, target,
                 {nullptr, {Space::Pageable, seed.data(), 0}, nullptr}, seed.size());
-    for (std::size_t done = seed.size(); done < bytes; done *= 2) {
+    std::size_t done = seed.size();
+    const Extent repeats{done, (bytes / done) - 1};
+    if (repeats.height >= kLeastBatch && done <= 64 * kKiB &&
+        MoveBox(channel, target.region + done, {done, 0}, target.region, {0, 0}, repeats)) {
+        done += repeats.width * repeats.height;
+    }
+    for (; done < bytes; done *= 2) {
         queue.Copy(target.region + done, target.region, std::min(done, bytes - done));
     }
 }

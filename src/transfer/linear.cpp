@@ -1,9 +1,8 @@
-#include <algorithm>
 #include <cstring>
-#include <vector>
 
 #include "src/transfer/copy_team.hpp"
 #include "src/transfer/pump.hpp"
+#include "src/transfer/relay.hpp"
 #include "src/transfer/routing.hpp"
 #include "src/transfer/stream_copy.hpp"
 
@@ -46,56 +45,21 @@ private:
     std::size_t bytes_;
 };
 
-/// The source device fills its own staging a few slots ahead, while each full one is uploaded.
-void Relay(const Channel& to, const Endpoint& dst, const Channel& from, const Endpoint& src,
-           std::size_t bytes) {
-    const Staging::Lease lease(from, std::min(bytes, 16 * kMiB));
-    const std::size_t step = lease.GetSlotBytes();
-    std::vector<Region> slots = lease.GetRegions();
-    std::vector<std::byte> fallback(slots.empty() ? step : 0);
-    if (slots.empty()) slots.push_back({Space::Pageable, fallback.data(), 0});
-
-    const Channel upload{to.backend, to.stream, /*blocking=*/false};
-    const std::size_t chunks = (bytes + step - 1) / step;
-    const auto size_of = [&](std::size_t chunk) { return std::min(step, bytes - (chunk * step)); };
-    std::vector<std::shared_ptr<IEvent>> events(slots.size());
-    IQueue& source = from.stream->GetQueue();
-    AndDrain(from, [&] {
-        std::size_t asked = 0;
-        for (std::size_t chunk = 0; chunk < chunks; ++chunk) {
-            for (; asked < std::min(chunks, chunk + slots.size()); ++asked) {
-                source.Copy(slots[asked % slots.size()], src.region + (asked * step),
-                            size_of(asked));
-                events[asked % slots.size()] = source.Record(/*timed=*/false);
-            }
-            events[chunk % slots.size()]->Wait();
-            const Region slot{Space::Pageable, slots[chunk % slots.size()].Address(), 0};
-            const Endpoint part = dst + (chunk * step);
-            static_cast<void>(
-                CopyPageable(upload, Route::Staged, part, {nullptr, slot, nullptr},
-                             {CopyShape::Kind::Linear, size_of(chunk)},
-                             LinearWays(to.stream->GetQueue(), part.region, slot, size_of(chunk))));
-        }
-    });
-}
-
-/// For a copy with an end that the channel cannot reach. It is complete on return.
-void CopyRemotely(const Channel& channel, const Endpoint& dst, const Endpoint& src,
-                  std::size_t bytes) {
-    const bool dst_remote = IsRemote(channel, dst);
-    const bool one_device =
-        dst.region.OnHost() || src.region.OnHost() || (dst_remote && IsRemote(channel, src));
-    Drain(channel);
-    OnOwnChannel(dst_remote ? dst : src, [&](const Channel& far) {
-        if (one_device) {
-            EnqueueCopy(far, dst, src, bytes);
-        } else if (dst_remote) {
-            Relay(far, dst, channel, src, bytes);
-        } else {
-            AndDrain(channel, [&] { Relay(channel, dst, far, src, bytes); });
-        }
-    });
-    if (!one_device) Count(channel, Route::Relayed, bytes);
+void CopyLinearRemotely(const Channel& channel, const Endpoint& dst, const Endpoint& src,
+                        std::size_t bytes) {
+    const auto copy_all = [&](const Channel& far) { EnqueueCopy(far, dst, src, bytes); };
+    const auto download = [&](const Channel& from, std::size_t at, const Region& slot,
+                              std::size_t size) {
+        from.stream->GetQueue().Copy(slot, src.region + at, size);
+    };
+    const auto upload = [&](const Channel& to, std::size_t at, const Region& slot,
+                            std::size_t size) {
+        const Endpoint part = dst + at;
+        static_cast<void>(CopyPageable(to, Route::Staged, part, {nullptr, slot, nullptr},
+                                       {CopyShape::Kind::Linear, size},
+                                       LinearWays(to.stream->GetQueue(), part.region, slot, size)));
+    };
+    CopyRemotely(channel, {dst, src, bytes, copy_all, download, upload});
 }
 
 }  // namespace
@@ -104,7 +68,7 @@ bool EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t
     const CopyShape shape{CopyShape::Kind::Linear, bytes};
     Outcome outcome{ChooseRoute(channel, dst, src, shape)};
     if (outcome.route == Route::Relayed) {
-        CopyRemotely(channel, dst, src, bytes);
+        CopyLinearRemotely(channel, dst, src, bytes);
         return true;
     }
     if (outcome.route == Route::Host) {

@@ -9,8 +9,6 @@
 namespace drv_gpu_lib {
 namespace {
 
-constexpr unsigned kMostThreads = 256;
-
 /// Every copy reads these, so they take no lock. Any mix of old and new fields is valid.
 class SharedOptions {
 public:
@@ -46,7 +44,7 @@ unsigned detail::GetDefaultCopyThreads() {
     unsigned threads = 0;
     const char* const end = text->data() + text->size();
     const auto [stop, error] = std::from_chars(text->data(), end, threads);
-    if (error != std::errc() || stop != end || threads > kMostThreads) {
+    if (error != std::errc() || stop != end || threads > kMostCopyThreads) {
         throw InvalidArgument("DRVGPU_COPY_THREADS: '" + *text + "' is not a count up to 256");
     }
     return threads;
@@ -66,7 +64,7 @@ TransferOptions GetTransferOptions() {
 }
 
 void SetTransferOptions(const TransferOptions& options) {
-    if (options.threads > kMostThreads) {
+    if (options.threads > detail::kMostCopyThreads) {
         throw InvalidArgument("a copy cannot have more than 256 threads");
     }
     GetSharedOptions().Store(options);

@@ -2,8 +2,9 @@
 #include <cstring>
 
 #include "src/core/host_allocation.hpp"
-#include "src/transfer/copy_team.hpp"
+#include "src/transfer/kernel_moves.hpp"
 #include "src/transfer/pump.hpp"
+#include "src/transfer/relay.hpp"
 #include "src/transfer/routing.hpp"
 #include "src/transfer/stream_copy.hpp"
 
@@ -18,11 +19,10 @@ namespace {
     return GetSpan(pitch, extent) == extent.width * extent.height * extent.depth;
 }
 
-/// Cuts a part of a box's packed bytes into rectangles, each within one slice. `visit` gets the
-/// offset in the pitched memory, the offset from `begin`, and the rectangle.
+/// Cuts a part of a box's packed bytes into smaller boxes, five at most. `visit` gets the offset
+/// in the pitched memory, the offset from `begin`, and the box.
 template <typename Visit>
-void ForEachRectangle(Pitch pitch, Extent extent, std::size_t begin, std::size_t size,
-                      Visit visit) {
+void ForEachBox(Pitch pitch, Extent extent, std::size_t begin, std::size_t size, Visit visit) {
     for (std::size_t done = 0; done < size;) {
         const std::size_t column = (begin + done) % extent.width;
         const std::size_t row = (begin + done) / extent.width % extent.height;
@@ -31,8 +31,11 @@ void ForEachRectangle(Pitch pitch, Extent extent, std::size_t begin, std::size_t
         if (part.width == extent.width) {
             part.height = std::min(extent.height - row, (size - done) / extent.width);
         }
+        if (part.width == extent.width && part.height == extent.height) {
+            part.depth = (size - done) / extent.width / extent.height;
+        }
         visit((slice * pitch.slice) + (row * pitch.row) + column, done, part);
-        done += part.width * part.height;
+        done += part.width * part.height * part.depth;
     }
 }
 
@@ -46,54 +49,99 @@ void ForEachRow(Pitch dst_pitch, Pitch src_pitch, Extent extent, Visit visit) {
     }
 }
 
-void CopyByDriver(const Channel& channel, const Region& dst, Pitch dst_pitch, const Region& src,
+/// Whether the kernel is faster than the driver, which pays for each row and each slice.
+[[nodiscard]] bool IsFineGrained(Extent extent) noexcept {
+    return (extent.width <= 512 && extent.height * extent.depth >= 256) ||
+           (extent.width * extent.height <= 32 * kKiB && extent.depth >= kLeastBatch);
+}
+
+/// For ends that the device reaches without the copy threads.
+void CopyDirectly(const Channel& channel, const Region& dst, Pitch dst_pitch, const Region& src,
                   Pitch src_pitch, Extent extent) {
     IQueue& queue = channel.stream->GetQueue();
     if (IsPacked(dst_pitch, extent) && IsPacked(src_pitch, extent)) {
         queue.Copy(dst, src, GetSpan(dst_pitch, extent));
         return;
     }
+    if (IsFineGrained(extent) && MoveBox(channel, dst, dst_pitch, src, src_pitch, extent)) return;
     auto* const ability = channel.backend->Find<IPitchedCopy>();
     if (ability != nullptr && ability->CopyPitched(queue, dst, dst_pitch, src, src_pitch, extent)) {
         return;
     }
+    DirectCopies rows(channel);
     ForEachRow(dst_pitch, src_pitch, extent, [&](std::size_t to, std::size_t from) {
-        queue.Copy(dst + to, src + from, extent.width);
+        rows.Add(dst + to, src + from, extent.width);
     });
+    rows.Submit();
 }
 
-/// The result refers to `channel` and the regions.
-PumpJob MakePitchedJob(const Channel& channel, bool upload, const Region& host, Pitch host_pitch,
-                       const Region& device, Pitch device_pitch, Extent extent) {
-    const auto host_side = [=, &host](std::size_t begin, std::byte* staging, std::size_t size) {
-        ForEachRectangle(
+/// The device's end of a box that passes through slots.
+struct DeviceBox {
+    Region start;
+    Pitch pitch;
+    Extent extent;
+
+    /// As ForEachBox, with the start and the pitch of each part.
+    template <typename Visit>
+    void ForEachPart(std::size_t begin, std::size_t size, Visit visit) const {
+        if (IsPacked(pitch, extent)) {
+            visit(start + begin, GetPacked({size}), 0, Extent{size});
+            return;
+        }
+        ForEachBox(
+            pitch, extent, begin, size, [&](std::size_t at, std::size_t packed, Extent part) {
+                const std::size_t slice = part.depth == 1 ? pitch.row * part.height : pitch.slice;
+                visit(start + at, Pitch{pitch.row, slice}, packed, part);
+            });
+    }
+
+    /// Enqueues the copies between `size` of its packed bytes, from `begin`, and a slot.
+    void Exchange(const Channel& channel, Direction direction, std::size_t begin,
+                  const Region& slot, std::size_t size) const {
+        const auto enqueue = [&](const Region& packed) {
+            ForEachPart(
+                begin, size, [&](const Region& own, Pitch own_pitch, std::size_t at, Extent part) {
+                    if (direction == Direction::Upload) {
+                        CopyDirectly(channel, own, own_pitch, packed + at, GetPacked(part), part);
+                    } else {
+                        CopyDirectly(channel, packed + at, GetPacked(part), own, own_pitch, part);
+                    }
+                });
+        };
+        if (start.space == Space::Device && !IsPacked(pitch, extent) && IsFineGrained(extent)) {
+            BringWithinKernelReach(channel, direction, slot, size, enqueue);
+        } else {
+            enqueue(slot);
+        }
+    }
+};
+
+/// The result refers to `channel`.
+PumpJob MakePitchedJob(const Channel& channel, Direction direction, const Region& host,
+                       Pitch host_pitch, const DeviceBox& device) {
+    const bool upload = direction == Direction::Upload;
+    const Extent extent = device.extent;
+    const auto host_side = [=](std::size_t begin, std::byte* staging, std::size_t size) {
+        if (IsPacked(host_pitch, extent)) {
+            std::byte* const own = host.Address() + begin;
+            StreamCopy(upload ? staging : own, upload ? own : staging, size);
+            return;
+        }
+        ForEachBox(
             host_pitch, extent, begin, size, [&](std::size_t at, std::size_t packed, Extent part) {
-                for (std::size_t row = 0; row < part.height; ++row) {
-                    std::byte* const own = host.Address() + at + (row * host_pitch.row);
-                    std::byte* const slot = staging + packed + (row * part.width);
-                    StreamCopy(upload ? slot : own, upload ? own : slot, part.width);
-                }
+                ForEachRow(host_pitch, GetPacked(part), part,
+                           [&](std::size_t row, std::size_t in_slot) {
+                               std::byte* const own = host.Address() + at + row;
+                               std::byte* const slot = staging + packed + in_slot;
+                               StreamCopy(upload ? slot : own, upload ? own : slot, part.width);
+                           });
             });
     };
-    const auto device_side = [=, &channel, &device](std::size_t begin, const Region& staging,
-                                                    std::size_t size) {
-        // Memory that is packed on the device is one long row there.
-        const Extent shape =
-            IsPacked(device_pitch, extent) ? Extent{GetSpan(device_pitch, extent)} : extent;
-        ForEachRectangle(device_pitch, shape, begin, size,
-                         [&](std::size_t at, std::size_t packed, Extent part) {
-                             const Pitch pitch{device_pitch.row, device_pitch.row * part.height};
-                             if (upload) {
-                                 CopyByDriver(channel, device + at, pitch, staging + packed,
-                                              GetPacked(part), part);
-                             } else {
-                                 CopyByDriver(channel, staging + packed, GetPacked(part),
-                                              device + at, pitch, part);
-                             }
-                         });
+    const auto device_side = [=, &channel](std::size_t begin, const Region& staging,
+                                           std::size_t size) {
+        device.Exchange(channel, direction, begin, staging, size);
     };
-    return {upload ? Direction::Upload : Direction::Download,
-            extent.width * extent.height * extent.depth, host_side, device_side};
+    return {direction, extent.width * extent.height * extent.depth, host_side, device_side};
 }
 
 class PitchedWays final : public PageableWays {
@@ -108,13 +156,14 @@ public:
           extent_(extent) {}
 
     [[nodiscard]] PumpJob MakeJob() const override {
-        return src_.OnHost()
-                   ? MakePitchedJob(channel_, true, src_, src_pitch_, dst_, dst_pitch_, extent_)
-                   : MakePitchedJob(channel_, false, dst_, dst_pitch_, src_, src_pitch_, extent_);
+        return src_.OnHost() ? MakePitchedJob(channel_, Direction::Upload, src_, src_pitch_,
+                                              {dst_, dst_pitch_, extent_})
+                             : MakePitchedJob(channel_, Direction::Download, dst_, dst_pitch_,
+                                              {src_, src_pitch_, extent_});
     }
     void CopyByDriverAndFinish() const override {
         AndDrain(channel_,
-                 [&] { CopyByDriver(channel_, dst_, dst_pitch_, src_, src_pitch_, extent_); });
+                 [&] { CopyDirectly(channel_, dst_, dst_pitch_, src_, src_pitch_, extent_); });
     }
 
 private:
@@ -126,7 +175,7 @@ private:
     Extent extent_;
 };
 
-/// Copies through a packed block on the host: for ends that overlap, or are on two devices.
+/// Copies through a packed block on the host, for ends that overlap.
 void Bounce(const Channel& channel, const Endpoint& dst, Pitch dst_pitch, const Endpoint& src,
             Pitch src_pitch, Extent extent) {
     Drain(channel);
@@ -144,6 +193,33 @@ void Bounce(const Channel& channel, const Endpoint& dst, Pitch dst_pitch, const 
           [&](const Channel& to) { EnqueuePitched(to, dst, dst_pitch, middle, packed, extent); });
 }
 
+void CopyBoxRemotely(const Channel& channel, const Endpoint& dst, Pitch dst_pitch,
+                     const Endpoint& src, Pitch src_pitch, Extent extent) {
+    const auto copy_all = [&](const Channel& far) {
+        EnqueuePitched(far, dst, dst_pitch, src, src_pitch, extent);
+    };
+    const auto download = [&](const Channel& from, std::size_t begin, const Region& slot,
+                              std::size_t size) {
+        DeviceBox{src.region, src_pitch, extent}.Exchange(from, Direction::Download, begin, slot,
+                                                          size);
+    };
+    const auto upload = [&](const Channel& to, std::size_t begin, const Region& slot,
+                            std::size_t size) {
+        const auto send = [&](const Region& own, Pitch pitch, std::size_t at, Extent part) {
+            const Region host = slot + at;
+            static_cast<void>(CopyPageable(
+                to, Route::Staged, {dst.backend, own, nullptr}, {nullptr, host, nullptr},
+                {CopyShape::Kind::Pitched, part.width * part.height * part.depth},
+                PitchedWays(to, own, pitch, host, GetPacked(part), part)));
+        };
+        DeviceBox{dst.region, dst_pitch, extent}.ForEachPart(begin, size, send);
+    };
+    const Channel near{channel.backend, channel.stream, channel.blocking,
+                       IsLocal(channel, dst) || IsLocal(channel, src)};
+    CopyRemotely(
+        near, {dst, src, extent.width * extent.height * extent.depth, copy_all, download, upload});
+}
+
 }  // namespace
 
 void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpoint src,
@@ -156,20 +232,26 @@ void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpo
     const CopyShape shape{CopyShape::Kind::Pitched, bytes, GetSpan(dst_pitch, extent),
                           GetSpan(src_pitch, extent)};
     Route route = ChooseRoute(channel, dst, src, shape);
-    if (route == Route::Relayed || Overlap(dst, src, shape)) {
+    if (Overlap(dst, src, shape)) {
         Bounce(channel, dst, dst_pitch, src, src_pitch, extent);
         return;
     }
+    if (route == Route::Relayed) {
+        CopyBoxRemotely(channel, dst, dst_pitch, src, src_pitch, extent);
+        return;
+    }
+    const Channel own{channel.backend, channel.stream, channel.blocking,
+                      IsInContext(channel, dst, src)};
     if (route == Route::Host) {
         Drain(channel);
         ForEachRow(dst_pitch, src_pitch, extent, [&](std::size_t to, std::size_t from) {
             std::memcpy(dst.region.Address() + to, src.region.Address() + from, extent.width);
         });
     } else if (HasPageableEnd(dst, src)) {
-        const PitchedWays ways(channel, dst.region, dst_pitch, src.region, src_pitch, extent);
-        route = CopyPageable(channel, route, dst, src, shape, ways).route;
+        const PitchedWays ways(own, dst.region, dst_pitch, src.region, src_pitch, extent);
+        route = CopyPageable(own, route, dst, src, shape, ways).route;
     } else {
-        CopyByDriver(channel, dst.region, dst_pitch, src.region, src_pitch, extent);
+        CopyDirectly(own, dst.region, dst_pitch, src.region, src_pitch, extent);
     }
     Count(channel, route, bytes);
 }

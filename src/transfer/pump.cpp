@@ -19,21 +19,21 @@ namespace {
 /// it, and its place in the ring is then used by a later one.
 class Ring {
 public:
-    Ring(IQueue& queue, const PumpJob& job, const std::vector<Region>& slots,
+    Ring(Timeline& stream, const PumpJob& job, const std::vector<Region>& slots,
          std::size_t slot_bytes)
-        : queue_(queue),
+        : stream_(stream),
           job_(job),
           slots_(slots),
           // Small chunks start the device sooner; large ones cost it less.
           chunk_(std::min(slot_bytes, std::max(FloorPowerOfTwo(job.bytes / 8), 256 * kKiB))),
           // A thread that has just woken is slow, and the copy ends with its piece.
-          piece_(std::max(chunk_ / 16, 16 * kKiB)),
+          piece_(std::max(chunk_ / 32, 32 * kKiB)),
           chunks_((job.bytes + chunk_ - 1) / chunk_),
           per_slot_(slot_bytes / chunk_),
           places_(std::min(chunks_, slots.size() * per_slot_)),
           hosted_(places_),
           events_(places_),
-          team_([this](std::size_t piece) { RunPiece(piece); }, CountHelpers(job.bytes)) {}
+          team_([this](std::size_t piece) { RunPiece(piece); }, job.bytes) {}
 
     void Upload() {
         std::size_t sent = 0;
@@ -43,7 +43,8 @@ public:
             if (TakeHosted(sent)) {
                 Enqueue(sent, /*record=*/sent + places_ < chunks_);
                 ++sent;
-            } else if (freed < sent && freed + places_ < chunks_ && IsMoved(freed)) {
+            } else if (freed < sent && freed + places_ < chunks_ &&
+                       IsMoved(freed, /*may_block=*/sent == freed + places_)) {
                 OpenChunks(++freed + places_);
             } else {
                 Idle();
@@ -103,17 +104,17 @@ private:
     void Enqueue(std::size_t chunk, bool record) {
         job_.device_side(chunk * chunk_, GetPlace(chunk), GetSize(chunk));
         if (record) {
-            events_[chunk % places_] = queue_.Record(/*timed=*/false);
+            events_[chunk % places_] = stream_.Record();
         } else {
-            queue_.Flush();
+            stream_.GetQueue().Flush();
         }
         backoff_.Reset();
     }
 
     /// Whether the device is done with a chunk. It waits if there is nothing else to wait for.
     [[nodiscard]] bool IsMoved(std::size_t chunk, bool may_block = false) {
-        IEvent& event = *events_[chunk % places_];
-        if (!may_block) return event.Query();
+        const Event& event = events_[chunk % places_];
+        if (!may_block) return event.IsReady();
         event.Wait();
         return true;
     }
@@ -127,7 +128,7 @@ private:
         std::atomic<std::size_t> bytes{0};
     };
 
-    IQueue& queue_;
+    Timeline& stream_;
     const PumpJob& job_;
     const std::vector<Region>& slots_;
     const std::size_t chunk_;
@@ -136,32 +137,34 @@ private:
     const std::size_t per_slot_;
     const std::size_t places_;
     std::vector<Counter> hosted_;
-    std::vector<std::shared_ptr<IEvent>> events_;
+    std::vector<Event> events_;
     Backoff backoff_;
     TeamJob team_;  // last, so that its threads have stopped before the rest goes
 };
 
-void RunRing(IQueue& queue, const PumpJob& job, const std::vector<Region>& slots,
-             std::size_t slot_bytes) {
-    if (job.direction == Direction::Upload && job.bytes <= 64 * kKiB) {
+}  // namespace
+
+void PumpThrough(Timeline& stream, const PumpJob& job, const std::vector<Region>& slots,
+                 std::size_t slot_bytes) {
+    const bool upload = job.direction == Direction::Upload;
+    if (job.bytes >= std::min(kLeastSharedCopy, slot_bytes + 1)) {
+        Ring ring(stream, job, slots, slot_bytes);
+        upload ? ring.Upload() : ring.Download();
+    } else if (upload) {
         job.host_side(0, slots.front().Address(), job.bytes);
         job.device_side(0, slots.front(), job.bytes);
-        return;
-    }
-    Ring ring(queue, job, slots, slot_bytes);
-    if (job.direction == Direction::Upload) {
-        ring.Upload();
     } else {
-        ring.Download();
+        job.device_side(0, slots.front(), job.bytes);
+        stream.FinishHeld();
+        job.host_side(0, slots.front().Address(), job.bytes);
     }
 }
 
-}  // namespace
-
 bool PumpPinned(const Channel& channel, const PumpJob& job) {
-    const Staging::Lease lease(channel, job.bytes);
+    Staging::Lease lease(channel, job.bytes);
     if (lease.GetRegions().empty()) return false;
-    RunRing(channel.stream->GetQueue(), job, lease.GetRegions(), lease.GetSlotBytes());
+    PumpThrough(*channel.stream, job, lease.GetRegions(), lease.GetSlotBytes());
+    if (job.direction == Direction::Download) lease.MarkFinished();
     return true;
 }
 
@@ -170,8 +173,7 @@ bool Pump(const Channel& channel, const PumpJob& job) {
     constexpr std::size_t kSlotBytes = 4 * kMiB;
     const Allocation memory = AllocateHostMemory(kSlotBytes, kMinAlignment);
     FinishIfThrows(channel.stream.get(), [&] {
-        RunRing(channel.stream->GetQueue(), job, {{Space::Pageable, memory.block.pointer, 0}},
-                kSlotBytes);
+        PumpThrough(*channel.stream, job, {{Space::Pageable, memory.block.pointer, 0}}, kSlotBytes);
         channel.stream->Finish();
     });
     return false;

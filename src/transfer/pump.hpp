@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "src/transfer/engine.hpp"
 
@@ -21,9 +22,13 @@ struct PumpJob {
     std::function<void(std::size_t offset, const Region& staging, std::size_t size)> device_side;
 };
 
-/// Runs a job through a ring of pinned slots, with the copy threads and the device working at once.
-/// On return an upload is wholly enqueued, and a download is complete. Gives false, having done
-/// nothing, if no slot can be had.
+/// Runs a job through a ring of slots, with the copy threads and the device working at once. On
+/// return an upload is wholly enqueued, and a download is complete. `slot_bytes` is a power of two,
+/// 64 KiB at least, and no more of a slot is used than the job has bytes.
+void PumpThrough(Timeline& stream, const PumpJob& job, const std::vector<Region>& slots,
+                 std::size_t slot_bytes);
+
+/// The same through the backend's staging. Gives false, having done nothing, if no slot can be had.
 [[nodiscard]] bool PumpPinned(const Channel& channel, const PumpJob& job);
 
 /// As PumpPinned, but falls back on ordinary memory for the ring, and says which route it took.

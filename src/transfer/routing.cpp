@@ -1,23 +1,15 @@
 #include "src/transfer/routing.hpp"
 
+#include <atomic>
+#include <chrono>
+
 namespace drv_gpu_lib::detail {
 namespace {
 
-/// Whether `bytes` of pageable memory are faster through staging than through the driver. Staging
-/// an upload gains on one thread already; a download needs several, and waking them takes time.
-bool PaysToStage(const Channel& channel, bool upload, std::size_t bytes) {
-    const TransferOptions options = GetTransferOptions();
-    return bytes >= options.staging_threshold / (upload ? 16 : 1) && options.threads != 0 &&
-           (options.always_stage || !channel.backend->GetDeviceInfo().integrated);
-}
+using Clock = std::chrono::steady_clock;
 
-/// Whether pageable memory begins in a pinned range. The driver refuses to copy that by itself.
-/// It is rare, and asking takes time, so this is for after a refusal.
-bool IsPartlyPinned(const Channel& channel, const Region& host, std::size_t span) {
-    auto* const driver = channel.backend->Find<IPointerImport>();
-    return driver != nullptr && driver->ClassifyHostRange(host.Address(), 1) == Space::Pinned &&
-           driver->ClassifyHostRange(host.Address(), span) == Space::Pageable;
-}
+/// When the last blocking upload ended that was large enough to stage in a burst.
+std::atomic<Clock::time_point> last_upload{Clock::time_point()};
 
 /// If a host pointer at one end lies in the managed range at the other, both become managed, so
 /// that the overlap is seen.
@@ -30,6 +22,29 @@ void UniteOverlap(Endpoint& dst, Endpoint& src, const CopyShape& shape) {
 }
 
 }  // namespace
+
+// A download gains from staging only with several threads. An upload gains on one already, but not
+// after a pause: fetching the code and the slot again then takes longer than staging saves.
+bool PaysToStage(const IBackend& backend, bool upload, std::size_t bytes) {
+    constexpr std::chrono::microseconds kPause{250};
+    const TransferOptions options = GetTransferOptions();
+    if (bytes < options.staging_threshold / (upload ? 16 : 1) || options.threads == 0) return false;
+    if (options.always_stage) return true;
+    return !backend.GetDeviceInfo().integrated &&
+           (bytes >= options.staging_threshold ||
+            Clock::now() - last_upload.load(std::memory_order_relaxed) < kPause);
+}
+
+void NoteUpload(std::size_t bytes) {
+    if (bytes < GetTransferOptions().staging_threshold / 16) return;
+    last_upload.store(Clock::now(), std::memory_order_relaxed);
+}
+
+bool IsPartlyPinned(IBackend& backend, const Region& host, std::size_t span) {
+    auto* const driver = backend.Find<IPointerImport>();
+    return driver != nullptr && driver->ClassifyHostRange(host.Address(), 1) == Space::Pinned &&
+           driver->ClassifyHostRange(host.Address(), span) == Space::Pageable;
+}
 
 bool IsRemote(const Channel& channel, const Endpoint& end) {
     if (end.region.OnHost() || IsLocal(channel, end)) return false;
@@ -51,16 +66,18 @@ Route ChooseRoute(const Channel& channel, Endpoint& dst, Endpoint& src, const Co
     if (channel.backend == nullptr) return Route::Host;
     // The pieces of a batch are sent together. An asynchronous upload is staged whatever its size,
     // so that it need not wait for the stream.
-    const auto would_stage = [&] {
-        const bool upload = src.region.OnHost();
-        return shape.kind == CopyShape::Kind::Piece || (upload && !channel.blocking) ||
-               PaysToStage(channel, upload, shape.bytes);
-    };
+    const bool upload = src.region.OnHost();
+    // The driver is several times slower with a box, so staging pays for a smaller one.
+    const std::size_t weight =
+        SaturatingMultiply(shape.bytes, shape.kind == CopyShape::Kind::Pitched ? 16 : 1);
+    const bool would_stage = shape.kind == CopyShape::Kind::Piece ||
+                             (upload && !channel.blocking) ||
+                             PaysToStage(*channel.backend, upload, weight);
     // Asking the driver about a pointer takes a fifth of the time of a short blocking copy.
     const bool matters =
         shape.kind == CopyShape::Kind::Pitched ||
         (shape.kind == CopyShape::Kind::Linear &&
-         (!channel.blocking || (dst.region.OnHost() && src.region.OnHost()) || would_stage()));
+         (!channel.blocking || (dst.region.OnHost() && src.region.OnHost()) || would_stage));
     UniteOverlap(dst, src, shape);
     Classify(channel, dst, shape.dst_span, matters);
     Classify(channel, src, shape.src_span, matters);
@@ -70,21 +87,25 @@ Route ChooseRoute(const Channel& channel, Endpoint& dst, Endpoint& src, const Co
     if (!dst.region.OnHost() && !src.region.OnHost()) {
         return IsLocal(channel, dst) && IsLocal(channel, src) ? Route::OnDevice : Route::Peer;
     }
-    return HasPageableEnd(dst, src) && would_stage() ? Route::Staged : Route::Direct;
+    return HasPageableEnd(dst, src) && would_stage ? Route::Staged : Route::Direct;
 }
 
 Outcome CopyPageable(const Channel& channel, Route route, const Endpoint& dst, const Endpoint& src,
                      const CopyShape& shape, const PageableWays& ways) {
     // The host is about to touch the memory itself, which a graph cannot replay.
     if (!channel.blocking) RefuseInCapture(*channel.stream, Uncapturable::PageableCopy);
-    if (route == Route::Staged && PumpPinned(channel, ways.MakeJob())) return {Route::Staged};
+    const bool upload = src.region.OnHost();
+    if (route == Route::Staged && PumpPinned(channel, ways.MakeJob())) {
+        return {Route::Staged, /*finished=*/!upload};
+    }
+    if (channel.stream->Sleeps()) Drain(channel);  // The driver would spin until its turn.
     try {
         ways.CopyByDriverAndFinish();
         return {Route::Direct, /*finished=*/true};
     } catch (const DeviceError&) {
-        const bool upload = src.region.OnHost();
         const Region& host = (upload ? src : dst).region;
-        if (!IsPartlyPinned(channel, host, upload ? shape.src_span : shape.dst_span)) throw;
+        if (!IsPartlyPinned(*channel.backend, host, upload ? shape.src_span : shape.dst_span))
+            throw;
     }
     return {Pump(channel, ways.MakeJob()) ? Route::Staged : Route::Direct};
 }

@@ -25,6 +25,15 @@ struct CopyShape {
     std::size_t src_span = bytes;
 };
 
+/// Whether a blocking copy of pageable memory is faster through staging than through the driver.
+[[nodiscard]] bool PaysToStage(const IBackend& backend, bool upload, std::size_t bytes);
+/// For the end of a blocking upload: it tells PaysToStage whether the next follows a pause.
+void NoteUpload(std::size_t bytes);
+
+/// Whether pageable memory begins in a pinned range. The driver refuses to copy that by itself.
+/// It is rare, and asking takes time, so this is for after a refusal.
+[[nodiscard]] bool IsPartlyPinned(IBackend& backend, const Region& host, std::size_t span);
+
 /// The route of every copy. It also finds out what each host end really is to the channel's
 /// driver. Relayed stands for any copy with an end that the channel cannot reach.
 [[nodiscard]] Route ChooseRoute(const Channel& channel, Endpoint& dst, Endpoint& src,
@@ -59,6 +68,13 @@ struct Outcome {
     return end.backend != nullptr &&
            (end.backend == channel.backend ||
             end.backend->GetNativeContext() == channel.backend->GetNativeContext());
+}
+
+/// For Channel::in_one_context.
+[[nodiscard]] inline bool IsInContext(const Channel& channel, const Endpoint& dst,
+                                      const Endpoint& src) noexcept {
+    return (dst.region.OnHost() || IsLocal(channel, dst)) &&
+           (src.region.OnHost() || IsLocal(channel, src));
 }
 
 /// Whether an end is device memory that the channel's queue cannot name.

@@ -22,41 +22,46 @@ Staging& Staging::Of(IBackend& backend) {
         }));
 }
 
-Staging::~Staging() {
-    Drop(idle_);
+std::size_t Staging::GetSlotBytes() {
+    return std::clamp(FloorPowerOfTwo(GetTransferOptions().staging_limit / kSlots), 64 * kKiB,
+                      4 * kMiB);
 }
 
-void Staging::Drop(std::list<Slot>& slots) noexcept {
+Staging::~Staging() {
+    if (!IsProcessHalted()) Release();
+}
+
+void Staging::Release(Stock& stock) noexcept {
+    std::list<Slot> slots;
+    std::unique_lock lock(mutex_);
+    slots.swap(stock.idle);
+    lock.unlock();
     for (Slot& slot : slots) {
-        pinned_bytes_ -= slot.memory.size;
-        if (IsProcessHalted()) continue;
+        stock.bytes -= slot.memory.size;
         FenceSet fences;
         fences.Add(slot.fence);
         device_.ReleaseAfter(std::move(fences), std::move(slot.memory.owner));
     }
-    slots.clear();
 }
 
-void Staging::Release() {
-    std::list<Slot> slots;
-    std::unique_lock lock(mutex_);
-    slots.swap(idle_);
-    lock.unlock();
-    Drop(slots);
+void Staging::Release() noexcept {
+    Release(pinned_);
+    Release(on_device_);
 }
 
 TransferStatistics Staging::GetStatistics() {
     TransferStatistics statistics;
     std::copy(copied_.begin(), copied_.end(), statistics.bytes_by_route.begin());
-    statistics.staging_bytes = pinned_bytes_;
+    statistics.staging_bytes = pinned_.bytes;
+    statistics.kernel_bytes = kernel_bytes_;
     return statistics;
 }
 
-Staging::Lease::Lease(const Channel& channel, std::size_t bytes)
+Staging::Lease::Lease(const Channel& channel, std::size_t bytes, MemoryType type)
     : channel_(channel),
       staging_(Of(*channel.backend)),
-      slot_bytes_(std::clamp(FloorPowerOfTwo(GetTransferOptions().staging_limit / kSlots),
-                             64 * kKiB, 4 * kMiB)) {
+      type_(type),
+      stock_(type == MemoryType::Device ? staging_.on_device_ : staging_.pinned_) {
     regions_.reserve(kSlotsPerCopy);
     // Whatever goes wrong here, the copy can do with fewer slots or none. A lost device will
     // report itself again at the copy's next call.
@@ -69,25 +74,28 @@ void Staging::Lease::Gather(std::size_t bytes) {
     const std::size_t share = std::min(slot_bytes_, AlignUp(bytes, kMinAlignment));
     const auto take = [&](std::list<Slot>& from, std::list<Slot>::iterator slot, std::size_t at) {
         slot->used = at + share;
-        regions_.push_back({Space::Pinned, slot->memory.block.pointer, at});
+        regions_.push_back({type_ == MemoryType::Device ? Space::Device : Space::Pinned,
+                            slot->memory.block.pointer, at});
         slots_.splice(slots_.end(), from, slot);
     };
 
     std::unique_lock lock(staging_.mutex_);
-    std::list<Slot>& idle = staging_.idle_;
-    const bool stale = staging_.pinned_bytes_ > limit ||
-                       std::any_of(idle.begin(), idle.end(), [&](const Slot& slot) {
-                           return slot.memory.size != slot_bytes_;
-                       });
+    std::list<Slot>& idle = stock_.idle;
+    const bool stale =
+        stock_.bytes > limit || std::any_of(idle.begin(), idle.end(), [&](const Slot& slot) {
+            return slot.memory.size != slot_bytes_;
+        });
     if (stale) {  // The options have changed.
         lock.unlock();
-        staging_.Release();
+        staging_.Release(stock_);
         lock.lock();
     }
     for (auto next = idle.begin(); next != idle.end() && slots_.size() < wanted;) {
         const auto slot = next++;
         if (slot->memory.size != slot_bytes_) continue;
         // Small copies on one stream share a slot: the later fence covers the earlier one.
+        // Device memory is written only in the stream's order, so there they share its bytes too.
+        if (type_ == MemoryType::Device) slot->used = 0;
         const bool has_room =
             slot->fence.timeline == channel_.stream && slot->used + share <= slot_bytes_;
         if (has_room && !slot->fence.Reached()) {
@@ -100,13 +108,12 @@ void Staging::Lease::Gather(std::size_t bytes) {
 
     while (slots_.size() < wanted) {
         std::list<Slot> fresh(1);
-        const bool pinned =
-            staging_.pinned_bytes_.fetch_add(slot_bytes_) + slot_bytes_ <= limit && Succeeds([&] {
-                fresh.front().memory =
-                    staging_.device_.AllocateOnce({slot_bytes_, MemoryType::Shared});
+        const bool allocated =
+            stock_.bytes.fetch_add(slot_bytes_) + slot_bytes_ <= limit && Succeeds([&] {
+                fresh.front().memory = staging_.device_.AllocateOnce({slot_bytes_, type_});
             });
-        if (!pinned) {
-            staging_.pinned_bytes_ -= slot_bytes_;
+        if (!allocated) {
+            stock_.bytes -= slot_bytes_;
             return;
         }
         take(fresh, fresh.begin(), 0);
@@ -115,10 +122,10 @@ void Staging::Lease::Gather(std::size_t bytes) {
 
 Staging::Lease::~Lease() {
     if (slots_.empty()) return;
-    const Fence fence = Fence::After(channel_.stream);
+    const Fence fence = finished_ ? Fence() : Fence::After(channel_.stream);
     for (Slot& slot : slots_) slot.fence = fence;
     const std::lock_guard lock(staging_.mutex_);
-    staging_.idle_.splice(staging_.idle_.begin(), slots_);
+    stock_.idle.splice(stock_.idle.begin(), slots_);
 }
 
 }  // namespace detail

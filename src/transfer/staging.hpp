@@ -10,7 +10,7 @@
 
 namespace drv_gpu_lib::detail {
 
-/// What the engine keeps for one backend: its pinned slots and its counters.
+/// What the engine keeps for one backend: its slots and its counters.
 class Staging {
 public:
     struct Slot {
@@ -19,11 +19,18 @@ public:
         std::size_t used = 0;  ///< Until then, its first bytes that are not.
     };
 
+    /// The slots of one type of memory.
+    struct Stock {
+        std::list<Slot> idle;  // the most recently used first
+        std::atomic<std::size_t> bytes{0};
+    };
+
     /// Slots for one copy. They return to the pool, to be free when the stream gets there.
     class Lease {
     public:
-        /// As many slots as hold `bytes` and can be had without waiting; perhaps none.
-        Lease(const Channel& channel, std::size_t bytes);
+        /// As many slots as hold `bytes` and can be had without waiting; perhaps none. They are
+        /// Shared memory, or Device memory for a kernel that cannot reach that.
+        Lease(const Channel& channel, std::size_t bytes, MemoryType type = MemoryType::Shared);
         Lease(const Lease&) = delete;
         Lease& operator=(const Lease&) = delete;
         ~Lease();
@@ -31,13 +38,18 @@ public:
         [[nodiscard]] std::size_t GetSlotBytes() const noexcept { return slot_bytes_; }
         /// The start of the room in each slot.
         [[nodiscard]] const std::vector<Region>& GetRegions() const noexcept { return regions_; }
+        /// The stream is done with the slots already.
+        void MarkFinished() noexcept { finished_ = true; }
 
     private:
         void Gather(std::size_t bytes);
 
         const Channel& channel_;
         Staging& staging_;
-        std::size_t slot_bytes_;
+        MemoryType type_;
+        Stock& stock_;
+        std::size_t slot_bytes_ = Staging::GetSlotBytes();
+        bool finished_ = false;
         std::list<Slot> slots_;
         std::vector<Region> regions_;
     };
@@ -48,20 +60,26 @@ public:
     ~Staging();
 
     [[nodiscard]] static Staging& Of(IBackend& backend);
+    /// As the options have it now.
+    [[nodiscard]] static std::size_t GetSlotBytes();
 
     void Count(Route route, std::size_t bytes) noexcept {
         copied_[static_cast<std::size_t>(route)].fetch_add(bytes, std::memory_order_relaxed);
     }
+    void CountForKernel(std::size_t bytes) noexcept {
+        kernel_bytes_.fetch_add(bytes, std::memory_order_relaxed);
+    }
     [[nodiscard]] TransferStatistics GetStatistics();
-    void Release();
+    void Release() noexcept;
 
 private:
-    void Drop(std::list<Slot>& slots) noexcept;
+    void Release(Stock& stock) noexcept;
 
     DeviceContext& device_;
     std::mutex mutex_;
-    std::list<Slot> idle_;  // the most recently used first
-    std::atomic<std::size_t> pinned_bytes_{0};
+    Stock pinned_;
+    Stock on_device_;
+    std::atomic<std::size_t> kernel_bytes_{0};
     std::array<std::atomic<std::size_t>, kRoutes.size()> copied_{};
 };
 

@@ -1,5 +1,6 @@
 #include "src/transfer/stream_copy.hpp"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -15,7 +16,7 @@ namespace {
 constexpr std::size_t kLine = 64;
 constexpr std::size_t kPage = 4096;
 // The hardware prefetcher follows one stream in each page, so several pages are read in turn.
-constexpr std::size_t kPages = 4;
+constexpr std::size_t kPages = 8;
 
 // NOLINTBEGIN(portability-simd-intrinsics): there is no portable form of a streaming store.
 [[gnu::target("avx2")]] inline void StreamLine(char* dst, const char* src) noexcept {
@@ -30,13 +31,15 @@ constexpr std::size_t kPages = 4;
 /// `dst` is aligned to a line, and `bytes` is a multiple of one.
 [[gnu::target("avx2")]] void StreamLines(char* dst, const char* src, std::size_t bytes) noexcept {
     std::size_t done = 0;
-    for (; done + (kPages * kPage) <= bytes; done += kPages * kPage) {
+    while (bytes - done >= kPage) {
+        const std::size_t block = std::min(kPages, (bytes - done) / kPage) * kPage;
         for (std::size_t line = done; line < done + kPage; line += 2 * kLine) {
-            for (std::size_t at = line; at < line + (kPages * kPage); at += kPage) {
+            for (std::size_t at = line; at < line + block; at += kPage) {
                 StreamLine(dst + at, src + at);
                 StreamLine(dst + at + kLine, src + at + kLine);
             }
         }
+        done += block;
     }
     for (; done < bytes; done += kLine) StreamLine(dst + done, src + done);
     _mm_sfence();

@@ -6,6 +6,7 @@ set(DRVGPU_SANITIZE "")
 drvgpu_configure(drvgpu_hsa_stand_in)
 target_compile_features(drvgpu_hsa_stand_in PRIVATE cxx_std_17)
 target_compile_options(drvgpu_hsa_stand_in PRIVATE -O1)
+target_include_directories(drvgpu_hsa_stand_in PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(drvgpu_hsa_stand_in SYSTEM PRIVATE
   ${DRVGPU_HSA_INCLUDE_DIR} ${DRVGPU_HSA_INCLUDE_DIR}/hsa)
 target_link_libraries(drvgpu_hsa_stand_in PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -89,6 +89,30 @@ inline void CopyShapes(MemoryManager& memory) {
     ExpectData(*spread, 1000);
 }
 
+inline void ScatterPieces(MemoryManager& memory) {
+    const auto device = memory.AllocateBuffer(kSmall);
+    for (const std::size_t phase : {0U, 100U}) {
+        std::vector<CopyItem> items;
+        for (std::size_t at = phase; at < 1600; at += 200) {
+            items.push_back({{*device, at}, &GetData()[at], 100});
+        }
+        CopyBatch(items);
+    }
+    ExpectData(*device, 1600);
+}
+
+inline void StreamFramesFromASlice(MemoryManager& memory) {
+    const Stream stream(memory.GetBackend(),
+                        {false, GetStreamPriorities(memory.GetBackend()).highest, true});
+    const auto slice = MakeSlice(*Upload(memory, kSmall), {}, stream);
+    SetOwnStream(*slice, {});
+    PipelineOptions options{1, 0, kSmall, 1, nullptr};
+    options.overlap_records = 3;
+    FramePipeline pipeline(memory, [](const PipelineChunk& /*chunk*/) {}, ExpectData, options);
+    pipeline.PushFrame(*slice, kSmall);
+    pipeline.Flush();
+}
+
 inline void FillPatterns(MemoryManager& memory) {
     const auto buffer = memory.AllocateBuffer(48, {MemoryType::Device, {}, MemoryFlags::Zeroed});
     Fill(*buffer, 12, std::uint16_t{0x0102});
@@ -152,13 +176,15 @@ struct Named {
     void (*run)(MemoryManager&);
 };
 
-inline constexpr std::array<Named, 11> kAll = {{
+inline constexpr std::array<Named, 13> kAll = {{
     {"UseEveryType", UseEveryType},
     {"UseUnpooledMemory", UseUnpooledMemory},
     {"CrossStreams", CrossStreams},
     {"UseForeignStreams", UseForeignStreams},
     {"CopyThroughStaging", CopyThroughStaging},
     {"CopyShapes", CopyShapes},
+    {"ScatterPieces", ScatterPieces},
+    {"StreamFramesFromASlice", StreamFramesFromASlice},
     {"FillPatterns", FillPatterns},
     {"HandOver", HandOver},
     {"WrapForeignMemory", WrapForeignMemory},

@@ -1,5 +1,6 @@
 """Keeps the layers, the manual and the script behind its figures true."""
 
+import hashlib
 import json
 import re
 import subprocess
@@ -110,6 +111,13 @@ class Layers(unittest.TestCase):
                 self.assertNotRegex(text, r"(\.|->)IsCapturing\(", path)
 
 
+class Kernel(unittest.TestCase):
+    def test_its_ptx_was_made_from_its_source_as_it_is_now(self):
+        digest = hashlib.sha256((ROOT / "backends/kernel/move.cl").read_bytes()).hexdigest()
+        header = (ROOT / "backends/kernel/move.ptx").read_text().splitlines()[1]
+        self.assertEqual(header, f"// {digest}", "run scripts/make-ptx.sh")
+
+
 class Manual(unittest.TestCase):
     def test_its_code_is_taken_from_programs_that_the_tests_run(self):
         sources = [*ROOT.glob("examples/**/*.c[pu]*"), *ROOT.glob("tests/**/*.cpp")]
@@ -194,7 +202,7 @@ class Figures(unittest.TestCase):
                 "family_index": family,
                 "run_type": "iteration",
                 "real_time": time,
-                "driver_ns": 600,
+                "driver:real_time": 600,
                 "GBps": 1,
             }
             for family, size, times in ((1, "1KiB", (900, 200, 300)), (0, "4B", (100, 150, 800)))

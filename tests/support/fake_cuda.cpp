@@ -3,6 +3,7 @@
 #ifdef DRVGPU_HAS_CUDA
 
 #include <cstdio>
+#include <cstring>
 #include <utility>
 
 #include "backends/cuda/api.hpp"
@@ -252,8 +253,44 @@ void AddCopies(CudaApi& api) {
 #endif
 }
 
+/// The table is read when the kernel runs. Empty launches behind it say what else it uses.
+Status LaunchMove(void* stream, void* dst, void* src, void* table, const detail::MoveShape& shape) {
+    const std::size_t table_bytes = shape.width == 0 ? shape.count * sizeof(MovePiece) : 0;
+    Status status =
+        GetGpu().Launch(Current(), stream, ToPointer(ToNumber(table) + shape.table), table_bytes,
+                        {}, [=] { detail::ForEachMove(dst, src, table, shape, std::memcpy); });
+    std::map<std::uintptr_t, std::pair<const void*, std::size_t>> by_page;
+    detail::ForEachMove(dst, src, table, shape, [&](void* to, void* from, std::size_t bytes) {
+        for (void* const end : {to, from}) by_page[ToNumber(end) / (64 * kKiB)] = {end, bytes};
+    });
+    for (const auto& [page, piece] : by_page) {
+        if (status != Success) break;
+        status = GetGpu().Launch(Current(), stream, piece.first, piece.second, {}, [] {});
+    }
+    return status;
+}
+
+void AddMoveKernel(CudaApi& api) {
+    api.LibraryLoadData = [](auto... /*arguments*/) { return CUDA_SUCCESS; };
+    api.LibraryGetKernel = [](void** kernel, void*, const char*) {
+        return Give(kernel, &GetGpu());
+    };
+    api.KernelGetFunction = [](CUfunction*, void*) { return CUDA_SUCCESS; };
+    api.LaunchKernel = [](CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                          unsigned, CUstream stream, void** arguments, void**) {
+        const auto pointer = [&](int index) { return *static_cast<void**>(arguments[index]); };
+        const auto shape = *static_cast<const detail::MoveShape*>(arguments[3]);
+        return Result(LaunchMove(stream, pointer(0), pointer(1), pointer(2), shape));
+    };
+}
+
 void AddStreams(CudaApi& api) {
-    api.StreamCreate = [](CUstream* stream, unsigned flags) {
+    api.CtxGetStreamPriorityRange = [](int* least, int* greatest) {
+        *least = 0;
+        return Give(greatest, -5);
+    };
+    api.StreamCreateWithPriority = [](CUstream* stream, unsigned flags, int priority) {
+        if (priority < -5 || priority > 0) GetGpu().Violate("priority out of range");
         void* made = nullptr;
         const Status status =
             GetGpu().CreateStream(Current(), (flags & CU_STREAM_NON_BLOCKING) == 0, &made);
@@ -330,6 +367,7 @@ CudaApi MakeTable() {
     AddMemory(api);
     AddVirtualMemory(api);
     AddCopies(api);
+    AddMoveKernel(api);
     AddStreams(api);
     AddGraphs(api);
 #define DRVGPU_SABOTAGE(name, version, suffix) Saboteur<&CudaApi::name>::Install(api, "cu" #name);

@@ -189,7 +189,11 @@ void AddCopies(HipApi& api) {
 }
 
 void AddStreams(HipApi& api) {
-    api.StreamCreateWithFlags = [](hipStream_t* stream, unsigned flags) {
+    api.DeviceGetStreamPriorityRange = [](int* least, int* greatest) {
+        *least = 1;
+        return Give(greatest, -1);
+    };
+    api.StreamCreateWithPriority = [](hipStream_t* stream, unsigned flags, int) {
         void* made = nullptr;
         const Status status =
             GetGpu().CreateStream(current, (flags & hipStreamNonBlocking) == 0, &made);

@@ -177,6 +177,10 @@ void WatchCommands(ClApi& api) {
     api.EnqueueCopyBufferToImage = Command<&ClApi::EnqueueCopyBufferToImage, true>;
     api.EnqueueSVMMemcpy = Command<&ClApi::EnqueueSVMMemcpy, false>;
     api.EnqueueSVMMemFill = Command<&ClApi::EnqueueSVMMemFill, false>;
+    api.SetKernelArg = [](cl_kernel kernel, cl_uint index, std::size_t size, const void* value) {
+        if (size == sizeof(cl_mem)) RequireUnmapped(*static_cast<const cl_mem*>(value));
+        return Real().SetKernelArg(kernel, index, size, value);
+    };
     api.EnqueueMarkerWithWaitList = Command<&ClApi::EnqueueMarkerWithWaitList, false>;
     api.EnqueueBarrierWithWaitList = [](cl_command_queue queue, cl_uint count, const cl_event* list,
                                         cl_event* event) {
@@ -272,7 +276,7 @@ ClApi MakeApi() {
     WatchMappings(api);
 #define DRVGPU_SABOTAGE(name) Saboteur<&ClApi::name>::Install(api, "cl" #name);
     DRVGPU_OPENCL_CALLS(DRVGPU_SABOTAGE)
-    DRVGPU_OPENCL_SVM_CALLS(DRVGPU_SABOTAGE)
+    DRVGPU_LATER_OPENCL_CALLS(DRVGPU_SABOTAGE)
 #undef DRVGPU_SABOTAGE
     return api;
 }

@@ -38,7 +38,7 @@ protected:
     void AddSubjects() {
         AddSubject("pageable", nullptr);
         AddSubject("own class", std::make_shared<VectorBuffer>(kCapacity));
-        AddSubject("second Device", Memory().AllocateBuffer(kCapacity));
+        AddSubject("slice", MakeSlice(*Memory().AllocateBuffer(kCapacity + 4096), {4096}, {}));
         for (const MemoryType type : Types()) {
             AddSubject(ToString(type), Memory().AllocateBuffer(kCapacity, type));
             if (type == MemoryType::Device || type == MemoryType::Host) continue;
@@ -70,9 +70,13 @@ protected:
     }
 
     void CopyBox(Subject& to, Subject& from, const Stream* stream) {
-        const Extent extent{1 + Below(Below(2) == 0 ? 40 : 5000), 1 + Below(20), 1 + Below(3)};
+        // The second kind has enough narrow rows for the kernel.
+        const bool few = Below(2) == 0;
+        const Extent extent =
+            few ? Extent{1 + Below(Below(2) == 0 ? 40 : 5000), 1 + Below(20), 1 + Below(3)}
+                : Extent{1 + Below(150), 20 + Below(100), 3 + Below(14)};
         const auto draw_pitch = [&] {
-            const std::size_t row = extent.width + (Below(3) == 0 ? 0 : Below(600));
+            const std::size_t row = extent.width + (Below(3) == 0 ? 0 : Below(few ? 600 : 90));
             return Pitch{row, (row * (extent.height + Below(2))) + (Below(4) == 0 ? Below(9) : 0)};
         };
         const Pitch to_pitch = draw_pitch();
@@ -99,8 +103,10 @@ protected:
     /// It reads the lower half and writes the upper, so that no item touches another's bytes.
     void CopyPieces(Subject& to, Subject& from, const Stream* stream) {
         std::vector<CopyItem> items;
-        for (std::size_t at = kCapacity / 2; at + 20'000 < kCapacity; at += Below(2) * Below(100)) {
-            const std::size_t size = Below(20'000);
+        const std::size_t largest = Below(2) == 0 ? 20'000 : 600;
+        for (std::size_t at = kCapacity / 2; at + largest < kCapacity && items.size() < 200;
+             at += Below(2) * Below(100)) {
+            const std::size_t size = Below(largest);
             const std::size_t start = Below((kCapacity / 2) - size);
             items.push_back({to.At<Destination>(at), from.At<Source>(start), size});
             std::memcpy(&to.model[at], &from.model[start], size);
@@ -174,9 +180,11 @@ TEST_P(CopyModel, HoldsWithDefaultSettings) {
 TEST_P(CopyModel, HoldsThroughStaging) {
     const ScopedTransferOptions forced(kForcedStaging);
     AddSubjects();
-    const std::size_t before = GetTransferStatistics(Backend())[Route::Staged];
+    const TransferStatistics before = GetTransferStatistics(Backend());
     RunPairs();
-    EXPECT_GT(GetTransferStatistics(Backend())[Route::Staged], before);
+    const TransferStatistics after = GetTransferStatistics(Backend());
+    EXPECT_GT(after[Route::Staged], before[Route::Staged]);
+    EXPECT_EQ(after.kernel_bytes > before.kernel_bytes, GetParam() != "FakeHIP");
 }
 
 TEST_P(CopyModel, HoldsWhenNothingCanBePinned) {

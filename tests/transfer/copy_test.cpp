@@ -238,6 +238,28 @@ TEST_P(Copies, WithBadShapesMoveNothing) {
     EXPECT_THAT(Errors().TakeOne(), HasSubstr("application's buffer class failed"));
 }
 
+TEST_P(Copies, OfABoxBetweenDevicesPassThroughTheSlots) {
+    IBackend* const other = FindSharedBackend(GetParam() == "CPU" ? "FakeCUDA" : "CPU");
+    if (other == nullptr) GTEST_SKIP() << "there is no other backend";
+    const ScopedTransferOptions forced(kForcedStaging);
+    const Extent extent{1001, 70, 30};
+    const Pitch pitch{1100, 80'000};
+    const Bytes data = MakeBytes(pitch.slice * extent.depth);
+    const Buffer<std::uint8_t> near(Memory(), data);
+    GPUBuffer far(other, 2 * data.size());
+    const auto relayed = [&] {
+        return Copied(Route::Relayed) + GetTransferStatistics(*other)[Route::Relayed];
+    };
+    const std::size_t before = relayed();
+    Copy(PitchedCopy{far, {2000}, near, pitch, extent});
+    Fill(near, extent.width, std::uint8_t{0});
+    Fill(near.View(data.size() - pitch.slice), extent.width, std::uint8_t{0});
+    Copy(PitchedCopy{near, pitch, far, {2000}, extent});
+    EXPECT_TRUE(SameBytes(near.ToVector(), data));
+    EXPECT_EQ(relayed() - before, 2 * extent.width * extent.height * extent.depth);
+    ReleaseStaging(*other);
+}
+
 TEST_P(Copies, FitPitchedBuffers) {
     const PitchedBuffer image = AllocatePitched(Memory(), {1000, 7, 3});
     EXPECT_EQ(image.pitch.row, 1024U);

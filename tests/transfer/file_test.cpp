@@ -57,6 +57,44 @@ TEST_P(Files, ThatAreShortOrUnreadableAreNamedAndChangeNothing) {
     EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.GetPath("")), {}), 1);
 }
 
+TEST_P(Files, GoInRangesToManyBuffersOfEveryKindAndDevice) {
+    const ScopedTransferOptions forced(kForcedStaging);
+    const TemporaryFolder folder;
+    const Bytes data = MakeBytes(400'000);
+    const std::string path = folder.Write("weights.bin", std::string(data.begin(), data.end()));
+    std::vector<std::shared_ptr<IMemoryBuffer>> buffers = {
+        std::make_shared<VectorBuffer>(999),
+        std::make_shared<GPUBuffer>(FindSharedBackend("CPU"), 70'001)};
+    for (const MemoryType type : Types()) buffers.push_back(Memory().AllocateBuffer(150'001, type));
+    for (std::size_t size = 0; size < 40; ++size)
+        buffers.push_back(Memory().AllocateBuffer(size * 7));
+    Bytes tail(5);
+    std::vector<FileItem> items = {{tail.data(), {data.size() - tail.size()}}};
+    std::size_t total = tail.size();
+    for (const auto& buffer : buffers) {
+        items.push_back({*buffer, {items.size() * 1009, buffer->GetSize()}});
+        total += buffer->GetSize();
+    }
+
+    items.push_back({*buffers[2], {data.size(), 1}});
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { ReadFileBatch(items, path); }),
+                HasSubstr("weights.bin' has 400000 bytes"));
+    items.back() = {buffers[2]->Data(), {0, 1}};
+    EXPECT_THROW(ReadFileBatch(items, path), InvalidArgument);
+    EXPECT_EQ(tail, Bytes(5));
+    items.pop_back();
+
+    SetSlowly(*buffers[2], 1000, 0);
+    EXPECT_EQ(ReadFileBatch(items, path), total);
+    EXPECT_EQ(tail, Bytes(data.end() - 5, data.end()));
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+        const std::uint8_t* const range = &data[(i + 1) * 1009];
+        EXPECT_TRUE(SameBytes(ReadBytes(*buffers[i]), Bytes(range, range + buffers[i]->GetSize())))
+            << i;
+    }
+    EXPECT_EQ(ReadFileBatch({}, path), 0U);
+}
+
 TEST(FileNames, MayBeAsLongAsTheSystemAllows) {
     const TemporaryFolder folder;
     const std::string name(255, 'n');

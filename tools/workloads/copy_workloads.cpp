@@ -68,7 +68,12 @@ std::vector<double> TimeHostCopies(IMemoryBuffer& buffer, CopyDirection directio
         });
     }
     std::vector<double> seconds = TimeInTurns(duration, steps);
+    CheckHostCopies(buffer, direction, bytes, contenders);
+    return seconds;
+}
 
+void CheckHostCopies(IMemoryBuffer& buffer, CopyDirection direction, std::size_t bytes,
+                     const std::vector<HostContender>& contenders) {
     const bool upload = direction == CopyDirection::Upload;
     const HostCopy other_way =
         GetOwnCopy(buffer, upload ? CopyDirection::Download : CopyDirection::Upload);
@@ -80,7 +85,6 @@ std::vector<double> TimeHostCopies(IMemoryBuffer& buffer, CopyDirection directio
         (upload ? other_way : copy)(arena.data, bytes);
         CheckPattern(arena.data, bytes, seed);
     }
-    return seconds;
 }
 
 std::vector<double> TimeDeviceCopies(IMemoryBuffer& dst, IMemoryBuffer& src, HostArena scratch,

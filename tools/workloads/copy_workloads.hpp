@@ -31,8 +31,11 @@ void WritePattern(std::byte* data, std::size_t bytes, std::uint64_t seed);
 /// Throws DeviceError unless the bytes are those of WritePattern.
 void CheckPattern(const std::byte* data, std::size_t bytes, std::uint64_t seed);
 
-/// The seconds for one copy by each contender, by TimeInTurns. One more copy by each moves a fresh
-/// pattern, which is checked. Each arena holds `bytes` at least.
+/// Moves a fresh pattern by each contender, and checks it. Each arena holds `bytes` at least.
+void CheckHostCopies(IMemoryBuffer& buffer, CopyDirection direction, std::size_t bytes,
+                     const std::vector<HostContender>& contenders);
+
+/// The seconds for one copy by each contender, by TimeInTurns. CheckHostCopies follows.
 [[nodiscard]] std::vector<double> TimeHostCopies(IMemoryBuffer& buffer, CopyDirection direction,
                                                  std::size_t bytes, double duration,
                                                  const std::vector<HostContender>& contenders);

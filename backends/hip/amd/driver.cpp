@@ -63,9 +63,21 @@ PointerFacts AmdDriver::Examine(const void* pointer) {
     return facts;
 }
 
-void* AmdDriver::CreateStream() {
-    if (void* const idle = TakeIdleStream()) return idle;
-    return HipDriver::CreateStream();
+void* AmdDriver::CreateStream(int priority) {
+    if (void* const idle = TakeIdleStream(priority)) return idle;
+    std::map<void*, int> room{{nullptr, priority}};  // so that nothing can fail afterwards
+    auto entry = room.extract(room.begin());
+    entry.key() = HipDriver::CreateStream(priority);
+    const std::lock_guard lock(mutex_);
+    return priorities_.insert(std::move(entry)).position->first;
+}
+
+void AmdDriver::DestroyNow(void* stream) {
+    {
+        const std::lock_guard lock(mutex_);
+        priorities_.erase(stream);
+    }
+    HipDriver::DestroyStream(stream);
 }
 
 void AmdDriver::DestroyStream(void* stream) {
@@ -78,14 +90,14 @@ void AmdDriver::DestroyStream(void* stream) {
         kept_.push_back(stream);
         kept = true;
     });
-    if (!kept) HipDriver::DestroyStream(stream);
+    if (!kept) DestroyNow(stream);
 }
 
-void* AmdDriver::TakeIdleStream() {
+void* AmdDriver::TakeIdleStream(int priority) {
     const std::lock_guard lock(mutex_);
     for (std::size_t left = std::min(kept_.size(), kMostKeptTried); left != 0; --left) {
         void* const stream = kept_.front();
-        if (QueryStream(stream)) {
+        if (priorities_.at(stream) == priority && QueryStream(stream)) {
             kept_.pop_front();
             return stream;
         }
@@ -100,7 +112,7 @@ void AmdDriver::Destroy(const std::list<void*>& streams) noexcept {
     {
         const std::lock_guard drained(GetStreamWaits());
     }
-    for (void* const stream : streams) ReleaseQuietly([&] { HipDriver::DestroyStream(stream); });
+    for (void* const stream : streams) ReleaseQuietly([&] { DestroyNow(stream); });
 }
 
 std::shared_ptr<void> AmdDriver::RecordIfRefused(hipError_t result, void* stream) {

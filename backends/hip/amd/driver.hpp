@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <mutex>
 
 #include "backends/hip/driver.hpp"
@@ -29,7 +30,7 @@ public:
     void SynchronizeContext() override;
     PointerFacts Examine(const void* pointer) override;
 
-    void* CreateStream() override;
+    void* CreateStream(int priority) override;
     void DestroyStream(void* stream) override;
     bool QueryStream(void* stream) override;
     void FinishStream(void* stream) override;
@@ -48,11 +49,13 @@ private:
     /// A new event at the end of the stream, if `result` is ROCm 6.0's refusal to look at any
     /// stream while another captures; else null.
     [[nodiscard]] std::shared_ptr<void> RecordIfRefused(hipError_t result, void* stream);
-    [[nodiscard]] void* TakeIdleStream();
+    [[nodiscard]] void* TakeIdleStream(int priority);
+    void DestroyNow(void* stream);
     void Destroy(const std::list<void*>& streams) noexcept;
 
     std::mutex mutex_;
     std::list<void*> kept_;
+    std::map<void*, int> priorities_;  // of each stream that we made and have not destroyed
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -199,4 +199,57 @@ public:
     virtual bool Advise(void* pointer, std::size_t bytes, Advice advice, Location location) = 0;
 };
 
+/// The values of StreamOptions::priority that a device has. 0 is always among them.
+struct PriorityRange {
+    int lowest = 0;
+    int highest = 0;
+};
+
+/// Streams whose work the device starts before that of others.
+class DRVGPU_API IStreamPriority {
+public:
+    static constexpr std::size_t kSlot = 11;
+    virtual ~IStreamPriority() = default;
+
+    [[nodiscard]] virtual PriorityRange GetPriorities() = 0;
+    /// As IBackend::CreateQueue. `priority` is in the range, and is not 0.
+    [[nodiscard]] virtual std::shared_ptr<IQueue> CreatePriorityQueue(bool timed, int priority) = 0;
+};
+
+/// One entry of the table that a kernel scatters or gathers by. The offsets count from the two ends
+/// of the launch.
+struct MovePiece {
+    std::uint64_t dst = 0;
+    std::uint64_t src = 0;
+    std::uint64_t bytes = 0;
+};
+
+/// What one launch of the kernel copies: the pieces of a table, or else the rows of a box.
+struct MoveLaunch {
+    /// With a table, where memory has addresses, both are null and the offsets are addresses.
+    Region dst;
+    Region src;
+    /// An array of MovePiece, or null for a box.
+    Region table;
+    /// With a table, `height` counts the pieces and `width` is their mean size.
+    Extent extent;
+    /// Taken as they are: a source's pitch of 0 repeats its first row.
+    Pitch dst_pitch;
+    Pitch src_pitch;
+};
+
+/// A kernel that makes many small copies, of any alignment, in one launch.
+class DRVGPU_API IMoveKernel {
+public:
+    static constexpr std::size_t kSlot = 12;
+    virtual ~IMoveKernel() = default;
+
+    /// Loads the kernel at the first call. False if it cannot run on this device.
+    [[nodiscard]] virtual bool LoadMoveKernel() = 0;
+    /// Whether the kernel may read, or write, Device or Pinned memory under this name.
+    [[nodiscard]] virtual bool IsInKernelReach(const Region& region, bool written) = 0;
+    /// The kernel is loaded, the queue is not capturing, and nothing written is also read.
+    virtual void LaunchMove(IQueue& queue, const MoveLaunch& launch) = 0;
+};
+
 }  // namespace drv_gpu_lib

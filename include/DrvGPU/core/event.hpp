@@ -9,17 +9,26 @@
 
 namespace drv_gpu_lib {
 
+namespace detail {
+
+/// IEvent::Wait, by polls with sleeps between them.
+DRVGPU_API void SleepUntil(IEvent& event);
+
+}  // namespace detail
+
 /// A point in a stream's work. Copies name the same point, and may outlive the stream.
 class Event {
 public:
     /// An event that is already complete.
     Event() = default;
-    explicit Event(std::shared_ptr<IEvent> event) noexcept : event_(std::move(event)) {}
+    /// With `sleeps`, Wait is as for StreamOptions::sleeping_waits.
+    explicit Event(std::shared_ptr<IEvent> event, bool sleeps = false) noexcept
+        : event_(std::move(event)), sleeps_(sleeps) {}
 
     /// Blocks until the work before the event is done. Throws DeviceError if it failed.
     void Wait() const {
         detail::RequireRunningProcess();
-        if (event_) event_->Wait();
+        if (event_) sleeps_ ? detail::SleepUntil(*event_) : event_->Wait();
     }
 
     /// Never blocks; polling alone makes progress. Throws DeviceError if the work failed.
@@ -42,6 +51,7 @@ public:
 
 private:
     std::shared_ptr<IEvent> event_;
+    bool sleeps_ = false;
 };
 
 }  // namespace drv_gpu_lib

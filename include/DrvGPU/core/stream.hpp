@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/event.hpp"
 #include "DrvGPU/core/i_backend.hpp"
 #include "DrvGPU/core/native_handles.hpp"
@@ -21,7 +22,16 @@ class Timeline;
 struct StreamOptions {
     /// Events of the stream can measure time. They cost more to record.
     bool timing = false;
+    /// The device starts the waiting kernels of a higher one first. It interrupts none that runs.
+    /// A value outside GetStreamPriorities throws Unsupported.
+    int priority = 0;
+    /// The library's waits for the stream and its events sleep, where the driver's may spin. They
+    /// end later: by some tens of microseconds and an eighth of the wait, and 1 ms at most.
+    bool sleeping_waits = false;
 };
+
+/// The priorities that a new Stream may have: only 0 where the driver has none.
+[[nodiscard]] DRVGPU_API PriorityRange GetStreamPriorities(IBackend& backend);
 
 /// An in-order queue of work on one device, made by the library or borrowed from the application.
 /// Memory that was allocated on it, or taken for it, may outlive it.
@@ -30,7 +40,9 @@ public:
     /// A new stream, which does not order itself against the default one.
     explicit Stream(IBackend& backend, StreamOptions options = {});
 
-    /// Wraps a cudaStream_t, hipStream_t or cl_command_queue, which must outlive the result.
+    /// Wraps a cudaStream_t, hipStream_t or cl_command_queue, which must outlive the result. Throws
+    /// InvalidArgument for a priority, which is the handle's own, and for sleeping waits on the
+    /// default stream or the per-thread handle, which others share.
     [[nodiscard]] static Stream Borrow(IBackend& backend, void* native,
                                        StreamOptions options = {}) {
         return {backend, native, options};

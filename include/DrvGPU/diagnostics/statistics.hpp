@@ -53,6 +53,8 @@ struct PoolStatistics : UsageStatistics {
 
 struct TagStatistics : UsageStatistics {
     std::string tag;
+    /// What the pipelines of this tag have uploaded and downloaded.
+    std::size_t copied_bytes = 0;
 };
 
 struct CopiedBytes {

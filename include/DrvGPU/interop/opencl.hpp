@@ -33,11 +33,32 @@ namespace drv_gpu_lib {
     return stream.GetNative<cl_command_queue>();
 }
 
+namespace detail {
+
+inline void RequireContextOf(cl_kernel kernel, const IBackend& backend) {
+    cl_context context = nullptr;
+    if (clGetKernelInfo(kernel, CL_KERNEL_CONTEXT, sizeof(cl_context), static_cast<void*>(&context),
+                        nullptr) != CL_SUCCESS) {
+        return;  // The call that follows reports a bad kernel.
+    }
+    if (context == backend.GetNativeContext()) return;
+    throw InvalidArgument("the memory, on " + backend.Describe() +
+                          ", belongs to another context than the kernel: copy it to a buffer of "
+                          "the kernel's context");
+}
+
+}  // namespace detail
+
 /// Sets a kernel's argument to a buffer of any type but Host, and takes the buffer for `queue`.
+/// Throws InvalidArgument for memory of another context than the kernel's, which some drivers
+/// would accept and then read or write other bytes.
 inline void SetKernelArgument(cl_kernel kernel, cl_uint index, IMemoryBuffer& buffer,
                               StreamRef queue = {}) {
     if (buffer.GetType() == MemoryType::Host)
         throw InvalidArgument("kernels cannot reach Host memory");
+    if (const detail::Storage* const storage = detail::GetStorage(buffer)) {
+        detail::RequireContextOf(kernel, storage->GetBackend());
+    }
     cl_mem handle = buffer.GetCLMemFor(queue);
     cl_int result = CL_INVALID_MEM_OBJECT;
     if (handle != nullptr || buffer.GetSize() == 0) {
@@ -58,6 +79,7 @@ inline void SetKernelArgument(cl_kernel kernel, cl_uint index, IMemoryBuffer& bu
 inline void DeclareToKernel(cl_kernel kernel, const ArenaAccess& access) {
     const std::vector<void*>& pointers = access.GetPointers();
     if (pointers.empty()) return;
+    detail::RequireContextOf(kernel, access.GetBackend());
     const cl_int result =
         clSetKernelExecInfo(kernel, CL_KERNEL_EXEC_INFO_SVM_PTRS, pointers.size() * sizeof(void*),
                             static_cast<const void*>(pointers.data()));

@@ -60,6 +60,7 @@ public:
     /// The arena's allocations. An OpenCL kernel that follows stored pointers must be told of them,
     /// with CL_KERNEL_EXEC_INFO_SVM_PTRS or DeclareToKernel of interop/opencl.hpp.
     [[nodiscard]] const std::vector<void*>& GetPointers() const noexcept { return pointers_; }
+    [[nodiscard]] IBackend& GetBackend() const noexcept;
 
 private:
     Arena::State& arena_;

@@ -48,7 +48,7 @@ struct CopyItem {
     std::size_t bytes = 0;
 };
 
-/// Many copies at the cost of few: small pieces are packed and sent together. They run in no
+/// Many copies at the cost of few: a kernel scatters or gathers the small pieces. They run in no
 /// particular order, so no item may write what another reads or writes. A bare pointer here must be
 /// host memory, and counts as pageable.
 DRVGPU_API void CopyBatch(const std::vector<CopyItem>& items);
@@ -98,6 +98,15 @@ struct FileRange {
 /// written; a failure while reading throws std::system_error. Both name the file.
 DRVGPU_API std::size_t ReadFile(const Destination& dst, const std::string& path,
                                 FileRange range = {});
+
+struct FileItem {
+    Destination dst;
+    FileRange range;
+};
+
+/// ReadFile for many ranges, as one run through staging, and returns the sum of their bytes. Every
+/// item is checked before any is written. The destinations must not overlap; the ranges may.
+DRVGPU_API std::size_t ReadFileBatch(const std::vector<FileItem>& items, const std::string& path);
 
 /// Replaces a file with `bytes` from `src`. If it fails, the old file is still there.
 DRVGPU_API void WriteFile(const std::string& path, const Source& src, std::size_t bytes);

@@ -16,6 +16,12 @@
 
 namespace drv_gpu_lib {
 
+class MemoryManager;
+
+namespace detail {
+[[nodiscard]] inline ManagerState& GetState(MemoryManager& memory) noexcept;
+}  // namespace detail
+
 /// Pooled, counted memory of every type on one device. All calls are thread-safe.
 ///
 /// Allocation throws OutOfMemory, Unsupported, InvalidArgument or DeviceError, and the manager
@@ -149,6 +155,7 @@ public:
 
 private:
     friend class Arena;
+    friend detail::ManagerState& detail::GetState(MemoryManager& memory) noexcept;
 
     [[nodiscard, gnu::always_inline]] void* AllocateRaw(std::size_t size,
                                                         const AllocationOptions& options) {
@@ -161,5 +168,9 @@ private:
 
     std::shared_ptr<detail::ManagerState> state_;
 };
+
+inline detail::ManagerState& detail::GetState(MemoryManager& memory) noexcept {
+    return *memory.state_;
+}
 
 }  // namespace drv_gpu_lib

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/memory/memory_manager.hpp"
@@ -24,12 +25,20 @@ struct PipelineOptions {
     std::size_t record_bytes = 1;
     /// The size of each record's result. With 0 the kernel works in place.
     std::size_t result_bytes = 0;
-    /// The input of a chunk, rounded down to whole records. With 0, up to 16 MiB, and less if the
-    /// budget or the device has less room.
+    /// The new input of a chunk, rounded down to whole records. With 0, up to 16 MiB, and less if
+    /// the budget or the device has less room.
     std::size_t chunk_bytes = 0;
     /// The chunks in flight, from 1 to 64.
     unsigned depth = 4;
     std::function<void(const PipelineProgress&)> on_progress;
+    /// Each chunk's input begins with this many records from before it, as they were before any
+    /// kernel ran: the history of a filter or a sliding window. Before the first record are zeros.
+    std::size_t overlap_records = 0;
+    /// For all the pipeline's streams.
+    StreamOptions streams{};
+    /// What its memory and its copies are counted under in MemoryStatistics::tags. If it is empty,
+    /// the open ScopedTag, or else "pipeline".
+    std::string tag{};
 };
 
 /// One chunk, on the device. Enqueue the kernel on `stream`, and do not wait for it.
@@ -37,8 +46,12 @@ struct PipelineChunk {
     IMemoryBuffer& input;
     IMemoryBuffer& output;  ///< The same as `input` for a kernel that works in place.
     const Stream& stream;
+    /// The new records, each of which has a result, and the index of the first in the whole input.
     std::size_t records;
     std::size_t first_record;
+    /// The records that come before those in `input`. They have no results: in place, each result
+    /// replaces its own record; else the results begin at the start of `output`.
+    std::size_t overlap_records = 0;
 };
 
 using PipelineKernel = std::function<void(const PipelineChunk&)>;
@@ -50,8 +63,31 @@ DRVGPU_API void RunPipeline(MemoryManager& memory, const Destination& output, co
                             std::size_t bytes, const PipelineKernel& kernel,
                             const PipelineOptions& options = {});
 
-/// The same for a source with no end. It allocates everything when it is made. One thread at a time
-/// may use it. After a callback or the device has failed, every call throws.
+/// In seconds, from the call that brought a chunk's first byte to the call of the sink. Each is
+/// rounded up by 2% at most, and is 0 before the first chunk.
+struct PipelineLatency {
+    double median = 0;
+    double p90 = 0;
+    double p99 = 0;
+    double p999 = 0;
+    double longest = 0;
+};
+
+/// Since the pipeline was made, or since ResetStatistics.
+struct PipelineStatistics {
+    std::size_t delivered_chunks = 0;
+    /// The calls of TryPushFrame and TryBorrowFrame that found the pipeline full.
+    std::size_t refused_frames = 0;
+    PipelineLatency latency;
+};
+
+/// The same for a source with no end. It allocates and warms up everything when it is made. One
+/// thread at a time may use it. A call with bad arguments throws InvalidArgument and changes
+/// nothing; after a callback or the device has failed, every call that moves data throws.
+///
+/// It has no thread of its own: results reach the sink during Poll, Flush, and every call that
+/// brings input or borrows a frame. Input may be reused once the call that brought it has returned.
+/// The device reads pinned input where it lies, and the call waits for that.
 class DRVGPU_API FramePipeline {
 public:
     /// Gets the results of each chunk. They are valid until it returns.
@@ -67,13 +103,44 @@ public:
     /// Copies in any number of bytes, and starts each chunk that they fill. Blocks while `depth`
     /// chunks are in flight.
     void Push(const void* data, std::size_t bytes);
+
+    /// Starts a frame at once, as one chunk. It is whole records and fits GetFrameCapacity, and no
+    /// bytes of Push are waiting. Blocks while `depth` chunks are in flight.
+    void PushFrame(const Source& frame, std::size_t bytes) { Offer(frame, bytes, /*wait=*/true); }
+    /// The same, but gives false, and counts a refusal, where that would block.
+    [[nodiscard]] bool TryPushFrame(const Source& frame, std::size_t bytes) {
+        return Offer(frame, bytes, /*wait=*/false);
+    }
+
+    /// Lends the pinned memory of the next frame, GetFrameCapacity bytes, for the producer to fill.
+    /// Blocks as PushFrame does. Until SubmitFrame, it gives the same memory and no push is
+    /// accepted.
+    [[nodiscard]] void* BorrowFrame() { return Borrow(/*wait=*/true); }
+    /// The same, but gives null, and counts a refusal, where that would block.
+    [[nodiscard]] void* TryBorrowFrame() { return Borrow(/*wait=*/false); }
+    /// Takes that memory back, and starts its first `bytes` as PushFrame would. It waits for
+    /// nothing.
+    void SubmitFrame(std::size_t bytes);
+
+    /// Delivers the chunks that have finished, and gives their number. It never blocks.
+    std::size_t Poll();
     /// Starts the whole records that are waiting, and delivers all results. A part of a record
     /// stays for the next Push.
     void Flush();
 
+    /// The bytes of a full chunk.
+    [[nodiscard]] std::size_t GetFrameCapacity() const;
+    /// Those that have started and are not delivered yet.
+    [[nodiscard]] std::size_t GetChunksInFlight() const;
+    [[nodiscard]] PipelineStatistics GetStatistics() const;
+    void ResetStatistics();
+
 private:
     class DRVGPU_PRIVATE State;
     [[nodiscard]] State& GetState() const;
+    bool Offer(const Source& frame, std::size_t bytes, bool wait);
+    [[nodiscard]] void* Borrow(bool wait);
+
     std::unique_ptr<State> state_;
 };
 

@@ -1,9 +1,10 @@
 // Code objects are never read. A kernel is known by its name, and those with which the runtime
-// copies and fills are done on the host.
+// and the library copy and fill are done on the host.
 
 #include <array>
 #include <map>
 
+#include "backends/kernel/move_kernel.hpp"
 #include "tests/amd/stand_in/stand_in.hpp"
 
 namespace drv_gpu_lib::test::hsa {
@@ -66,6 +67,14 @@ struct FillToEnd {
     std::uint32_t pattern_elements;
     std::uint32_t element;
     std::byte* end;
+};
+
+/// Of the library's own kernel.
+struct MoveByShape {
+    const std::byte* dst;
+    const std::byte* src;
+    const std::byte* table;
+    detail::MoveShape shape;
 };
 
 void Repeat(std::byte* start, std::size_t bytes, const std::byte* pattern, std::size_t period) {
@@ -134,6 +143,9 @@ void RunKernel(const hsa_kernel_dispatch_packet_t& packet) {
         CopyAligned(Read<CopyByOffsets>(arguments));
     } else if (is("copyBufferRect") || is("copyBufferRectAligned")) {
         CopyRect(Read<CopyOfBox>(arguments), is("copyBufferRectAligned"));
+    } else if (name == std::string(detail::kMoveKernelName) + ".kd") {
+        const auto move = Read<MoveByShape>(arguments);
+        detail::ForEachMove(move.dst, move.src, OnHost(move.table), move.shape, Move);
     } else if (!RunTestKernel(name, arguments)) {
         Fail("cannot run the kernel " + name);
     }

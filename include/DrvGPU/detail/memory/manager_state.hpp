@@ -3,7 +3,9 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -89,6 +91,8 @@ public:
     [[nodiscard]] std::size_t GetReservedBytes() const noexcept;
     [[nodiscard]] MemoryStatistics GetSnapshot();
     void ResetStatistics();
+    /// What TagStatistics::copied_bytes shows for a tag.
+    [[nodiscard]] std::shared_ptr<std::atomic<std::size_t>> GetCopyCounter(const std::string& tag);
 
     [[nodiscard]] std::size_t GetAvailable(MemoryType type);
     [[nodiscard]] std::size_t GetBudget(MemoryType type);
@@ -147,6 +151,8 @@ private:
     std::shared_ptr<PoolSet> pools_;
     ByType<std::atomic<std::size_t>> misses_at_reset_;
     std::unique_ptr<BlockChecker> checker_;  // null unless checking
+    std::mutex copies_mutex_;
+    std::map<std::string, std::shared_ptr<std::atomic<std::size_t>>> copies_by_tag_;
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -32,6 +32,7 @@ enum class Uncapturable : std::uint8_t {
     PageableCopy,
     OverlappingCopy,
     WaitForOwnStream,
+    OwnStream,
 };
 
 /// Throws InvalidArgument with the reason.

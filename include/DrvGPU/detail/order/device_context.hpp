@@ -38,9 +38,9 @@ public:
     [[nodiscard]] const BackendTraits& GetTraits() const noexcept { return traits_; }
 
     [[nodiscard]] const TimelinePtr& GetDefaultStream() const noexcept { return default_stream_; }
-    [[nodiscard]] TimelinePtr CreateStream(bool timed);
+    [[nodiscard]] TimelinePtr CreateStream(const StreamOptions& options);
     /// Null for a per-thread handle.
-    [[nodiscard]] TimelinePtr BorrowStream(void* native);
+    [[nodiscard]] TimelinePtr BorrowStream(void* native, const StreamOptions& options);
     /// The same timeline for each call that names the same stream.
     [[nodiscard]] TimelinePtr NameStream(void* native);
     /// For the end of a stream from CreateStream or BorrowStream.

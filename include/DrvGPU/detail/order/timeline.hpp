@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "DrvGPU/core/event.hpp"
 #include "DrvGPU/core/queue.hpp"
 #include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/detail/system/thread_state.hpp"
@@ -103,6 +104,13 @@ public:
     /// The same, for a caller that keeps the stream open and has found it not capturing.
     void FinishHeld();
     [[nodiscard]] bool IsIdle();
+    /// An event after the work so far, for a caller that keeps the stream open.
+    [[nodiscard]] Event Record(bool timed = false) const {
+        return Event(queue_->Record(timed), Sleeps());
+    }
+    /// See StreamOptions::sleeping_waits.
+    void MakeWaitsSleep() noexcept { sleeps_ = true; }
+    [[nodiscard]] bool Sleeps() const noexcept { return sleeps_.load(std::memory_order_relaxed); }
     /// Empty once the stream is closing.
     [[nodiscard]] Hold TryHold() noexcept;
 
@@ -144,6 +152,7 @@ private:
     void RecordLocked(bool try_idle);
     void RejoinLocked();
     void QueryMarks();
+    void WaitOnHost(IEvent& event) const;
     void FinishOrGiveUp() noexcept;
 
     // What an allocation and a free read comes first, to share a cache line.
@@ -155,6 +164,7 @@ private:
     std::atomic<bool> closed_{false};
 
     std::atomic<bool> closing_{false};
+    std::atomic<bool> sleeps_{false};
     std::atomic<unsigned> holds_{0};
     std::atomic<Ticket> reached_{0};
     std::atomic<Ticket> recorded_{0};  // the newest ticket that has had an event

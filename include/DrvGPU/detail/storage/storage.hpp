@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/event.hpp"
@@ -30,6 +31,11 @@ struct CopiedRange {
 ///
 /// Most buffers stay on their own stream and on one side, and need no more than the fields here.
 /// Uses on other streams, graphs and hand-overs are kept in parts that are made at first need.
+///
+/// Note [Slices]
+/// A slice has streams of its own, and holds a reference to its whole. It adds each of its streams,
+/// marks and copies to the whole's, so the whole's waits and release cover every slice; but it asks
+/// the whole only for copies of its own bytes.
 class DRVGPU_API Storage {
 public:
     /// Gives memory back after some fences. It does not throw.
@@ -59,10 +65,18 @@ public:
 
     /// The buffer's own stream; the default one, once that has gone.
     [[nodiscard]] TimelinePtr GetOwnStream();
+    /// The stream that it was allocated on, if it has had no other, and no slice; else null.
+    [[nodiscard]] Timeline* FindOnlyStream() const noexcept {
+        return parts_.load(std::memory_order_acquire) == nullptr ? GetFirstStream().get() : nullptr;
+    }
     /// Makes `stream` wait for the buffer's own, and adds it to those that the buffer is used on.
     void Use(const TimelinePtr& stream);
     /// As Use, and `stream` also waits for the buffer's other streams.
     void UseAfterAll(const TimelinePtr& stream);
+    /// As UseAfterAll, and `stream` becomes the buffer's own and only one.
+    void SetOwnStream(const TimelinePtr& stream);
+    /// For a new storage whose bytes lie in `whole`. See Note [Slices].
+    void BecomePartOf(Storage& whole, std::size_t offset);
     /// These two bracket an asynchronous copy. The first makes `stream` wait for the earlier copies
     /// that this one would race with.
     void FollowCopies(Timeline& stream, const CopiedRange& range);
@@ -83,8 +97,8 @@ public:
     void EndMapping();
 
     /// An asynchronous copy is using the host address, which dies with the mapping.
-    void MarkHostSideBusy() noexcept { marks_ |= kHostSideBusy; }
-    void MarkAdvised() noexcept { marks_ |= kAdvised; }
+    void MarkHostSideBusy() noexcept { Mark(kHostSideBusy); }
+    void MarkAdvised() noexcept { Mark(kAdvised); }
     /// Someone may retain the cl_mem, or have work on it in a queue that we do not know.
     /// Such a queue cannot be made to wait for the block's past, so the host does.
     void MarkEscaped() noexcept;
@@ -130,6 +144,15 @@ private:
 
     [[nodiscard]] StorageParts& GetParts();
     [[nodiscard]] StreamUses* FindUses() const noexcept;
+    /// Null unless this is a slice.
+    [[nodiscard]] Storage* FindWhole() const noexcept;
+    /// The storage whose hand-over holds for this one.
+    [[nodiscard]] Storage& GetSideOwner() noexcept;
+    void Mark(std::uint8_t marks) noexcept;
+    /// Adds a stream to those of every whole that this is a part of.
+    void TellWholes(const TimelinePtr& stream);
+    /// The copies of a slice's bytes that its wholes know to be running.
+    [[nodiscard]] std::vector<Event> ListCopiesOfWholes();
     void PrepareMap();
     void PrepareUnmap();
 
