@@ -26,15 +26,14 @@ struct PacedStep {
 /// 99th percentile of each. Its CPU time is the whole process's, up to 0.5 ms after the step, so it
 /// counts threads that go on spinning. The first step is ours, and the others become its peers.
 ///
-/// The steps take turns in blocks. The first runs of a block are not counted, so each finds the
-/// caches as its own program would.
+/// The steps take turns, since what else runs on the host changes the times from moment to moment.
+/// A turn is two runs, and the first is not counted: so each finds the caches as in its own
+/// program.
 [[nodiscard]] inline Result TimePaced(std::size_t count, const std::vector<PacedStep>& steps) {
-    constexpr std::size_t kBlock = 10;
-    constexpr std::size_t kWarmUp = 2;
     std::vector<std::vector<double>> times(steps.size());
     std::vector<std::vector<double>> cpu_times(steps.size());
     for (std::size_t which = 0; times.back().size() < count; which = (which + 1) % steps.size()) {
-        for (std::size_t run = 0; run < kWarmUp + kBlock; ++run) {
+        for (const bool counted : {false, true}) {
             steps[which].prepare();
             std::this_thread::sleep_for(std::chrono::milliseconds(2));
             const std::clock_t start = std::clock();
@@ -42,7 +41,7 @@ struct PacedStep {
             std::this_thread::sleep_for(std::chrono::microseconds(500));
             const double cpu = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
             steps[which].check();
-            if (run < kWarmUp) continue;
+            if (!counted) continue;
             times[which].push_back(seconds);
             cpu_times[which].push_back(cpu);
         }

@@ -56,7 +56,7 @@ endif()
 if(DRVGPU_HAS_NVCC AND TARGET CUDA::cufft)
   drvgpu_example(streaming_fft/fft_filter_cufft.cu BACKENDS cuda LIBRARIES CUDA::cufft)
   drvgpu_skip_if_absent(example.fft_filter_cufft.cuda)
-  target_compile_options(fft_filter_cufft PRIVATE -O2)
+  target_compile_options(fft_filter_cufft PRIVATE -Xcompiler=-O2)
 endif()
 
 add_subdirectory(interop)

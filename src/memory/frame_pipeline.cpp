@@ -231,16 +231,23 @@ private:
         Slot& slot = GetNext();
         const bool plain = data.GetBuffer() == nullptr && data.GetBackend() == nullptr;
         std::size_t whole = bytes - std::min(bytes, (filled_ + bytes) % layout_.record);
-        if (plain && whole < kLeastUpload) whole = 0;
+        const detail::Operand from = detail::Resolve(data, bytes);
+        if (from.foreign != nullptr || (plain && whole < kLeastUpload)) whole = 0;
         if (whole != 0) {
             Send();
-            const detail::Operand from = detail::Resolve(data, whole);
-            if (plain && detail::IsPageable(backend_, from, whole)) {
+            // A buffer is not taken for the slot's stream: it would then wait for our kernels.
+            if (!plain) detail::WaitForEnd(backend_, from);
+            if (detail::IsPageable(backend_, from, whole)) {
                 SendPageable(from.endpoint.region.Address(), whole);
             } else {
-                const DevicePointer room{backend_, slot.stage.input->Data(),
-                                         layout_.GetInputOffset() + filled_};
-                slot.read = CopyAsync(room, data, whole, slot.stage.stream);
+                const Region room =
+                    GetRegion(*slot.stage.input) + layout_.GetInputOffset() + filled_;
+                const detail::Channel channel{
+                    &backend_, StreamRef(slot.stage.stream).Resolve(backend_), /*blocking=*/false};
+                detail::FinishIfThrows(channel.stream.get(), [&] {
+                    detail::EnqueueCopy(channel, {&backend_, room, nullptr}, from.endpoint, whole);
+                    slot.read = slot.stage.stream.Record();
+                });
             }
             sent_ = filled_ += whole;
         }

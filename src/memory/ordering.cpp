@@ -63,6 +63,15 @@ void CheckPlainPointer(const Operand& end, const Channel& channel) {
     }
 }
 
+void WaitForEnd(IBackend& backend, const Operand& end) {
+    if (end.storage != nullptr) {
+        end.storage->Wait();
+        return;
+    }
+    IBackend* const owner = end.endpoint.backend;
+    DeviceContext::Of(owner != nullptr ? *owner : backend).GetDefaultStream()->Finish();
+}
+
 bool IsPageable(IBackend& backend, const Operand& end, std::size_t bytes) {
     if (end.endpoint.region.space != Space::Pageable || bytes == 0) return false;
     auto* const driver = backend.Find<IPointerImport>();

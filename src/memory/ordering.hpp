@@ -52,6 +52,10 @@ template <typename HostPointer>
     return end;
 }
 
+/// Waits for the streams of a buffer; for any other end, for the default stream of its backend, or
+/// else of `backend`.
+void WaitForEnd(IBackend& backend, const Operand& end);
+
 /// Whether the host itself has to move the bytes of an end, so that a copy of it cannot be
 /// asynchronous.
 [[nodiscard]] bool IsPageable(IBackend& backend, const Operand& end, std::size_t bytes);

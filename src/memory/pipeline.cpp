@@ -21,13 +21,8 @@ detail::RootedRegion Locate(const detail::Operand& end) {
 template <typename HostPointer>
 Place<HostPointer> Settle(IBackend& backend, const Place<HostPointer>& place,
                           const detail::Operand& end) {
-    if (end.storage == nullptr) {
-        IBackend* const owner = end.endpoint.backend;
-        detail::DeviceContext::Of(owner != nullptr ? *owner : backend).GetDefaultStream()->Finish();
-        return place;
-    }
-    end.storage->Wait();
-    if (!end.endpoint.region.OnHost()) return place;
+    detail::WaitForEnd(backend, end);
+    if (end.storage == nullptr || !end.endpoint.region.OnHost()) return place;
     return end.endpoint.region.Address();
 }
 

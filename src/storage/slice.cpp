@@ -26,6 +26,7 @@ private:
 
     void Destroy() noexcept override {
         if (IsForkedChild()) return;
+        LeaveWhole();
         handle_.reset();
         stream_.reset();
         DropParts();

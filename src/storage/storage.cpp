@@ -1,5 +1,6 @@
 #include "DrvGPU/detail/storage/storage.hpp"
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -17,7 +18,7 @@ struct StorageParts {
     /// For a slice: what it is a part of, and where.
     StoragePtr whole;
     std::size_t offset = 0;
-    std::atomic<bool> has_slices{false};
+    std::atomic<std::size_t> slices{0};
 };
 
 namespace {
@@ -35,10 +36,6 @@ void OrderStreams(const TimelinePtr& earlier, Timeline& later) {
 
 CopiedRange Shift(const CopiedRange& range, std::size_t offset) noexcept {
     return {range.begin + offset, range.end + offset, range.written};
-}
-
-std::vector<TimelinePtr> ListOthers(StreamUses* uses) {
-    return uses == nullptr ? std::vector<TimelinePtr>() : uses->GetStreams();
 }
 
 }  // namespace
@@ -90,9 +87,32 @@ void Storage::BecomePartOf(Storage& whole, std::size_t offset) {
     StorageParts& parts = GetParts();
     parts.whole = StoragePtr(&whole);
     parts.offset = offset;
-    whole.GetParts().has_slices = true;
+    ++whole.GetParts().slices;
     OrderStreams(whole.GetOwnStream(), *GetFirstStream());
     TellWholes(GetFirstStream());
+}
+
+void Storage::LeaveWhole() noexcept {
+    Storage* const whole = FindWhole();
+    if (whole == nullptr) return;
+    const TimelinePtr own = FindUses()->GetOwn();
+    if ((own ? own : GetFirstStream())->IsClosed() && !IsProcessHalted()) {
+        const TimelinePtr& fallback = GetDevice().GetDefaultStream();
+        // If the wait fails too, the device runs nothing more.
+        if (!Succeeds([&] { TellWholes(fallback); })) Succeeds([&] { fallback->Finish(); });
+    }
+    --whole->GetParts().slices;
+}
+
+std::vector<TimelinePtr> Storage::ListOtherStreams() {
+    if (FindUses() == nullptr) return {};
+    std::vector<TimelinePtr> others = FindUses()->GetStreams();
+    // A slice whose stream has gone is on the default one, perhaps without knowing it yet.
+    const auto is_closed = [](const TimelinePtr& stream) { return stream->IsClosed(); };
+    if (GetParts().slices != 0 && std::any_of(others.begin(), others.end(), is_closed)) {
+        others.push_back(GetDevice().GetDefaultStream());
+    }
+    return others;
 }
 
 bool Storage::IsMapped() const noexcept {
@@ -149,7 +169,7 @@ void Storage::Use(const TimelinePtr& stream) {
 }
 
 void Storage::UseAfterAll(const TimelinePtr& stream) {
-    for (const TimelinePtr& other : ListOthers(FindUses())) OrderStreams(other, *stream);
+    for (const TimelinePtr& other : ListOtherStreams()) OrderStreams(other, *stream);
     Use(stream);
 }
 
@@ -157,10 +177,10 @@ void Storage::SetOwnStream(const TimelinePtr& stream) {
     RefuseInCapture(*stream, Uncapturable::OwnStream);
     StorageParts& parts = GetParts();
     OrderStreams(GetOwnStream(), *stream);
-    std::vector<TimelinePtr> others = parts.uses.GetStreams();
+    std::vector<TimelinePtr> others = ListOtherStreams();
     for (const TimelinePtr& other : others) OrderStreams(other, *stream);
     TellWholes(stream);
-    if (parts.has_slices) others.clear();  // They go on using their streams.
+    if (parts.slices != 0) others.clear();  // They go on using their streams.
     parts.uses.SetOwn(stream, others);
 }
 
@@ -179,7 +199,7 @@ void Storage::NoteCopy(const TimelinePtr& stream, const CopiedRange& range, cons
     }
     // Every stream but a slice's waits for the buffer's own anyway, and a captured copy has not
     // run.
-    const bool has_slices = FindUses() != nullptr && GetParts().has_slices;
+    const bool has_slices = FindUses() != nullptr && GetParts().slices != 0;
     if (range.begin == range.end || (!has_slices && stream == GetOwnStream()) ||
         IsCapturing(*stream)) {
         return;
@@ -189,14 +209,14 @@ void Storage::NoteCopy(const TimelinePtr& stream, const CopiedRange& range, cons
 
 TimelinePtr Storage::Join() {
     TimelinePtr own = GetOwnStream();
-    for (const TimelinePtr& other : ListOthers(FindUses())) other->Finish();
+    for (const TimelinePtr& other : ListOtherStreams()) other->Finish();
     for (const Event& copy : ListCopiesOfWholes()) copy.Wait();
     return own;
 }
 
 bool Storage::IsReady() {
     bool ready = GetOwnStream()->IsIdle();
-    for (const TimelinePtr& other : ListOthers(FindUses())) ready = other->IsIdle() && ready;
+    for (const TimelinePtr& other : ListOtherStreams()) ready = other->IsIdle() && ready;
     return ready && ListCopiesOfWholes().empty();
 }
 
@@ -238,7 +258,7 @@ void Storage::EndAccess() {
         if (hand_over.IsWantedByHost()) {
             // What a capturing stream was given has not run, and is no reason to keep the host out.
             const TimelinePtr own = owner.GetOwnStream();
-            for (const TimelinePtr& other : ListOthers(owner.FindUses()))
+            for (const TimelinePtr& other : owner.ListOtherStreams())
                 static_cast<void>(other->TryFinish());
             static_cast<void>(own->TryFinish());
         }

@@ -93,12 +93,20 @@ private:
     bool reads_pinned_ = false;
 };
 
+/// For a capture, before any piece has joined its graph.
+void RefuseIfStaged(const Channel& channel, Endpoint dst, Endpoint src) {
+    if (ChooseRoute(channel, dst, src, {CopyShape::Kind::Piece, 0}) != Route::Staged) return;
+    ThrowInCapture(Uncapturable::PageableCopy);
+}
+
 }  // namespace
 
 void EnqueueBatch(const Channel& channel, const std::vector<PieceRun>& runs,
                   const std::vector<MovePiece>& pieces) {
+    const bool capturing = !channel.blocking && channel.stream && IsCapturing(*channel.stream);
     Channel own = channel;
     for (const PieceRun& run : runs) {
+        if (capturing) RefuseIfStaged(channel, run.dst, run.src);
         own.in_one_context = own.in_one_context && IsInContext(channel, run.dst, run.src);
     }
     Batch batch(own, pieces.size());

@@ -22,9 +22,11 @@ struct Endpoint {
     Region region;
     /// A stream of `backend`, for when the copy's own belongs to another device.
     std::shared_ptr<Timeline> stream;
+    /// It came as a plain pointer, and the driver said that it is device memory: perhaps another's.
+    bool recognised = false;
 
     [[nodiscard]] Endpoint operator+(std::size_t bytes) const {
-        return {backend, region + bytes, stream};
+        return {backend, region + bytes, stream, recognised};
     }
 };
 

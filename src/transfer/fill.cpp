@@ -74,7 +74,7 @@ void EnqueueFill(const Channel& channel, const Endpoint& dst, std::size_t bytes,
                 {nullptr, {Space::Pageable, seed.data(), 0}, nullptr}, seed.size());
     std::size_t done = seed.size();
     const Extent repeats{done, (bytes / done) - 1};
-    if (repeats.height >= kLeastBatch && done <= 64 * kKiB &&
+    if (repeats.height >= kLeastBatch && done <= 64 * kKiB && !target.recognised &&
         MoveBox(channel, target.region + done, {done, 0}, target.region, {0, 0}, repeats)) {
         done += repeats.width * repeats.height;
     }

@@ -10,10 +10,11 @@
 namespace drv_gpu_lib::detail {
 
 /// Puts the pieces in the device's order, so that neighbours there travel as one copy, and gives
-/// the size of the run. Each is aligned in it as on the device, so that the kernel can move wide
-/// words.
+/// the size of the run. A small piece is aligned in it as on the device, so that the kernel can
+/// move wide words. A large one is aligned as on the host: a file's pages are read much faster so.
 std::size_t PackedPieces::LayOut() {
     constexpr std::size_t kWord = 16;
+    constexpr std::size_t kPage = 4 * kKiB;
     const auto place = [](const Piece& piece) {
         return std::pair(reinterpret_cast<std::uintptr_t>(piece.device.base), piece.device.offset);
     };
@@ -23,7 +24,12 @@ std::size_t PackedPieces::LayOut() {
     }
     std::size_t total = 0;
     for (Piece& piece : pieces_) {
-        piece.begin = total + (piece.bytes < kWord ? 0 : (piece.device.offset - total) % kWord);
+        piece.begin = total;
+        if (piece.bytes >= kMiB) {
+            piece.begin += (piece.position - total) % kPage;
+        } else if (piece.bytes >= kWord) {
+            piece.begin += (piece.device.offset - total) % kWord;
+        }
         total = piece.begin + piece.bytes;
     }
     return total;

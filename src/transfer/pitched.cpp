@@ -215,7 +215,7 @@ void CopyBoxRemotely(const Channel& channel, const Endpoint& dst, Pitch dst_pitc
         DeviceBox{dst.region, dst_pitch, extent}.ForEachPart(begin, size, send);
     };
     const Channel near{channel.backend, channel.stream, channel.blocking,
-                       IsLocal(channel, dst) || IsLocal(channel, src)};
+                       IsInContext(channel, dst, dst) || IsInContext(channel, src, src)};
     CopyRemotely(
         near, {dst, src, extent.width * extent.height * extent.depth, copy_all, download, upload});
 }

@@ -59,7 +59,8 @@ void Classify(const Channel& channel, Endpoint& end, std::size_t span, bool matt
     auto* const driver = matters ? channel.backend->Find<IPointerImport>() : nullptr;
     if (driver == nullptr) return;
     end.region.space = driver->ClassifyHostRange(end.region.Address(), span);
-    if (!end.region.OnHost()) end.backend = channel.backend;
+    end.recognised = !end.region.OnHost();
+    if (end.recognised) end.backend = channel.backend;
 }
 
 Route ChooseRoute(const Channel& channel, Endpoint& dst, Endpoint& src, const CopyShape& shape) {

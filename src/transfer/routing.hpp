@@ -73,8 +73,10 @@ struct Outcome {
 /// For Channel::in_one_context.
 [[nodiscard]] inline bool IsInContext(const Channel& channel, const Endpoint& dst,
                                       const Endpoint& src) noexcept {
-    return (dst.region.OnHost() || IsLocal(channel, dst)) &&
-           (src.region.OnHost() || IsLocal(channel, src));
+    const auto is_here = [&](const Endpoint& end) {
+        return end.region.OnHost() || (IsLocal(channel, end) && !end.recognised);
+    };
+    return is_here(dst) && is_here(src);
 }
 
 /// Whether an end is device memory that the channel's queue cannot name.

@@ -69,7 +69,8 @@ Staging::Lease::Lease(const Channel& channel, std::size_t bytes, MemoryType type
 }
 
 void Staging::Lease::Gather(std::size_t bytes) {
-    const std::size_t limit = GetTransferOptions().staging_limit;
+    const std::size_t limit =
+        GetTransferOptions().staging_limit / (type_ == MemoryType::Device ? 4 : 1);
     const std::size_t wanted = std::min(kSlotsPerCopy, (bytes + slot_bytes_ - 1) / slot_bytes_);
     const std::size_t share = std::min(slot_bytes_, AlignUp(bytes, kMinAlignment));
     const auto take = [&](std::list<Slot>& from, std::list<Slot>::iterator slot, std::size_t at) {

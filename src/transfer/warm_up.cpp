@@ -1,4 +1,4 @@
-#include <list>
+#include <vector>
 
 #include "DrvGPU/detail/system/process.hpp"
 #include "src/transfer/copy_team.hpp"
@@ -15,9 +15,8 @@ void WarmUpCopies(IBackend& backend) {
     const Stream stream(backend);
     const detail::Channel channel{&backend, StreamRef(stream).Resolve(backend)};
     detail::AndDrain(channel, [&] {
-        std::list<Staging::Lease> all;
-        while (!all.emplace_back(channel, detail::kLargestRequest).GetRegions().empty()) {
-        }
+        const Staging::Lease first_half(channel, detail::kLargestRequest);
+        const Staging::Lease second_half(channel, detail::kLargestRequest);
     });
     // Drivers also prepare each kind of copy, and each kernel, at its first use.
     const Allocation memory = backend.AllocateMemory({kMiB});

@@ -147,6 +147,15 @@ TEST_P(AmdStreams, AStreamGoesWithoutWaitingAndItsWorkStillRuns) {
     EXPECT_EQ(ReadWords(*buffer), Words(16, 7));
 }
 
+TEST_P(AmdStreams, AKeptStreamServesOnlyAtItsOwnPriority) {
+    for (const int priority : {1, 0, -1, 1, 0}) {
+        const Stream stream(Backend(), {false, priority});
+        int native = 9;
+        DRVGPU_EXPECT_HIP(hipStreamGetPriority, stream.GetNative(), &native);
+        EXPECT_EQ(native, -priority);
+    }
+}
+
 TEST_P(AmdStreams, StreamsThatComeAndGoDoNotPileUp) {
     std::set<void*> handles;
     for (int i = 0; i < 100; ++i) {

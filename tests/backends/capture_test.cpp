@@ -64,6 +64,32 @@ TEST_P(Captures, AStreamMayGoBeforeTheGraphThatKeepsItsMemory) {
     EXPECT_EQ(Gpu().CountHandles(), handles);
 }
 
+TEST_P(Captures, ABatchWithAPageablePieceIsRefusedBeforeAnyJoinsTheGraph) {
+    const Stream stream(Backend());
+    const auto buffer = Memory().AllocateBuffer(10'000, stream);
+    const std::uint8_t byte = 0;
+    std::vector<CopyItem> items;
+    for (std::size_t i = 0; i < 2500; ++i)
+        items.push_back({{*buffer, 4 * i}, {*buffer, (4 * i) + 2}, 1});
+    items.push_back({{*buffer, 1}, &byte, 1});
+    Capture(stream.GetNative(),
+            [&] { EXPECT_THROW(CopyBatchAsync(items, stream), InvalidArgument); });
+}
+
+TEST_P(Captures, AGraphKeepsTheWholeOfASliceAndItsStreamBecomesNobodysOwn) {
+    const Stream stream(Backend());
+    auto slice = MakeSlice(*Memory().AllocateBuffer(64), {8}, {});
+    Capture(stream.GetNative(), [&] {
+        static_cast<void>(slice->Data(stream));
+        EXPECT_THROW(SetOwnStream(*slice, stream), InvalidArgument);
+        EXPECT_THROW(static_cast<void>(MakeSlice(*slice, {}, stream)), InvalidArgument);
+    });
+    slice.reset();
+    EXPECT_EQ(Memory().GetAllocationCount(), 1U);
+    Gpu().DestroyGraphs();
+    EXPECT_EQ(Memory().GetAllocationCount(), 0U);
+}
+
 TEST_P(Captures, AnAccessInOneLeavesLaterAccessesWhole) {
     const Stream stream(Backend());
     const auto buffer = Memory().AllocateBuffer(64, MemoryType::Shared);

@@ -37,6 +37,17 @@ protected:
 INSTANTIATE_TEST_SUITE_P(, CudaNeighbours, ::testing::Values("CUDA", "HIP"),
                          [](const auto& target) { return target.param; });
 
+TEST_P(CudaNeighbours, TheRuntimeSeesAStreamsPriorityInItsOwnSign) {
+    int least = 0;
+    int greatest = 0;
+    ASSERT_EQ(cudaDeviceGetStreamPriorityRange(&least, &greatest), cudaSuccess);
+    const Stream urgent(Backend(), {false, GetStreamPriorities(Backend()).highest});
+    int priority = least;
+    EXPECT_EQ(cudaStreamGetPriority(urgent.GetNative<cudaStream_t>(), &priority), cudaSuccess);
+    EXPECT_EQ(priority, greatest);
+    EXPECT_LT(greatest, least);
+}
+
 TEST_P(CudaNeighbours, TheDriverTellsTheKindAndExtentOfForeignPointers) {
     void* device = nullptr;
     void* pinned = nullptr;

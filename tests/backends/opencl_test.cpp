@@ -8,6 +8,8 @@
 #include "tests/support/faults.hpp"
 #include "tests/support/strict_opencl.hpp"
 
+#include <CL/cl_ext.h>
+
 namespace drv_gpu_lib::test {
 namespace {
 
@@ -92,6 +94,60 @@ protected:
     }
 };
 DRVGPU_RUN_ON(OpenClNeighbours, "OpenCL");
+
+TEST_P(OpenClNeighbours, TheDriverScattersWhereTheKernelDoesNotBuildOrIsBarred) {
+    const Bytes data = MakeBytes(100);
+    const auto scatter = [&](IBackend& backend, IMemoryBuffer& target) {
+        GPUBuffer source(&backend, data.size());
+        Copy(source, data.data(), data.size());
+        std::vector<CopyItem> items;
+        for (std::size_t i = 0; i < data.size(); ++i)
+            items.push_back({{target, 99 - i}, {source, i}, 1});
+        const std::size_t before = GetTransferStatistics(backend).kernel_bytes;
+        CopyBatch(items);
+        EXPECT_TRUE(SameBytes(ReadBytes(target), Bytes(data.rbegin(), data.rend())));
+        return GetTransferStatistics(backend).kernel_bytes - before;
+    };
+    const ClRef<cl_mem> barred(
+        Cl().CreateBuffer(Context(), CL_MEM_READ_ONLY, 100, nullptr, nullptr),
+        {Cl().ReleaseMemObject});
+    EXPECT_EQ(scatter(Backend(), *GPUBuffer::FromCLMem(&Backend(), barred.get())), 0U);
+    EXPECT_EQ(scatter(Backend(), *Memory().AllocateBuffer(100)), 100U);
+
+    const std::shared_ptr<IBackend> fresh = OpenTarget(GetParam());
+    GPUBuffer target(fresh.get(), 100);
+    FaultPlan::Get().Arm(0, CL_COMPILER_NOT_AVAILABLE, "clBuildProgram");
+    EXPECT_EQ(scatter(*fresh, target), 0U);
+    EXPECT_EQ(FaultPlan::Get().Disarm(), "clBuildProgram");
+}
+
+TEST_P(OpenClNeighbours, AQueueGetsItsPriorityWhereTheDeviceTakesHints) {
+    static cl_bitfield asked = 0;
+    detail::ClApi api = Cl();
+    api.GetDeviceInfo = [](cl_device_id device, cl_device_info what, std::size_t size, void* value,
+                           std::size_t* written) {
+        constexpr std::string_view kName = "cl_khr_priority_hints";
+        if (what != CL_DEVICE_EXTENSIONS)
+            return Cl().GetDeviceInfo(device, what, size, value, written);
+        if (written != nullptr) *written = kName.size() + 1;
+        if (value != nullptr) std::memcpy(value, kName.data(), std::min(size, kName.size() + 1));
+        return CL_SUCCESS;
+    };
+    api.CreateCommandQueueWithProperties = [](cl_context context, cl_device_id device,
+                                              const cl_bitfield* properties, cl_int* result) {
+        asked = properties[2] == CL_QUEUE_PRIORITY_KHR ? properties[3] : 0;
+        return Cl().CreateCommandQueue(context, device, properties[1], result);
+    };
+    const std::shared_ptr<IBackend> backend = detail::OpenClBackend(api, 0, nullptr);
+    if (detail::GetClText(api, Device(), CL_DEVICE_VERSION) < "OpenCL 2.0") {
+        EXPECT_EQ(GetStreamPriorities(*backend).highest, 0);
+        return;
+    }
+    const Stream high(*backend, {false, 1});
+    EXPECT_EQ(asked, CL_QUEUE_PRIORITY_HIGH_KHR);
+    const Stream low(*backend, {false, -1});
+    EXPECT_EQ(asked, CL_QUEUE_PRIORITY_LOW_KHR);
+}
 
 TEST_P(OpenClNeighbours, TheCheckerCatchesAKernelOnMappedMemory) {
     const auto buffer = Memory().AllocateBuffer(64, MemoryType::Shared);

@@ -139,6 +139,27 @@ TEST_P(FakeGpus, APeerReachesMemoryFromBeforeAndAfterItsAccessBegan) {
     EXPECT_EQ(ReadWords(*after).front(), 2U);
 }
 
+TEST_P(FakeGpus, TheKernelGetsNoMemoryOfTheOtherDeviceAndRunsNotWhereItWouldTakeManagedMemory) {
+    const auto count_moved = [](const DrvGPU& gpu, const Source& source) {
+        const auto target = gpu.GetMemoryManager().AllocateBuffer(2 * kBytes);
+        Copy(PitchedCopy{*target, {8}, source, {}, {4, kWords}});
+        EXPECT_EQ(ReadWords(*target).at(2 * (kWords - 1)), 7U);
+        return GetTransferStatistics(gpu.GetBackend()).kernel_bytes;
+    };
+    {
+        const DrvGPU near = Open(0);
+        const DrvGPU far = Open(1);
+        const Buffer<std::uint32_t> words(far.GetMemoryManager(), Words(kWords, 7));
+        EXPECT_EQ(count_moved(near, words), 0U);
+        EXPECT_EQ(count_moved(near, words.Data()), 0U);
+        EXPECT_EQ(count_moved(far, words), IsCuda() ? kBytes : 0);
+    }
+    Driver().gpu.Configure({/*concurrent_managed=*/false});
+    const DrvGPU gpu = Open(0);
+    EXPECT_EQ(count_moved(gpu, Buffer<std::uint32_t>(gpu.GetMemoryManager(), Words(kWords, 7))),
+              0U);
+}
+
 TEST_P(FakeGpus, APointerOrStreamOfTheOtherDeviceIsRefused) {
     DrvGPU first = Open(0);
     DrvGPU second = Open(1);

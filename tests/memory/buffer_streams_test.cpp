@@ -64,6 +64,23 @@ TEST_P(OwnStreams, MemoryIsNotReusedUnderTheNewOneOrUnderASliceEvenIfThatStreamH
     }
 }
 
+TEST_P(OwnStreams, ASliceWhoseStreamHasGoneIsOnTheDefaultOne) {
+    const Stream outer(Backend());
+    auto whole = Memory().AllocateBuffer(kPart, outer);
+    std::optional<Stream> inner(std::in_place, Backend());
+    auto slice = MakeSlice(*whole, {}, *inner);
+    inner.reset();
+    SetSlowly(*slice, kWords, 1);
+    EXPECT_EQ(ReadWords(*whole), Words(kWords, 1));
+    SetSlowly(*slice, kWords, 2);
+    slice.reset();
+    whole.reset();
+    const auto later = Memory().AllocateBuffer(kPart, outer);
+    Fill(*later, kPart, 3U);
+    Backend().Synchronize();
+    EXPECT_EQ(ReadWords(*later), Words(kWords, 3));
+}
+
 TEST_P(OwnStreams, SlicesOfOneBufferDoNotWaitForEachOtherAndTheWholeWaitsForAll) {
     const Stream first(Backend());
     const Stream second(Backend());

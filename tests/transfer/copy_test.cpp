@@ -260,6 +260,22 @@ TEST_P(Copies, OfABoxBetweenDevicesPassThroughTheSlots) {
     ReleaseStaging(*other);
 }
 
+TEST_P(Copies, AShortFillAtAnyOffsetTouchesNothingElse) {
+    const Bytes pattern = {1, 2, 3, 4};
+    const auto buffer = Memory().AllocateBuffer(32);
+    for (const std::size_t unit : {1U, 2U, 4U}) {
+        for (std::size_t at = 0; at < 8; at += unit) {
+            for (std::size_t bytes = unit; bytes <= 12; bytes += unit) {
+                Fill(*buffer, 32, std::uint8_t{0});
+                FillAsync({*buffer, at}, bytes, {pattern.data(), unit});
+                Bytes expected(32);
+                for (std::size_t i = 0; i < bytes; ++i) expected[at + i] = pattern[i % unit];
+                ASSERT_EQ(ReadBytes(*buffer), expected) << bytes << " bytes at " << at;
+            }
+        }
+    }
+}
+
 TEST_P(Copies, FitPitchedBuffers) {
     const PitchedBuffer image = AllocatePitched(Memory(), {1000, 7, 3});
     EXPECT_EQ(image.pitch.row, 1024U);

@@ -97,6 +97,23 @@ TEST_P(Frames, ComeFromMemoryOfEveryKindWhichIsFreeOnReturn) {
     }
 }
 
+TEST_P(Frames, OnTheDeviceFollowTheirProducerAndThenHoldItUpNoMore) {
+    const Stream producer(Backend());
+    const auto frame = Memory().AllocateBuffer(10 * kWord);
+    FramePipeline pipeline(Memory(), AddOne(/*slow=*/true), Collect(), Shape(10, 3));
+    SetSlowly(*frame, 10, 1);
+    pipeline.PushFrame(DevicePointer{Backend(), frame->Data()}, 10 * kWord);
+    pipeline.Flush();
+    EXPECT_EQ(TakeResults(), Words(10, 2));
+    static_cast<void>(frame->Data(producer));
+    SetSlowly(*frame, 10, 5, producer.GetNative());
+    pipeline.PushFrame(*frame, 10 * kWord);
+    frame->Wait();
+    ExpectEarlyPoll(pipeline.Poll() != 0 || pipeline.GetChunksInFlight() == 0);
+    pipeline.Flush();
+    EXPECT_EQ(TakeResults(), Words(10, 6));
+}
+
 TEST_P(Frames, OfPinnedMemoryAreNotCopiedOnTheHostEvenInPartsOfRecords) {
     constexpr std::size_t kWords = 100'000;
     const Buffer<std::uint32_t> pinned(Memory(), Count(0, kWords), MemoryType::Shared);

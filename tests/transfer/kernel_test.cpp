@@ -126,10 +126,13 @@ TEST_P(MoveKernel, TakesNarrowBoxesAndFillsOfAnyPattern) {
     EXPECT_TRUE(SameBytes(ReadBytes(*spread), expected));
 }
 
-TEST_P(MoveKernel, IsLoadedByTheWarmUpWhichAlsoPinsAllStaging) {
+TEST_P(MoveKernel, IsLoadedByTheWarmUpWhichAlsoPinsTheStaging) {
     ReleaseStaging(Backend());
     EXPECT_GT(CountMoved([&] { WarmUpCopies(Backend()); }), 0U);
     EXPECT_EQ(GetTransferStatistics(Backend()).staging_bytes, kForcedStaging.staging_limit);
+    const ScopedTransferOptions unlimited({1, kUnlimited, kMiB, true});
+    WarmUpCopies(Backend());
+    EXPECT_EQ(GetTransferStatistics(Backend()).staging_bytes, 64 * kMiB);
 }
 
 }  // namespace

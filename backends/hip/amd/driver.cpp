@@ -1,6 +1,7 @@
 #include "backends/hip/amd/driver.hpp"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <shared_mutex>
 #include <thread>
@@ -199,6 +200,28 @@ bool AmdDriver::CopyRows(const Rows& rows, void* stream) {
         }
     }
     return HipDriver::CopyRows(rows, stream);
+}
+
+void AmdDriver::Fill(void* dst, std::size_t count, std::uint32_t pattern, std::size_t pattern_bytes,
+                     void* stream) {
+    // ROCm 5 fills up to the next multiple of 8 first. If the fill ends before that, the size of
+    // the rest wraps around, and it writes over all that follows. So those bytes are copied, from
+    // memory that outlives any graph.
+    const std::size_t bytes = count * pattern_bytes;
+    const std::size_t into_word = CastBits<std::uintptr_t>(dst) % 8;
+    if (IsAtLeast(6, 0) || into_word == 0 || into_word + bytes >= 8) {
+        HipDriver::Fill(dst, count, pattern, pattern_bytes, stream);
+        return;
+    }
+    static constexpr auto kValues = [] {
+        std::array<std::uint8_t, 256> values{};
+        for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<std::uint8_t>(i);
+        return values;
+    }();
+    for (std::size_t i = 0; i < bytes; ++i) {
+        const std::size_t value = (pattern >> (8 * (i % pattern_bytes))) % kValues.size();
+        Copy(static_cast<std::byte*>(dst) + i, &kValues[value], 1, stream);
+    }
 }
 
 }  // namespace drv_gpu_lib::detail

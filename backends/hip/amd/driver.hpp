@@ -44,6 +44,8 @@ public:
     float GetMilliseconds(void* start, void* end) override;
 
     bool CopyRows(const Rows& rows, void* stream) override;
+    void Fill(void* dst, std::size_t count, std::uint32_t pattern, std::size_t pattern_bytes,
+              void* stream) override;
 
 private:
     /// A new event at the end of the stream, if `result` is ROCm 6.0's refusal to look at any

@@ -106,8 +106,9 @@ public:
 
     /// Starts a frame at once, as one chunk. It is whole records and fits GetFrameCapacity, and no
     /// bytes of Push are waiting. Blocks while `depth` chunks are in flight.
+    /// A buffer or a DevicePointer is read after the work so far on it, as by Copy.
     void PushFrame(const Source& frame, std::size_t bytes) { Offer(frame, bytes, /*wait=*/true); }
-    /// The same, but gives false, and counts a refusal, where that would block.
+    /// The same, but gives false, and counts a refusal, while they are.
     [[nodiscard]] bool TryPushFrame(const Source& frame, std::size_t bytes) {
         return Offer(frame, bytes, /*wait=*/false);
     }

@@ -30,6 +30,7 @@ struct TransferOptions {
     /// driver. Environment: DRVGPU_COPY_THREADS.
     unsigned threads = detail::GetDefaultCopyThreads();
     /// The pinned memory that each backend may keep for staging, apart from any manager's budget.
+    /// On OpenCL, the kernel that scatters may keep a quarter as much device memory.
     std::size_t staging_limit = detail::GetSizeSetting("DRVGPU_STAGING", 64 * kMiB);
     /// Blocking downloads of less than this, and uploads of less than a sixteenth of it, are left
     /// to the driver. So are uploads of less than this that follow a pause, unless `always_stage`.
@@ -62,7 +63,8 @@ struct CopyThreadOptions {
 DRVGPU_API void SetCopyThreadOptions(const CopyThreadOptions& options);
 
 /// Does now what the backend's first copies would otherwise wait for: starts the copy threads, pins
-/// the staging memory, and loads the kernel that scatters and gathers. It may wait for the device.
+/// staging for two large copies, and loads the kernel that scatters and gathers. It may wait for
+/// the device.
 DRVGPU_API void WarmUpCopies(IBackend& backend);
 
 /// The ways a copy can take.

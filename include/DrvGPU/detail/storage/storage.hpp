@@ -132,6 +132,8 @@ protected:
     /// the process has halted.
     [[nodiscard]] std::optional<FenceSet> Retire() noexcept;
     void DropParts() noexcept;
+    /// For the end of a slice.
+    void LeaveWhole() noexcept;
 
 private:
     friend class StoragePtr;
@@ -144,6 +146,7 @@ private:
 
     [[nodiscard]] StorageParts& GetParts();
     [[nodiscard]] StreamUses* FindUses() const noexcept;
+    [[nodiscard]] std::vector<TimelinePtr> ListOtherStreams();
     /// Null unless this is a slice.
     [[nodiscard]] Storage* FindWhole() const noexcept;
     /// The storage whose hand-over holds for this one.
