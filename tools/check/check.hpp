@@ -8,7 +8,7 @@
 
 #include "DrvGPU/drv_gpu.hpp"
 
-// The checks of `drvgpu check`. They use only the driver's copies and fills, and launch no kernel.
+// The checks of `drvgpu check`. They use only the library's copies and fills, and bring no kernel.
 
 namespace drv_gpu_lib::check {
 

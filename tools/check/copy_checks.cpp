@@ -228,7 +228,7 @@ void CheckBatched(Bench& bench) {
     });
 }
 
-/// Drivers fill with 1, 2 or 4 aligned bytes. Other patterns are uploaded and doubled.
+/// Drivers fill with 1, 2 or 4 aligned bytes. Other patterns are uploaded and repeated.
 void CheckFills(Bench& bench) {
     constexpr std::size_t kFilled = 3 * 16 * 2001;
     for (Sample& sample : MakeEachKind(bench, kFilled + 32)) {
