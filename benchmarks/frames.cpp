@@ -36,7 +36,7 @@ public:
         const auto kernel = [flip](const PipelineChunk& chunk) {
             flip(chunk.input.Data(), chunk.stream.GetNative());
         };
-        ours_.emplace(memory_, kernel, sink, options);
+        ours_ = std::make_unique<FramePipeline>(memory_, kernel, sink, options);
 #ifdef DRVGPU_CUDA_PEERS
         if (backend.GetDeviceInfo().vendor == "NVIDIA" &&
             backend.GetType() != BackendType::OPENCL) {
@@ -51,7 +51,7 @@ public:
         word->Wait();
     }
 
-    [[nodiscard]] FramePipeline& Ours() { return ours_.value(); }
+    [[nodiscard]] FramePipeline& Ours() { return *ours_; }
     /// Pushes `count` frames, each from `next()`, and waits for them. Empty without CUDA.
     template <typename Next>
     [[nodiscard]] std::function<void()> ByHand([[maybe_unused]] bool pinned,
@@ -84,7 +84,7 @@ private:
     std::unique_ptr<tools::Kernels> kernels_;
     MemoryManager memory_;
     const std::byte* last_ = nullptr;
-    std::optional<FramePipeline> ours_;
+    std::unique_ptr<FramePipeline> ours_;
     std::optional<CudaFrames> by_hand_;
 };
 

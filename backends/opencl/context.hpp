@@ -30,6 +30,11 @@ public:
     /// already flushed. Only events can be trusted there.
     [[nodiscard]] bool WaitsOnlyForEvents() const noexcept { return waits_only_for_events_; }
 
+    /// On NVIDIA's driver the event of a marker also waits for the kernels of every other queue.
+    /// That of a barrier does not, and in a queue that is in order it means the same; but it has no
+    /// time.
+    [[nodiscard]] bool MarksByBarriers() const noexcept { return marks_by_barriers_; }
+
     /// Given a sub-buffer in a copy of a box, PoCL 3 crashes and rusticl 22 copies other bytes.
     /// Both take its parent with an offset.
     [[nodiscard]] bool NeedsRootsForBoxes() const noexcept { return needs_roots_for_boxes_; }
@@ -72,6 +77,7 @@ private:
     ClRef<cl_context> context_;
     ClRef<cl_command_queue> service_;
     bool waits_only_for_events_ = false;
+    bool marks_by_barriers_ = false;
     bool needs_roots_for_boxes_ = false;
     AddressRanges pinned_;
     AddressRanges coarse_svm_;

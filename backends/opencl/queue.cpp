@@ -192,8 +192,15 @@ void ClQueue::Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
 
 std::shared_ptr<ClEvent> ClQueue::Mark() {
     cl_event raw = nullptr;
-    context_->Check(api_.EnqueueMarkerWithWaitList(queue_.get(), 0, nullptr, &raw),
-                    "clEnqueueMarkerWithWaitList");
+    constexpr cl_command_queue_properties kNeedMarkers =
+        CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | CL_QUEUE_PROFILING_ENABLE;
+    if (context_->MarksByBarriers() && (properties_ & kNeedMarkers) == 0) {
+        context_->Check(api_.EnqueueBarrierWithWaitList(queue_.get(), 0, nullptr, &raw),
+                        "clEnqueueBarrierWithWaitList");
+    } else {
+        context_->Check(api_.EnqueueMarkerWithWaitList(queue_.get(), 0, nullptr, &raw),
+                        "clEnqueueMarkerWithWaitList");
+    }
     ClRef<cl_event> event(raw, {api_.ReleaseEvent});
     // Nothing has to start before a flush, and neither a poll nor another queue's wait is one.
     Flush();

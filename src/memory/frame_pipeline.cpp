@@ -28,7 +28,7 @@ public:
           copied_(detail::GetState(memory).GetCopyCounter(detail::ChooseTag(options))) {
         if (!kernel || !sink_) throw InvalidArgument("the pipeline's kernel or sink is empty");
         const ScopedTag tag(detail::ChooseTag(options));
-        launcher_.emplace(memory, layout_, std::move(kernel));
+        launcher_ = std::make_unique<detail::ChunkLauncher>(memory, layout_, std::move(kernel));
         slots_.reserve(options.depth);
         while (slots_.size() < options.depth) {
             detail::PipelineStage stage(memory, layout_, options.streams);
@@ -319,7 +319,7 @@ private:
     Sink sink_;
     std::function<void(const PipelineProgress&)> on_progress_;
     std::shared_ptr<std::atomic<std::size_t>> copied_;
-    std::optional<detail::ChunkLauncher> launcher_;
+    std::unique_ptr<detail::ChunkLauncher> launcher_;
     std::vector<Slot> slots_;
     std::size_t started_ = 0;
     std::size_t delivered_ = 0;

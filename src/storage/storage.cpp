@@ -1,3 +1,5 @@
+// Storage: the streams that it is used on, and its end.
+
 #include "DrvGPU/detail/storage/storage.hpp"
 
 #include <algorithm>
@@ -5,21 +7,9 @@
 #include <vector>
 
 #include "DrvGPU/core/errors.hpp"
-#include "src/storage/hand_over.hpp"
-#include "src/storage/stream_uses.hpp"
+#include "src/storage/storage_parts.hpp"
 
 namespace drv_gpu_lib::detail {
-
-struct StorageParts {
-    StorageParts(IMapping* mapping, bool mapped) noexcept : hand_over(mapping, mapped) {}
-
-    HandOver hand_over;
-    StreamUses uses;
-    /// For a slice: what it is a part of, and where.
-    StoragePtr whole;
-    std::size_t offset = 0;
-    std::atomic<std::size_t> slices{0};
-};
 
 namespace {
 
@@ -56,11 +46,6 @@ StreamUses* Storage::FindUses() const noexcept {
 Storage* Storage::FindWhole() const noexcept {
     const StorageParts* const parts = parts_.load(std::memory_order_acquire);
     return parts == nullptr ? nullptr : parts->whole.Get();
-}
-
-Storage& Storage::GetSideOwner() noexcept {
-    Storage* const whole = block_.mapping != nullptr ? FindWhole() : nullptr;
-    return whole != nullptr ? whole->GetSideOwner() : *this;
 }
 
 void Storage::Mark(std::uint8_t marks) noexcept {
@@ -113,31 +98,6 @@ std::vector<TimelinePtr> Storage::ListOtherStreams() {
         others.push_back(GetDevice().GetDefaultStream());
     }
     return others;
-}
-
-bool Storage::IsMapped() const noexcept {
-    if (block_.mapping != nullptr && FindWhole() != nullptr) return FindWhole()->IsMapped();
-    if (const StorageParts* const parts = parts_.load(std::memory_order_acquire)) {
-        return parts->hand_over.IsMapped();
-    }
-    return block_.mapping != nullptr ? block_.mapping->IsMapped() : GetType() != MemoryType::Device;
-}
-
-Region Storage::GetRegion() const noexcept {
-    const bool handed_over = block_.mapping != nullptr && !IsMapped();
-    switch (GetType()) {
-        case MemoryType::Device:
-            return {Space::Device, block_.pointer, 0};
-        case MemoryType::Host:
-            return {Space::Pageable, block_.pointer, 0};
-        case MemoryType::Shared:
-            return handed_over ? Region{Space::Device, block_.handle, 0}
-                               : Region{Space::Pinned, block_.pointer, 0};
-        default:
-            if ((flags_ & MemoryFlags::System) != 0) return {Space::Pageable, block_.pointer, 0};
-            return {block_.mapping == nullptr || handed_over ? Space::Managed : Space::Pageable,
-                    block_.pointer, 0};
-    }
 }
 
 TimelinePtr Storage::GetOwnStream() {
@@ -218,68 +178,6 @@ bool Storage::IsReady() {
     bool ready = GetOwnStream()->IsIdle();
     for (const TimelinePtr& other : ListOtherStreams()) ready = other->IsIdle() && ready;
     return ready && ListCopiesOfWholes().empty();
-}
-
-void Storage::PrepareMap() {
-    if (GetType() == MemoryType::Device) {
-        throw InvalidArgument("Device memory cannot be mapped: copy it, or use Shared memory");
-    }
-    (IsMapped() ? *this : GetSideOwner()).Wait();
-}
-
-void Storage::PrepareUnmap() {
-    RequireRunningProcess();
-    if ((marks_ & kHostSideBusy) == 0) return;
-    if (block_.mapping != nullptr) Wait();
-    marks_ &= static_cast<std::uint8_t>(~kHostSideBusy);
-}
-
-void Storage::Map() {
-    PrepareMap();
-    GetSideOwner().GetParts().hand_over.Set(/*mapped=*/true);
-}
-
-void Storage::Unmap() {
-    GetSideOwner().PrepareUnmap();
-    GetSideOwner().GetParts().hand_over.Set(/*mapped=*/false);
-}
-
-void Storage::BeginAccess() {
-    static_cast<void>(GetOwnStream());  // If the first has gone, the default one must wait for it.
-    GetSideOwner().PrepareUnmap();
-    GetSideOwner().GetParts().hand_over.BeginAccess();
-}
-
-void Storage::EndAccess() {
-    RequireRunningProcess();
-    Storage& owner = GetSideOwner();
-    HandOver& hand_over = owner.GetParts().hand_over;
-    try {
-        if (hand_over.IsWantedByHost()) {
-            // What a capturing stream was given has not run, and is no reason to keep the host out.
-            const TimelinePtr own = owner.GetOwnStream();
-            for (const TimelinePtr& other : owner.ListOtherStreams())
-                static_cast<void>(other->TryFinish());
-            static_cast<void>(own->TryFinish());
-        }
-    } catch (...) {
-        hand_over.EndAccess(/*finished=*/false);
-        throw;
-    }
-    hand_over.EndAccess(/*finished=*/true);
-}
-
-void Storage::BeginMapping() {
-    PrepareMap();
-    GetSideOwner().GetParts().hand_over.BeginMapping();
-}
-
-void Storage::EndMapping() {
-    if (IsProcessHalted()) return;
-    Storage& owner = GetSideOwner();
-    HandOver& hand_over = owner.GetParts().hand_over;
-    if (hand_over.IsAboutToUnmap()) Attempt("~Mapping", [&] { owner.PrepareUnmap(); });
-    hand_over.EndMapping();
 }
 
 void Storage::MarkEscaped() noexcept {

@@ -23,8 +23,8 @@ void WarmUpCopies(IBackend& backend) {
     const detail::Endpoint device{&backend, {Space::Device, memory.block.pointer, 0}, nullptr};
     std::vector<std::byte> bytes(memory.size);
     const detail::Endpoint host{nullptr, {Space::Pageable, bytes.data(), 0}, nullptr};
-    std::vector<MovePiece> pieces;
-    for (std::size_t i = 0; i < detail::kLeastBatch; ++i) pieces.push_back({2 * i, 2 * i, 1});
+    std::vector<MovePiece> pieces(detail::kLeastBatch);
+    for (std::size_t i = 0; i < pieces.size(); ++i) pieces[i] = {2 * i, 2 * i, 1};
     detail::AndDrain(channel, [&] {
         detail::EnqueueCopy(channel, device, host, bytes.size());
         detail::EnqueueBatch(channel, {{device, host, 0, pieces.size()}}, pieces);

@@ -69,6 +69,7 @@ TEST_P(Captures, ABatchWithAPageablePieceIsRefusedBeforeAnyJoinsTheGraph) {
     const auto buffer = Memory().AllocateBuffer(10'000, stream);
     const std::uint8_t byte = 0;
     std::vector<CopyItem> items;
+    items.reserve(2501);
     for (std::size_t i = 0; i < 2500; ++i)
         items.push_back({{*buffer, 4 * i}, {*buffer, (4 * i) + 2}, 1});
     items.push_back({{*buffer, 1}, &byte, 1});

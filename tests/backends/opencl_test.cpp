@@ -101,6 +101,7 @@ TEST_P(OpenClNeighbours, TheDriverScattersWhereTheKernelDoesNotBuildOrIsBarred) 
         GPUBuffer source(&backend, data.size());
         Copy(source, data.data(), data.size());
         std::vector<CopyItem> items;
+        items.reserve(data.size());
         for (std::size_t i = 0; i < data.size(); ++i)
             items.push_back({{target, 99 - i}, {source, i}, 1});
         const std::size_t before = GetTransferStatistics(backend).kernel_bytes;

@@ -52,9 +52,9 @@ TEST(Manual, Slices) {
     const std::array<Stream, 2> streams = {Stream(gpu.GetBackend()), Stream(gpu.GetBackend())};
 
     const auto ring = memory.AllocateBuffer(streams.size() * kMiB);
-    std::vector<std::shared_ptr<IMemoryBuffer>> slots;
+    std::vector<std::shared_ptr<IMemoryBuffer>> slots(streams.size());
     for (std::size_t i = 0; i < streams.size(); ++i) {
-        slots.push_back(MakeSlice(*ring, {i * kMiB, kMiB}, streams[i]));
+        slots[i] = MakeSlice(*ring, {i * kMiB, kMiB}, streams[i]);
     }
 
     EXPECT_EQ(slots.at(1)->Data(), ring->Data<std::byte>() + kMiB);

@@ -28,6 +28,23 @@ TEST_P(TunedStreams, TakeEveryPriorityThatTheDeviceHasAndNoOther) {
                  InvalidArgument);
 }
 
+TEST_P(TunedStreams, HaveEventsThatWaitForWhatTheyFollowAndForNothingElse) {
+    if (!CanStall()) GTEST_SKIP() << "its streams cannot stall";
+    const Stream busy(Backend());
+    const Stream follower(Backend());
+    const Stream apart(Backend());
+    Stall(busy.GetNative(), 10);
+    const Event stall_over = busy.Record();
+    follower.WaitFor(stall_over);
+    const Event followed = follower.Record();
+    apart.Record().Wait();
+    EXPECT_FALSE(followed.IsReady());
+    EXPECT_FALSE(follower.Record().IsReady());
+    EXPECT_FALSE(busy.Record().IsReady());
+    followed.Wait();
+    EXPECT_TRUE(stall_over.IsReady());
+}
+
 TEST_P(TunedStreams, SleepInEveryKindOfWait) {
     const StreamOptions sleeping{false, 0, true};
     EXPECT_THROW(static_cast<void>(Stream::Borrow(Backend(), Backend().GetNativeQueue(), sleeping)),

@@ -187,7 +187,7 @@ void WatchCommands(ClApi& api) {
         const OpenBooks books;
         books->Require(count == 0 || books->unflushed.count(*list) == 0,
                        "wait for an unflushed queue");
-        return Real().EnqueueBarrierWithWaitList(queue, count, list, event);
+        return Command<&ClApi::EnqueueBarrierWithWaitList, false>(queue, count, list, event);
     };
     api.Flush = [](cl_command_queue queue) {
         Flushed(queue);

@@ -80,6 +80,7 @@ TEST_P(MoveKernel, KeepsItsTablesUntilAStalledStreamHasRunThem) {
     // Between them they need more slots than there are.
     for (std::size_t shift = 0; shift < targets.size(); ++shift) {
         std::vector<CopyItem> items;
+        items.reserve(kCount);
         for (std::size_t i = 0; i < kCount; ++i) {
             items.push_back(
                 {{*targets[shift], kCount - 1 - i}, {*source, (i + shift) % kCount}, 1});
@@ -100,6 +101,7 @@ TEST_P(MoveKernel, DoesNotReadPinnedPiecesBeforeTheirStreamHasWrittenThem) {
     const Buffer<std::uint32_t> pinned(Memory(), Words(64), MemoryType::Shared);
     const Buffer<std::uint32_t> last(Memory(), 64);
     std::vector<CopyItem> items;
+    items.reserve(64);
     for (std::size_t i = 0; i < 64; ++i) items.push_back({last.View(63 - i), pinned.View(i), 4});
     for (const std::uint32_t value : {1U, 2U}) {
         SetSlowly(*first, 64, value);
