@@ -159,7 +159,7 @@ void Copy(const Destination& dst, const Source& src, std::size_t bytes) {
     if (!CopyAtOnce(dst, src, bytes) && !CopyAtOnce(src, dst, bytes)) {
         CopyLinear(dst, src, bytes, nullptr);
     }
-    if (dst.GetPointer() == nullptr || dst.GetBackend() != nullptr) detail::NoteUpload(bytes);
+    detail::NoteBlockingCopy(dst.GetBuffer() != nullptr || dst.GetBackend() != nullptr, bytes);
 }
 
 Event CopyAsync(const Destination& dst, const Source& src, std::size_t bytes, StreamRef stream) {

@@ -26,8 +26,9 @@ public:
           slots_(slots),
           // Small chunks start the device sooner; large ones cost it less.
           chunk_(std::min(slot_bytes, std::max(FloorPowerOfTwo(job.bytes / 8), 256 * kKiB))),
-          // A thread that has just woken is slow, and the copy ends with its piece.
-          piece_(std::max(chunk_ / 32, 32 * kKiB)),
+          // A thread that has just woken is slow, and the copy ends with its piece. That matters
+          // less in a long one, where a file is read faster in larger pieces.
+          piece_(std::max(chunk_ / (chunk_ < 4 * kMiB ? 32 : 16), 32 * kKiB)),
           chunks_((job.bytes + chunk_ - 1) / chunk_),
           per_slot_(slot_bytes / chunk_),
           places_(std::min(chunks_, slots.size() * per_slot_)),

@@ -8,8 +8,12 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// When the last blocking upload ended that was large enough to stage in a burst.
-std::atomic<Clock::time_point> last_upload{Clock::time_point()};
+/// When the last blocking copy ended that was large enough to stage in a burst.
+std::atomic<Clock::time_point> last_copy{Clock::time_point()};
+
+std::size_t GetLeastStaged(const TransferOptions& options, bool upload) noexcept {
+    return options.staging_threshold / (upload ? 16 : 1);
+}
 
 /// If a host pointer at one end lies in the managed range at the other, both become managed, so
 /// that the overlap is seen.
@@ -23,21 +27,21 @@ void UniteOverlap(Endpoint& dst, Endpoint& src, const CopyShape& shape) {
 
 }  // namespace
 
-// A download gains from staging only with several threads. An upload gains on one already, but not
-// after a pause: fetching the code and the slot again then takes longer than staging saves.
+// An upload gains from staging on one thread already, and a download only with several. After a
+// pause it takes more bytes: the code and the slots have left the caches, and the threads sleep.
 bool PaysToStage(const IBackend& backend, bool upload, std::size_t bytes) {
     constexpr std::chrono::microseconds kPause{250};
     const TransferOptions options = GetTransferOptions();
-    if (bytes < options.staging_threshold / (upload ? 16 : 1) || options.threads == 0) return false;
+    if (bytes < GetLeastStaged(options, upload) || options.threads == 0) return false;
     if (options.always_stage) return true;
     return !backend.GetDeviceInfo().integrated &&
-           (bytes >= options.staging_threshold ||
-            Clock::now() - last_upload.load(std::memory_order_relaxed) < kPause);
+           (bytes / (upload ? 1 : 4) >= options.staging_threshold ||
+            Clock::now() - last_copy.load(std::memory_order_relaxed) < kPause);
 }
 
-void NoteUpload(std::size_t bytes) {
-    if (bytes < GetTransferOptions().staging_threshold / 16) return;
-    last_upload.store(Clock::now(), std::memory_order_relaxed);
+void NoteBlockingCopy(bool upload, std::size_t bytes) {
+    if (bytes < GetLeastStaged(GetTransferOptions(), upload)) return;
+    last_copy.store(Clock::now(), std::memory_order_relaxed);
 }
 
 bool IsPartlyPinned(IBackend& backend, const Region& host, std::size_t span) {

@@ -27,8 +27,8 @@ struct CopyShape {
 
 /// Whether a blocking copy of pageable memory is faster through staging than through the driver.
 [[nodiscard]] bool PaysToStage(const IBackend& backend, bool upload, std::size_t bytes);
-/// For the end of a blocking upload: it tells PaysToStage whether the next follows a pause.
-void NoteUpload(std::size_t bytes);
+/// For the end of a blocking copy: it tells PaysToStage whether the next follows a pause.
+void NoteBlockingCopy(bool upload, std::size_t bytes);
 
 /// Whether pageable memory begins in a pinned range. The driver refuses to copy that by itself.
 /// It is rare, and asking takes time, so this is for after a refusal.

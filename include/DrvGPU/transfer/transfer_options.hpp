@@ -33,7 +33,8 @@ struct TransferOptions {
     /// On OpenCL, the kernel that scatters may keep a quarter as much device memory.
     std::size_t staging_limit = detail::GetSizeSetting("DRVGPU_STAGING", 64 * kMiB);
     /// Blocking downloads of less than this, and uploads of less than a sixteenth of it, are left
-    /// to the driver. So are uploads of less than this that follow a pause, unless `always_stage`.
+    /// to the driver. After a pause, and unless `always_stage`, so are downloads of less than four
+    /// times this and uploads of less than this.
     std::size_t staging_threshold = detail::GetSizeSetting("DRVGPU_STAGING_THRESHOLD", 512 * kKiB);
     /// Stage even where host and device share memory, as if the GPU were discrete.
     bool always_stage = false;
