@@ -92,10 +92,12 @@ TEST_P(OwnStreams, SlicesOfOneBufferDoNotWaitForEachOtherAndTheWholeWaitsForAll)
 
     SetSlowly(*slow, kWords, 5, first.GetNative(), 20);
     const Event stall_over = first.Record();
-    FillAsync(*quick, kPart, 6U, second);
+    Copy(*quick, Words(kWords, 6).data(), kPart);
+    EXPECT_EQ(ReadWords(*quick), Words(kWords, 6));
+    ExpectEarlyPoll(stall_over.IsReady());
+    // After the poll, since a checker runs kernels one at a time.
     Add(*quick, kWords, 1, second.GetNative());
     EXPECT_EQ(ReadWords(*quick), Words(kWords, 7));
-    ExpectEarlyPoll(stall_over.IsReady());
 
     SetOwnStream(*ring, StreamRef());
     const Stream third(Backend());
