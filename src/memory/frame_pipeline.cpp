@@ -15,6 +15,15 @@
 #include "src/transfer/stream_copy.hpp"
 
 namespace drv_gpu_lib {
+namespace {
+
+/// Refuses a bad source before the pipeline changes. For 0 bytes any pointer will do.
+void CheckSource(const Source& data, std::size_t bytes) {
+    const detail::Operand from = detail::Resolve(data, bytes);
+    if (bytes != 0) detail::CheckPlainPointer(from, {});
+}
+
+}  // namespace
 
 class FramePipeline::State {
 public:
@@ -348,13 +357,13 @@ FramePipeline::State& FramePipeline::GetState() const {
 }
 
 void FramePipeline::Push(const void* data, std::size_t bytes) {
-    detail::CheckPlainPointer(detail::Resolve(Source(data), bytes), {});
+    CheckSource(data, bytes);
     GetState().RequireUsable(/*borrowed=*/false);
     state_->Guard([&] { state_->Push(data, bytes); });
 }
 
 bool FramePipeline::Offer(const Source& frame, std::size_t bytes, bool wait) {
-    detail::CheckPlainPointer(detail::Resolve(frame, bytes), {});
+    CheckSource(frame, bytes);
     GetState().RequireUsable(/*borrowed=*/false);
     state_->RequireFrame(bytes);
     bool taken = false;

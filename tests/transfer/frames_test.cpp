@@ -177,6 +177,7 @@ TEST_P(Frames, ThatAreWrongAreRefusedAndStopNothing) {
     EXPECT_THROW(pipeline.PushFrame(words.data(), 5), InvalidArgument);
     EXPECT_THROW(pipeline.PushFrame(*Memory().AllocateBuffer(4), 8), InvalidArgument);
     EXPECT_THROW(pipeline.Push(Memory().AllocateBuffer(4)->Data(), 4), InvalidArgument);
+    EXPECT_NO_THROW(pipeline.Push(Memory().AllocateBuffer(4)->Data(), 0));
     EXPECT_THROW(pipeline.SubmitFrame(4), InvalidArgument);
     pipeline.Push(words.data(), 8);
     EXPECT_THROW(pipeline.PushFrame(words.data(), 4), InvalidArgument);
