@@ -83,10 +83,5 @@ void Filter() {
 }  // namespace
 
 int main() {
-    try {
-        Filter();
-    } catch (const std::exception& error) {
-        std::cerr << error.what() << '\n';
-        return 1;
-    }
+    return filter::ReportErrors(Filter);
 }

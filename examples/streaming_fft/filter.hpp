@@ -152,4 +152,15 @@ inline void Run(drv_gpu_lib::MemoryManager& memory, const drv_gpu_lib::PipelineK
               << std::lround(100 * std::max(cpu, 0.0) / seconds) << "% of a core\n";
 }
 
+/// Runs `program`, prints the error if it throws, and gives the exit status.
+inline int ReportErrors(void (*program)()) {
+    try {
+        program();
+        return 0;
+    } catch (const std::exception& error) {
+        std::cerr << error.what() << '\n';
+        return 1;
+    }
+}
+
 }  // namespace filter

@@ -21,6 +21,8 @@ public:
         longest_ = std::max(longest_, value);
     }
 
+    [[nodiscard]] std::size_t GetCount() const noexcept { return total_; }
+
     /// The seconds that `share` of the times are within, rounded up; 0 if there are none.
     [[nodiscard]] double GetQuantile(double share) const noexcept {
         const auto rank = static_cast<std::size_t>(std::ceil(share * static_cast<double>(total_)));

@@ -1,7 +1,5 @@
 #include "DrvGPU/memory/buffer_streams.hpp"
 
-#include <algorithm>
-
 #include "DrvGPU/detail/memory/stored_buffer.hpp"
 #include "src/storage/slice.hpp"
 
@@ -16,9 +14,7 @@ void SetOwnStream(IMemoryBuffer& buffer, StreamRef stream) {
 }
 
 std::shared_ptr<IMemoryBuffer> MakeSlice(IMemoryBuffer& buffer, ByteRange range, StreamRef stream) {
-    if (range.bytes == kUnlimited)
-        range.bytes = buffer.GetSize() - std::min(range.offset, buffer.GetSize());
-    detail::CheckRange(range.offset, range.bytes, buffer.GetSize());
+    range.bytes = detail::CountBytes(range, buffer.GetSize());
     if (range.bytes == 0) throw InvalidArgument("a slice needs 1 byte or more");
     detail::Storage* const whole = detail::GetStorage(buffer);
     if (whole == nullptr) {

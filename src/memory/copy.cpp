@@ -122,8 +122,8 @@ bool CopyAtOnce(const DevicePlace& device, const HostPlace& host, std::size_t by
     constexpr bool kUpload = std::is_same_v<DevicePlace, Destination>;
     const detail::Storage* const storage =
         device.GetBuffer() == nullptr ? nullptr : detail::GetStorage(*device.GetBuffer());
-    if (storage == nullptr || host.GetBuffer() != nullptr || host.GetBackend() != nullptr ||
-        host.GetPointer() == nullptr || host.GetOffset() != 0 || bytes == 0 ||
+    if (storage == nullptr || !detail::IsPlainPointer(host) || host.GetPointer() == nullptr ||
+        host.GetOffset() != 0 || bytes == 0 ||
         bytes > std::min(host.GetLimit(), device.GetLimit()) ||
         detail::SaturatingAdd(device.GetOffset(), bytes) > storage->GetSize() ||
         storage->GetType() != MemoryType::Device || detail::IsProcessHalted()) {
@@ -159,7 +159,7 @@ void Copy(const Destination& dst, const Source& src, std::size_t bytes) {
     if (!CopyAtOnce(dst, src, bytes) && !CopyAtOnce(src, dst, bytes)) {
         CopyLinear(dst, src, bytes, nullptr);
     }
-    detail::NoteBlockingCopy(dst.GetBuffer() != nullptr || dst.GetBackend() != nullptr, bytes);
+    detail::NoteBlockingCopy(!detail::IsPlainPointer(dst), bytes);
 }
 
 Event CopyAsync(const Destination& dst, const Source& src, std::size_t bytes, StreamRef stream) {

@@ -16,7 +16,7 @@ class SharedEnd {
 public:
     explicit SharedEnd(const Place<HostPointer>& first)
         : first_(first),
-          is_plain_(first.GetBuffer() == nullptr && first.GetBackend() == nullptr),
+          is_plain_(detail::IsPlainPointer(first)),
           capacity_(first.GetBuffer() != nullptr ? first.GetBuffer()->GetSize()
                                                  : detail::kLargestRequest) {}
 

@@ -153,14 +153,13 @@ public:
 
     [[nodiscard]] PipelineStatistics GetStatistics() const {
         return {
-            delivered_ - counted_from_,
+            latencies_.GetCount(),
             refused_,
             {latencies_.GetQuantile(0.5), latencies_.GetQuantile(0.9), latencies_.GetQuantile(0.99),
              latencies_.GetQuantile(0.999), latencies_.GetQuantile(1)}};
     }
 
     void ResetStatistics() noexcept {
-        counted_from_ = delivered_;
         refused_ = 0;
         latencies_ = {};
     }
@@ -238,7 +237,7 @@ private:
     /// Adds to the next chunk, which has room. A part of a record stays in the slot, for Flush.
     void Append(const Source& data, std::size_t bytes) {
         Slot& slot = GetNext();
-        const bool plain = data.GetBuffer() == nullptr && data.GetBackend() == nullptr;
+        const bool plain = detail::IsPlainPointer(data);
         std::size_t whole = bytes - std::min(bytes, (filled_ + bytes) % layout_.record);
         const detail::Operand from = detail::Resolve(data, bytes);
         if (from.foreign != nullptr || (plain && whole < kLeastUpload)) whole = 0;
@@ -339,7 +338,6 @@ private:
     std::size_t pushed_bytes_ = 0;
     bool borrowed_ = false;
     bool busy_ = false;
-    std::size_t counted_from_ = 0;
     std::size_t refused_ = 0;
     detail::LatencyHistogram latencies_;
 };

@@ -1,7 +1,5 @@
 #include "DrvGPU/memory/migration.hpp"
 
-#include <algorithm>
-
 namespace drv_gpu_lib {
 namespace {
 
@@ -13,9 +11,7 @@ detail::Storage* FindMigratable(IMemoryBuffer& buffer, ByteRange& range) {
         throw InvalidArgument(std::string(ToString(type)) +
                               " memory does not migrate; SVM and Unified do");
     }
-    if (range.bytes == kUnlimited)
-        range.bytes = buffer.GetSize() - std::min(buffer.GetSize(), range.offset);
-    detail::CheckRange(range.offset, range.bytes, buffer.GetSize());
+    range.bytes = detail::CountBytes(range, buffer.GetSize());
     return range.bytes == 0 ? nullptr : detail::GetStorage(buffer);
 }
 

@@ -24,6 +24,12 @@ struct Operand {
 /// How a copy reaches a raw allocation, which may be of any type.
 [[nodiscard]] Space GetRawSpace(IBackend& backend, const void* pointer);
 
+/// Whether the place is a pointer alone, which names no buffer and no device.
+template <typename HostPointer>
+[[nodiscard]] bool IsPlainPointer(const Place<HostPointer>& place) noexcept {
+    return place.GetBuffer() == nullptr && place.GetBackend() == nullptr;
+}
+
 /// Throws InvalidArgument unless `span` bytes can be at the place.
 template <typename HostPointer>
 [[nodiscard]] Operand Resolve(const Place<HostPointer>& place, std::size_t span) {

@@ -205,13 +205,14 @@ std::optional<FenceSet> Storage::Retire() noexcept {
         if (!Succeeds([&] { fences.Add(fence); }))
             Succeeds([&] { static_cast<void>(fence.Wait()); });
     };
-    add(GetFirstStream());
-    if (GetFirstStream()->IsClosed()) add(GetDevice().GetDefaultStream());
+    // The default stream takes over from an own stream that was closed.
+    const auto add_own = [&](const TimelinePtr& stream) {
+        add(stream);
+        if (stream->IsClosed()) add(GetDevice().GetDefaultStream());
+    };
+    add_own(GetFirstStream());
     if (StreamUses* const uses = FindUses()) {
-        if (const TimelinePtr own = uses->GetOwn()) {
-            add(own);
-            if (own->IsClosed()) add(GetDevice().GetDefaultStream());
-        }
+        if (const TimelinePtr own = uses->GetOwn()) add_own(own);
         for (const TimelinePtr& stream : uses->PeekStreams()) add(stream);
         if (StreamUses::GraphHold* const hold = uses->PeekGraphHold()) {
             hold->fences = std::move(fences);

@@ -61,9 +61,7 @@ class MpiLoan {
 public:
     MpiLoan(MemoryManager& memory, IMemoryBuffer& buffer, MpiUse use, ByteRange range = {})
         : buffer_(buffer), offset_(range.offset), receives_(use != MpiUse::Send) {
-        const std::size_t size = buffer.GetSize();
-        bytes_ = range.bytes == kUnlimited ? size - std::min(size, offset_) : range.bytes;
-        detail::CheckRange(offset_, bytes_, size);
+        bytes_ = detail::CountBytes(range, buffer.GetSize());
         if (CanLendDirectly()) {
             buffer.Wait();
             data_ = buffer.Data<std::byte>() + offset_;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/core/sizes.hpp"
 #include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/memory/i_memory_buffer.hpp"
 
@@ -17,6 +19,17 @@ struct ByteRange {
     /// kUnlimited means up to the end of the buffer.
     std::size_t bytes = kUnlimited;
 };
+
+namespace detail {
+
+/// The length of `range` in a buffer of `size` bytes. Throws InvalidArgument if it does not fit.
+[[nodiscard]] inline std::size_t CountBytes(ByteRange range, std::size_t size) {
+    if (range.bytes == kUnlimited) range.bytes = size - std::min(size, range.offset);
+    CheckRange(range.offset, range.bytes, size);
+    return range.bytes;
+}
+
+}  // namespace detail
 
 /// Starts moving pages, in order on `stream`. Location::Device is the device of that stream.
 /// Coarse-grain SVM can be moved only while it is unmapped.

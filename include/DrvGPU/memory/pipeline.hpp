@@ -108,7 +108,7 @@ public:
     /// bytes of Push are waiting. Blocks while `depth` chunks are in flight.
     /// A buffer or a DevicePointer is read after the work so far on it, as by Copy.
     void PushFrame(const Source& frame, std::size_t bytes) { Offer(frame, bytes, /*wait=*/true); }
-    /// The same, but gives false, and counts a refusal, while they are.
+    /// Where PushFrame would block for a free slot, this gives false and counts a refusal.
     [[nodiscard]] bool TryPushFrame(const Source& frame, std::size_t bytes) {
         return Offer(frame, bytes, /*wait=*/false);
     }
