@@ -47,6 +47,8 @@ gpu-check: export DRVGPU_TEST_REQUIRE = cuda,hip,opencl
 gpu-check:
 	compute-sanitizer --error-exitcode 1 --report-api-errors no \
 		build/gpu/bin/drvgpu_tests --gtest_brief=1 --gtest_filter='*/CUDA-*RealExhaustion*'
+	DRVGPU_BACKEND=cuda compute-sanitizer --error-exitcode 1 --report-api-errors no \
+		--target-processes all build/gpu/bin/producer_consumer
 	DRVGPU_TEST_LARGE=1 build/gpu/bin/drvgpu_tests --gtest_brief=1 --gtest_filter='*GoPastFour*'
 	DRVGPU_TEST_SOAK_SECONDS=120 build/gpu/bin/drvgpu_tests --gtest_filter='Soak*/CUDA'
 

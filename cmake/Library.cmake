@@ -72,6 +72,7 @@ if(DRVGPU_WITH_CUDA)
 endif()
 
 if(DRVGPU_WITH_HIP)
+  set(hip_sources backends/hip/api.cpp backends/hip/compiler.cpp backends/hip/graphs.cpp backends/hip/sharing.cpp)
   # find_package(hip) would need hipcc.
   find_path(DRVGPU_HIP_INCLUDE_DIR hip/hip_runtime_api.h
     HINTS ENV HIP_PATH ENV ROCM_PATH PATHS /opt/rocm PATH_SUFFIXES include)
@@ -82,11 +83,11 @@ if(DRVGPU_WITH_HIP)
   elseif(DRVGPU_HIP_PLATFORM STREQUAL "amd")
     drvgpu_add_sdk(hip INCLUDES ${DRVGPU_HIP_INCLUDE_DIR}
       DEFINITIONS DRVGPU_HAS_HIP __HIP_PLATFORM_AMD__)
-    drvgpu_add_backend(hip backends/hip/api.cpp backends/hip/compiler.cpp backends/hip/amd/*.cpp backends/gpu/*.cpp)
+    drvgpu_add_backend(hip ${hip_sources} backends/hip/amd/*.cpp backends/gpu/*.cpp)
   elseif(TARGET drvgpu_cuda_sdk AND BUILD_SHARED_LIBS)
     drvgpu_add_sdk(hip INCLUDES ${DRVGPU_HIP_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS}
       DEFINITIONS DRVGPU_HAS_HIP __HIP_PLATFORM_NVIDIA__)
-    drvgpu_add_backend(hip backends/hip/api.cpp backends/hip/compiler.cpp backends/hip/platform_nvidia.cpp)
+    drvgpu_add_backend(hip ${hip_sources} backends/hip/platform_nvidia.cpp)
     target_link_libraries(DrvGPU PRIVATE CUDA::cudart_static)
   else()
     drvgpu_missing("the HIP backend" "its NVIDIA platform needs the CUDA toolkit and a shared library")
@@ -96,7 +97,7 @@ endif()
 # The platform that is not chosen is still compiled in a strict build, so that it cannot rot.
 if(DRVGPU_STRICT AND TARGET drvgpu_hip_sdk AND TARGET drvgpu_cuda_sdk
    AND DRVGPU_HIP_PLATFORM STREQUAL "amd" AND NOT DRVGPU_SANITIZE)
-  add_library(drvgpu_hip_nvidia OBJECT backends/hip/api.cpp backends/hip/platform_nvidia.cpp)
+  add_library(drvgpu_hip_nvidia OBJECT ${hip_sources} backends/hip/platform_nvidia.cpp)
   drvgpu_configure(drvgpu_hip_nvidia)
   target_link_libraries(drvgpu_hip_nvidia PRIVATE drvgpu_cuda_sdk)
   target_include_directories(drvgpu_hip_nvidia PRIVATE include)

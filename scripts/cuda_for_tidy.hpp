@@ -10,4 +10,13 @@
 
 namespace thrust::cuda {
 using cpp::par;
+
+// NOLINTBEGIN(readability-identifier-naming): the names are Thrust's.
+struct par_nosync {
+    template <typename Allocator>
+    explicit par_nosync(Allocator& /*allocator*/) {}
+    [[nodiscard]] auto on(cudaStream_t /*stream*/) const { return *policy; }
+    decltype(&par) policy = &par;
+};
+// NOLINTEND(readability-identifier-naming)
 }  // namespace thrust::cuda

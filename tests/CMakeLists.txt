@@ -55,7 +55,7 @@ if(DRVGPU_SANITIZE MATCHES "thread")
   list(REMOVE_ITEM targets OpenCLCoarse OpenCLNoSvm)
 else()
   # The rest of the suite runs on AMD's own runtimes, in `make amd-test`.
-  drvgpu_conformance(FakeHIP Faults.*/FakeHIP:FakeGpus.*/FakeHIP)
+  drvgpu_conformance(FakeHIP Faults.*/FakeHIP:FakeGpus.*/FakeHIP:Graph*/FakeHIP:Sharing.*/FakeHIP)
 endif()
 foreach(target ${targets})
   drvgpu_conformance(${target} */${target}${left_out})
@@ -82,7 +82,7 @@ endif()
 # ThreadSanitizer's runtime brings an operator new that a program cannot always replace.
 if(NOT DRVGPU_SANITIZE MATCHES "thread")
   drvgpu_program(drvgpu_host_exhaustion SOURCES programs/host_exhaustion.cpp
-    support/fake_cuda.cpp support/fake_gpu.cpp support/fake_gpu_memory.cpp
+    support/fake_cuda.cpp support/fake_gpu.cpp support/fake_gpu_graphs.cpp support/fake_gpu_memory.cpp
     LIBRARIES drvgpu_internals $<TARGET_NAME_IF_EXISTS:drvgpu_cuda_sdk>)
   target_compile_options(drvgpu_host_exhaustion PRIVATE -O0)
   add_test(NAME host_exhaustion COMMAND drvgpu_host_exhaustion)
@@ -100,6 +100,10 @@ if(TARGET drvgpu_opencl_sdk AND DRVGPU_OPENCL_LIBRARY AND NOT DRVGPU_SANITIZE)
   target_compile_options(drvgpu_kernel_arguments PRIVATE -O0)
   drvgpu_test_on(kernel_arguments "opencl;coarse" drvgpu_kernel_arguments)
 endif()
+
+drvgpu_program(drvgpu_sharing_processes SOURCES programs/sharing_processes.cpp)
+target_compile_options(drvgpu_sharing_processes PRIVATE -O0)
+drvgpu_test_on(sharing_processes "cpu;opencl;cuda;hip" drvgpu_sharing_processes)
 
 drvgpu_program(drvgpu_static_teardown SOURCES programs/static_teardown.cpp)
 drvgpu_test_on(teardown "cpu;opencl;cuda;hip" drvgpu_static_teardown)
@@ -176,4 +180,7 @@ if(DRVGPU_SANITIZE)
   # At exit the library leaves the driver's objects alone, on purpose.
   set_property(TEST teardown.opencl teardown.cuda teardown.hip APPEND PROPERTY ENVIRONMENT
     ASAN_OPTIONS=detect_leaks=0)
+  # The leak checker needs ptrace, which these deny themselves.
+  list(FILTER all_tests INCLUDE REGEX "^sharing_processes")
+  set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
 endif()

@@ -12,7 +12,9 @@
 #include "backends/kernel/move_kernel.hpp"
 #include "backends/providers.hpp"
 #include "src/core/host_allocation.hpp"
+#include "src/core/shared_pages.hpp"
 #include "src/system/records.hpp"
+#include "src/system/shared_memory.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -35,6 +37,16 @@ public:
 
 private:
     std::optional<std::chrono::steady_clock::time_point> time_;
+};
+
+/// The work before a record is done by then, in every process, so there is nothing to share.
+class CpuSharedEvent final : public ISharedEvent {
+public:
+    [[nodiscard]] IpcHandle GetHandle() const noexcept override { return {}; }
+    void Record(IQueue& /*queue*/) override {}
+    void Precede(IQueue& /*queue*/) override {}
+    bool Query() override { return true; }
+    void Wait() override {}
 };
 
 class CpuQueue final : public IQueue {
@@ -86,6 +98,9 @@ const DeviceInfo& GetHostInfo() {
 class CpuBackend final : public IBackend,
                          public ITraits,
                          public IVirtualMemory,
+                         public IHostPages,
+                         public ISharedMemory,
+                         public ISharedEvents,
                          public IMoveKernel,
                          public IHostRegistration {
 public:
@@ -117,6 +132,30 @@ public:
     }
     Allocation CommitPages(void* address, std::size_t bytes) override {
         return ToAllocation(CommitHostPages(address, bytes), bytes);
+    }
+
+    Allocation CreateHostPages(std::size_t bytes) override {
+        return ToAllocation(AllocateRemappable(bytes), bytes);
+    }
+    Allocation MapHostPages(void* address, const Allocation& pages) override {
+        return ToAllocation(MapAgain(address, pages.block.pointer, pages.size), pages.size);
+    }
+
+    std::size_t GetSharedPageSize() override { return kSharedHostPage; }
+    SharedAllocation AllocateShareable(std::size_t bytes) override {
+        return AllocateSharedHostPages(bytes);
+    }
+    bool CanOpen(SharedKind kind) override { return kind == SharedKind::Host; }
+    SharedAllocation OpenShared(const SharedPages& pages) override {
+        return OpenSharedHostPages(pages);
+    }
+
+    [[nodiscard]] SharedKind GetSharedKind() const noexcept override { return SharedKind::Host; }
+    std::shared_ptr<ISharedEvent> CreateSharedEvent() override {
+        return std::make_shared<CpuSharedEvent>();
+    }
+    std::shared_ptr<ISharedEvent> OpenSharedEvent(const IpcHandle& /*handle*/) override {
+        return CreateSharedEvent();
     }
 
     Allocation RegisterHostMemory(void* pointer, std::size_t bytes) override {

@@ -23,6 +23,8 @@ const CudaApi& LoadCudaApi() {
         library.BindOptional(api.LibraryGetKernel, "cuLibraryGetKernel");
         library.BindOptional(api.KernelGetFunction, "cuKernelGetFunction");
         library.BindOptional(api.StreamGetCtxAndGreen, "cuStreamGetCtx_v2");
+        library.BindOptional(api.StreamGetCaptureInfoAndEdges, "cuStreamGetCaptureInfo_v3");
+        library.BindOptional(api.GraphNodeGetDependenciesAndEdges, "cuGraphNodeGetDependencies_v2");
 #if CUDA_VERSION >= 13000
         library.BindOptional(api.MemcpyBatchAsync, "cuMemcpyBatchAsync_v2");
 #endif

@@ -47,6 +47,11 @@
     X(MemMap, 10020, "")                          \
     X(MemUnmap, 10020, "")                        \
     X(MemSetAccess, 10020, "")                    \
+    X(MemExportToShareableHandle, 10020, "")      \
+    X(MemImportFromShareableHandle, 10020, "")    \
+    X(IpcGetEventHandle, 4010, "")                \
+    X(IpcOpenEventHandle, 4010, "")               \
+    X(GraphNodeGetDependencies, 10000, "")        \
     X(MemPrefetchAsync, 8000, "")                 \
     X(MemAdvise, 8000, "")                        \
     X(MemcpyAsync, 4000, "")                      \
@@ -61,6 +66,7 @@
     X(StreamGetCtx, 9020, "")                     \
     X(StreamIsCapturing, 10000, "")               \
     X(StreamGetCaptureInfo, 11030, "_v2")         \
+    X(StreamUpdateCaptureDependencies, 11030, "") \
     X(StreamQuery, 2000, "")                      \
     X(StreamSynchronize, 2000, "")                \
     X(StreamWaitEvent, 3020, "")                  \
@@ -91,6 +97,13 @@ struct CudaApi {
     CUresult (*KernelGetFunction)(CUfunction*, void*) = nullptr;
     /// Null before CUDA 12.5. The last argument is a CUgreenCtx.
     CUresult (*StreamGetCtxAndGreen)(CUstream, CUcontext*, void**) = nullptr;
+    /// Null before CUDA 12.3. From then on an edge may carry data, a CUgraphEdgeData of 8 bytes,
+    /// and the older calls refuse to leave that out.
+    CUresult (*StreamGetCaptureInfoAndEdges)(CUstream, CUstreamCaptureStatus*, cuuint64_t*,
+                                             CUgraph*, const CUgraphNode**, const void**,
+                                             std::size_t*) = nullptr;
+    CUresult (*GraphNodeGetDependenciesAndEdges)(CUgraphNode, CUgraphNode*, void*,
+                                                 std::size_t*) = nullptr;
 #if CUDA_VERSION >= 13000
     /// Null before CUDA 13.
     PFN_cuMemcpyBatchAsync_v13000 MemcpyBatchAsync = nullptr;

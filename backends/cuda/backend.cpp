@@ -1,49 +1,18 @@
 #include "backends/gpu/backend.hpp"
 
-#include <atomic>
-
 #include "DrvGPU/detail/system/process.hpp"
 #include "backends/cuda/driver.hpp"
 #include "backends/cuda/virtual_memory.hpp"
-#include "backends/gpu/graph_watches.hpp"
 #include "backends/providers.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
 
 /// What CUDA has beyond the backend that it shares with HIP.
-class CudaBackend final : public GpuBackend,
-                          public CudaVirtualMemory,
-                          public IGraphCapture,
-                          public IBatchCopy {
+class CudaBackend final : public GpuBackend, public CudaVirtualMemory, public IBatchCopy {
 public:
     CudaBackend(const std::shared_ptr<CudaDriver>& driver, void* default_stream)
         : GpuBackend(driver, default_stream), CudaVirtualMemory(driver), cuda_(*driver) {}
-
-    std::shared_ptr<const std::atomic<bool>> WatchGraph(IQueue& queue) override {
-        const CudaDriver::Scope scope(cuda_);
-        const CudaApi& api = cuda_.GetApi();
-        CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-        cuuint64_t capture = 0;
-        CUgraph graph = nullptr;
-        cuda_.Check(api.StreamGetCaptureInfo(static_cast<CUstream>(queue.GetNative()), &status,
-                                             &capture, &graph, nullptr, nullptr),
-                    "cuStreamGetCaptureInfo");
-        if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return GraphWatches::MakeEnded();
-        const auto create = [&](void* data, CUhostFn on_end) {
-            CUuserObject object = nullptr;
-            cuda_.Check(
-                api.UserObjectCreate(&object, data, on_end, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
-                "cuUserObjectCreate");
-            return object;
-        };
-        return watches_.Watch(capture, create, [&](CUuserObject object) {
-            const CUresult kept =
-                api.GraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
-            if (kept != CUDA_SUCCESS) api.UserObjectRelease(object, 1);
-            cuda_.Check(kept, "cuGraphRetainUserObject");
-        });
-    }
 
     bool CopyBatch([[maybe_unused]] IQueue& queue,
                    [[maybe_unused]] const std::vector<RegionCopy>& copies) override {
@@ -83,7 +52,6 @@ public:
 
 private:
     CudaDriver& cuda_;
-    GraphWatches watches_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/virtual_memory.hpp"
 #include "backends/release.hpp"
+#include "src/core/protected_ranges.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -165,6 +166,10 @@ PointerFacts CudaDriver::Examine(const void* pointer) {
     if (type == 0) return {};
     facts.space = type == CU_MEMORYTYPE_HOST ? Space::Pinned : Space::Device;
     if (managed != 0) facts.space = Space::Managed;
+    // The host pages of a suspended pool are the device's to reach, and not the host's.
+    if (facts.space == Space::Pinned && FindProtected(pointer) == MemoryType::Device) {
+        facts.space = Space::Device;
+    }
     facts.base = reinterpret_cast<std::byte*>(base);
     if (ToCudaAddress(pointer) - base >= facts.size) facts.size = 0;
     return facts;

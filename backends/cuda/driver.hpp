@@ -7,7 +7,7 @@
 
 namespace drv_gpu_lib::detail {
 
-class CudaDriver final : public GpuDriver {
+class CudaDriver final : public GpuDriver, public std::enable_shared_from_this<CudaDriver> {
 public:
     /// Uses the context of `stream` if one is given, and else the device's primary context.
     CudaDriver(const CudaApi& api, int index, CUstream stream);
@@ -77,6 +77,21 @@ public:
               void* stream) override;
     void* FindMoveKernel() override;
     void Launch(void* kernel, KernelGrid grid, void** arguments, void* stream) override;
+    std::optional<GpuCapture> FindCapture(void* stream) override;
+    std::vector<void*> ListDependencies(void* node) override;
+    void AddDependencies(void* stream, std::vector<void*> nodes) override;
+    [[nodiscard]] bool HasUserObjects() const noexcept override { return true; }
+    void* CreateUserObject(void* data, void (*on_end)(void*)) override;
+    void GiveToGraph(void* graph, void* object) override;
+
+    [[nodiscard]] SharedKind GetSharedKind() const noexcept override { return SharedKind::Cuda; }
+    std::size_t GetSharedPageSize() override;
+    SharedAllocation AllocateShareable(std::size_t bytes) override;
+    SharedAllocation OpenShared(const SharedPages& pages) override;
+    void* CreateIpcEvent() override;
+    IpcHandle GetIpcHandle(void* event) override;
+    void* OpenIpcEvent(const IpcHandle& handle) override;
+
     void Prefetch(void* pointer, std::size_t bytes, Location location, void* stream) override;
     void Advise(void* pointer, std::size_t bytes, Advice advice, Location location,
                 bool set) override;

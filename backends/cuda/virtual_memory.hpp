@@ -1,13 +1,45 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include "DrvGPU/core/abilities.hpp"
 #include "backends/cuda/driver.hpp"
 
 namespace drv_gpu_lib::detail {
 
-class CudaVirtualMemory : public IVirtualMemory {
+[[nodiscard]] CUmemAllocationProp DescribeDevicePages(const CudaDriver& driver) noexcept;
+/// 0 if the device has no virtual memory.
+[[nodiscard]] std::size_t FindPageSize(const CudaDriver& driver,
+                                       const CUmemAllocationProp& properties);
+
+/// One physical allocation, which can be mapped only whole. Each mapping keeps it.
+class CudaPages : public std::enable_shared_from_this<CudaPages> {
+public:
+    [[nodiscard]] static std::shared_ptr<CudaPages> Create(
+        const std::shared_ptr<CudaDriver>& driver, std::size_t bytes,
+        const CUmemAllocationProp& properties);
+    [[nodiscard]] static std::shared_ptr<CudaPages> Import(
+        const std::shared_ptr<CudaDriver>& driver, std::size_t bytes, int descriptor);
+    CudaPages(std::shared_ptr<CudaDriver> driver, std::size_t bytes) noexcept
+        : driver_(std::move(driver)), bytes_(bytes) {}
+    CudaPages(const CudaPages&) = delete;
+    CudaPages& operator=(const CudaPages&) = delete;
+    ~CudaPages();
+
+    [[nodiscard]] CUmemGenericAllocationHandle GetHandle() const noexcept { return handle_; }
+    [[nodiscard]] Allocation MapAt(void* address);
+    /// At addresses of their own.
+    [[nodiscard]] Allocation MapAnywhere();
+
+private:
+    std::shared_ptr<CudaDriver> driver_;
+    std::size_t bytes_;
+    CUmemGenericAllocationHandle handle_ = 0;
+    bool held_ = false;
+};
+
+class CudaVirtualMemory : public IVirtualMemory, public IHostPages {
 public:
     explicit CudaVirtualMemory(std::shared_ptr<CudaDriver> driver);
 
@@ -15,10 +47,12 @@ public:
     Allocation ReserveAddresses(std::size_t bytes) override;
     Allocation CommitPages(void* address, std::size_t bytes) override;
 
+    Allocation CreateHostPages(std::size_t bytes) override;
+    Allocation MapHostPages(void* address, const Allocation& pages) override;
+
 private:
     std::shared_ptr<CudaDriver> driver_;
-    CUmemAllocationProp properties_{};
-    std::size_t page_size_ = 0;
+    std::size_t page_size_;
 };
 
 /// Lets the device of `accessor` use the present and future mappings of `owner_context`. Enabling

@@ -7,6 +7,7 @@
 #include "backends/release.hpp"
 #include "src/core/host_allocation.hpp"
 #include "src/order/shared_context.hpp"
+#include "src/system/keep_together.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -50,7 +51,9 @@ void RefuseOtherDevice(const IBackend& backend, const void* pointer, const Point
 }  // namespace
 
 GpuBackend::GpuBackend(std::shared_ptr<GpuDriver> driver, void* default_stream)
-    : driver_(std::move(driver)),
+    : GpuGraphs(*driver),
+      GpuSharing(driver),
+      driver_(std::move(driver)),
       events_(std::make_shared<GpuEventPool>(driver_)),
       default_stream_(default_stream) {
     if (!IsPerThreadStream(default_stream)) return;
@@ -116,11 +119,7 @@ std::optional<Allocation> GpuBackend::PinHugePages(const AllocationRequest& requ
         pinned.block.pointer != pages.block.pointer) {
         return std::nullopt;
     }
-    struct Both {
-        std::shared_ptr<void> pages;
-        std::shared_ptr<void> registration;  // released first
-    };
-    pinned.owner = std::make_shared<Both>(Both{pages.owner, std::move(pinned.owner)});
+    pinned.owner = KeepTogether(pages.owner, std::move(pinned.owner));
     return pinned;
 }
 

@@ -6,7 +6,9 @@
 #include "DrvGPU/core/i_backend.hpp"
 #include "DrvGPU/detail/core/traits.hpp"
 #include "backends/gpu/driver.hpp"
+#include "backends/gpu/graphs.hpp"
 #include "backends/gpu/queue.hpp"
+#include "backends/gpu/sharing.hpp"
 #include "src/core/address_ranges.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -14,6 +16,8 @@ namespace drv_gpu_lib::detail {
 /// The backend of CUDA and HIP.
 class GpuBackend : public IBackend,
                    public ITraits,
+                   public GpuGraphs,
+                   public GpuSharing,
                    public IPointerImport,
                    public IPitchedCopy,
                    public IPeerCopy,

@@ -2,12 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/backend_type.hpp"
 #include "DrvGPU/core/device_info.hpp"
+#include "DrvGPU/core/sharing_abilities.hpp"
 #include "backends/kernel/move_kernel.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -20,6 +23,23 @@ struct PointerFacts {
     std::byte* base = nullptr;
     std::size_t size = 0;
 };
+
+/// A capture that has not failed.
+struct GpuCapture {
+    void* graph = nullptr;
+    CapturePoint point;
+};
+
+/// The usual way to read a list whose length is not known: `read(data, count)` gives the length for
+/// null.
+template <typename Read>
+[[nodiscard]] std::vector<void*> ReadNodes(Read read) {
+    std::size_t count = 0;
+    read(nullptr, &count);
+    std::vector<void*> nodes(count);
+    if (count != 0) read(nodes.data(), &count);
+    return nodes;
+}
 
 struct Rows {
     void* dst;
@@ -91,11 +111,43 @@ public:
     [[nodiscard]] virtual void* FindMoveKernel() = 0;
     virtual void Launch(void* kernel, KernelGrid grid, void** arguments, void* stream) = 0;
 
+    [[nodiscard]] virtual std::optional<GpuCapture> FindCapture(void* stream) = 0;
+    [[nodiscard]] virtual std::vector<void*> ListDependencies(void* node) = 0;
+    virtual void AddDependencies(void* stream, std::vector<void*> nodes) = 0;
+    /// Whether a graph's user objects live as long as it and its instances.
+    [[nodiscard]] virtual bool HasUserObjects() const noexcept = 0;
+    [[nodiscard]] virtual void* CreateUserObject(void* data, void (*on_end)(void*)) = 0;
+    /// Moves the object into the graph, or releases it and throws.
+    virtual void GiveToGraph(void* graph, void* object) = 0;
+
+    /// As ISharedMemory, but the pages are not yet zero. Opening an IPC handle in the process that
+    /// made it, or twice, is not asked of them.
+    [[nodiscard]] virtual SharedKind GetSharedKind() const noexcept = 0;
+    [[nodiscard]] virtual std::size_t GetSharedPageSize() = 0;
+    [[nodiscard]] virtual SharedAllocation AllocateShareable(std::size_t bytes) = 0;
+    [[nodiscard]] virtual SharedAllocation OpenShared(const SharedPages& pages) = 0;
+    /// Events for the calls above.
+    [[nodiscard]] virtual void* CreateIpcEvent() = 0;
+    [[nodiscard]] virtual IpcHandle GetIpcHandle(void* event) = 0;
+    [[nodiscard]] virtual void* OpenIpcEvent(const IpcHandle& handle) = 0;
+
     virtual void Prefetch(void* pointer, std::size_t bytes, Location location, void* stream) = 0;
     /// `advice` is not Reset.
     virtual void Advise(void* pointer, std::size_t bytes, Advice advice, Location location,
                         bool set) = 0;
 };
+
+/// For an IpcHandle and a driver's own struct, and for hipDeviceptr_t, which is a pointer on one
+/// platform and an integer on the other.
+template <typename To, typename From>
+[[nodiscard]] To CastBits(const From& from) noexcept {
+    // NOLINTBEGIN(bugprone-sizeof-expression): some of these are handles.
+    static_assert(sizeof(To) == sizeof(From));
+    To to{};
+    std::memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof to);
+    // NOLINTEND(bugprone-sizeof-expression)
+    return to;
+}
 
 /// The handles that both drivers give a fixed meaning.
 inline constexpr std::uintptr_t kLegacyStream = 1;

@@ -60,6 +60,11 @@
     X(StreamSynchronize, (hipStream_t))                                                       \
     X(StreamWaitEvent, (hipStream_t, hipEvent_t, unsigned))                                   \
     X(EventCreateWithFlags, (hipEvent_t*, unsigned))                                          \
+    X(IpcGetMemHandle, (hipIpcMemHandle_t*, void*))                                           \
+    X(IpcOpenMemHandle, (void**, hipIpcMemHandle_t, unsigned))                                \
+    X(IpcCloseMemHandle, (void*))                                                             \
+    X(IpcGetEventHandle, (hipIpcEventHandle_t*, hipEvent_t))                                  \
+    X(IpcOpenEventHandle, (hipEvent_t*, hipIpcEventHandle_t))                                 \
     X(EventDestroy, (hipEvent_t))                                                             \
     X(EventRecord, (hipEvent_t, hipStream_t))                                                 \
     X(EventQuery, (hipEvent_t))                                                               \
@@ -71,7 +76,9 @@
 #define DRVGPU_LATER_HIP_CALLS(X)                                                                  \
     X(StreamGetId, (hipStream_t, unsigned long long*))                                             \
     X(StreamGetCaptureInfo_v2, (hipStream_t, hipStreamCaptureStatus*, unsigned long long*, void**, \
-                                const void**, std::size_t*))                                       \
+                                void* const**, std::size_t*))                                      \
+    X(StreamUpdateCaptureDependencies, (hipStream_t, void**, std::size_t, unsigned))               \
+    X(GraphNodeGetDependencies, (void*, void**, std::size_t*))                                     \
     X(UserObjectCreate, (void**, void*, void (*)(void*), unsigned, unsigned))                      \
     X(UserObjectRelease, (void*, unsigned))                                                        \
     X(GraphRetainUserObject, (void*, void*, unsigned, unsigned))                                   \

@@ -10,15 +10,6 @@
 
 namespace drv_gpu_lib::detail {
 
-/// hipDeviceptr_t is a pointer on one platform and an integer on the other.
-template <typename To, typename From>
-To CastBits(From from) noexcept {
-    static_assert(sizeof(To) == sizeof(From));
-    To to{};
-    std::memcpy(static_cast<void*>(&to), static_cast<const void*>(&from), sizeof to);
-    return to;
-}
-
 /// hipMemoryType was renumbered in ROCm 6, so the runtime's version decides, not the header's.
 inline Space DecodeMemoryType(int type, bool renumbered) noexcept {
     if (!renumbered) {
@@ -31,7 +22,7 @@ inline Space DecodeMemoryType(int type, bool renumbered) noexcept {
 }
 
 /// HIP as it is documented. AmdDriver adds what AMD's runtime needs beyond that.
-class HipDriver : public GpuDriver {
+class HipDriver : public GpuDriver, public std::enable_shared_from_this<HipDriver> {
 public:
     HipDriver(const HipApi& api, int index)
         : api_(api),
@@ -269,6 +260,23 @@ public:
              static_cast<hipFunction_t>(kernel), grid.groups, 1U, 1U, grid.group_size, 1U, 1U, 0U,
              Stream(stream), arguments, nullptr);
     }
+
+    std::optional<GpuCapture> FindCapture(void* stream) override;
+    std::vector<void*> ListDependencies(void* node) override;
+    void AddDependencies(void* stream, std::vector<void*> nodes) override;
+    [[nodiscard]] bool HasUserObjects() const noexcept override {
+        return api_.UserObjectCreate != nullptr;
+    }
+    void* CreateUserObject(void* data, void (*on_end)(void*)) override;
+    void GiveToGraph(void* graph, void* object) override;
+
+    [[nodiscard]] SharedKind GetSharedKind() const noexcept override { return SharedKind::Hip; }
+    std::size_t GetSharedPageSize() override { return 2 * kMiB; }
+    SharedAllocation AllocateShareable(std::size_t bytes) override;
+    SharedAllocation OpenShared(const SharedPages& pages) override;
+    void* CreateIpcEvent() override;
+    IpcHandle GetIpcHandle(void* event) override;
+    void* OpenIpcEvent(const IpcHandle& handle) override;
 
     void Prefetch(void* pointer, std::size_t bytes, Location location, void* stream) override {
         Call("hipMemPrefetchAsync", bytes, api_.MemPrefetchAsync, pointer, bytes,

@@ -113,8 +113,62 @@ hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* stat
 }
 // NOLINTEND(readability-identifier-naming)
 
+/// HIP 5 has no wrappers for these.
+void AddGraphCalls(HipApi& api) {
+    api.StreamGetCaptureInfo_v2 = [](hipStream_t stream, hipStreamCaptureStatus* status,
+                                     unsigned long long* id, void** graph, void* const** nodes,
+                                     std::size_t* count) {
+        auto* const native_graph = reinterpret_cast<cudaGraph_t*>(graph);
+        auto* const native_nodes = reinterpret_cast<const cudaGraphNode_t**>(nodes);
+#if CUDART_VERSION >= 13000
+        const cudaGraphEdgeData* edges = nullptr;
+        return hipCUDAErrorTohipError(cudaStreamGetCaptureInfo(stream, status, id, native_graph,
+                                                               native_nodes, &edges, count));
+#else
+        return hipCUDAErrorTohipError(
+            cudaStreamGetCaptureInfo_v2(stream, status, id, native_graph, native_nodes, count));
+#endif
+    };
+    api.GraphNodeGetDependencies = [](void* node, void** nodes, std::size_t* count) {
+        auto* const native = static_cast<cudaGraphNode_t>(node);
+        auto* const native_nodes = reinterpret_cast<cudaGraphNode_t*>(nodes);
+#if CUDART_VERSION >= 13000
+        std::vector<cudaGraphEdgeData> edges(*count);
+        return hipCUDAErrorTohipError(cudaGraphNodeGetDependencies(
+            native, native_nodes, nodes == nullptr ? nullptr : edges.data(), count));
+#else
+        return hipCUDAErrorTohipError(cudaGraphNodeGetDependencies(native, native_nodes, count));
+#endif
+    };
+    api.StreamUpdateCaptureDependencies = [](hipStream_t stream, void** nodes, std::size_t count,
+                                             unsigned flags) {
+        auto* const native_nodes = reinterpret_cast<cudaGraphNode_t*>(nodes);
+#if CUDART_VERSION >= 13000
+        return hipCUDAErrorTohipError(
+            cudaStreamUpdateCaptureDependencies(stream, native_nodes, nullptr, count, flags));
+#else
+        return hipCUDAErrorTohipError(
+            cudaStreamUpdateCaptureDependencies(stream, native_nodes, count, flags));
+#endif
+    };
+    api.UserObjectCreate = [](void** object, void* data, void (*on_end)(void*), unsigned count,
+                              unsigned flags) {
+        return hipCUDAErrorTohipError(cudaUserObjectCreate(
+            reinterpret_cast<cudaUserObject_t*>(object), data, on_end, count, flags));
+    };
+    api.UserObjectRelease = [](void* object, unsigned count) {
+        return hipCUDAErrorTohipError(
+            cudaUserObjectRelease(static_cast<cudaUserObject_t>(object), count));
+    };
+    api.GraphRetainUserObject = [](void* graph, void* object, unsigned count, unsigned flags) {
+        return hipCUDAErrorTohipError(cudaGraphRetainUserObject(
+            static_cast<cudaGraph_t>(graph), static_cast<cudaUserObject_t>(object), count, flags));
+    };
+}
+
 HipApi MakeTable() {
     HipApi api;
+    AddGraphCalls(api);
 #define DRVGPU_BIND(name, parameters) api.name = hip##name;
     DRVGPU_HIP_CALLS(DRVGPU_BIND)
 #undef DRVGPU_BIND

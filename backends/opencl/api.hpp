@@ -72,6 +72,7 @@
 // Later calls, which are null in an old loader. The device's capabilities say whether they work.
 #define DRVGPU_LATER_OPENCL_CALLS(X)    \
     X(CreateCommandQueueWithProperties) \
+    X(CreateBufferWithProperties)       \
     X(SVMAlloc)                         \
     X(SVMFree)                          \
     X(EnqueueSVMMemcpy)                 \

@@ -8,6 +8,7 @@
 #include "backends/opencl/move_kernel.hpp"
 #include "backends/opencl/queue.hpp"
 #include "backends/opencl/shaped_copies.hpp"
+#include "backends/opencl/sharing.hpp"
 #include "backends/providers.hpp"
 #include "backends/release.hpp"
 
@@ -18,6 +19,7 @@ class ClBackend final : public IBackend,
                         public ITraits,
                         public ClShapedCopies,
                         public ClMoveKernel,
+                        public ClSharing,
                         public IStreamPriority,
                         public IHandleImport,
                         public IPointerImport,
@@ -27,6 +29,7 @@ public:
     ClBackend(const std::shared_ptr<ClContext>& context, cl_command_queue queue)
         : ClShapedCopies(context),
           ClMoveKernel(context),
+          ClSharing(context, &memory_),
           context_(context),
           api_(context->GetApi()),
           memory_(context),

@@ -197,6 +197,17 @@ Allocation ClMemory::WrapSvm(void* pointer, std::size_t bytes) {
     return WithCoarseMapping(context_, {{pointer}, bytes, nullptr});
 }
 
+Allocation ClMemory::WrapHostPages(const Allocation& pages) {
+    graveyard_->Clear();
+    cl_mem handle = CreateBufferOver(pages).release();
+    return {{handle, handle},
+            pages.size,
+            Own(handle, [context = context_, graveyard = graveyard_](void* dying) {
+                context->GetApi().ReleaseMemObject(static_cast<cl_mem>(dying));
+                graveyard->Clear();
+            })};
+}
+
 Allocation ClMemory::AllocateBuffer(std::size_t bytes) {
     ClRef<cl_mem> buffer = context_->CreateBuffer(bytes);
     cl_mem handle = buffer.get();

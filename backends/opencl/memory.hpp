@@ -20,6 +20,8 @@ public:
     [[nodiscard]] Allocation Allocate(const AllocationRequest& request);
     /// Gives foreign SVM, which starts on the device's side, a mapping.
     [[nodiscard]] Allocation WrapSvm(void* pointer, std::size_t bytes);
+    /// A Device buffer that is made over host memory, and keeps it.
+    [[nodiscard]] Allocation WrapHostPages(const Allocation& pages);
 
 private:
     using CreateBufferNv = cl_mem (*)(cl_context, cl_mem_flags, cl_bitfield, std::size_t, void*,

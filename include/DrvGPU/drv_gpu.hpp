@@ -20,9 +20,11 @@
 #include "DrvGPU/memory/images.hpp"
 #include "DrvGPU/memory/managed.hpp"
 #include "DrvGPU/memory/memory_manager.hpp"
+#include "DrvGPU/memory/memory_pool.hpp"
 #include "DrvGPU/memory/migration.hpp"
 #include "DrvGPU/memory/pipeline.hpp"
 #include "DrvGPU/memory/pitched_buffer.hpp"
+#include "DrvGPU/memory/sharing.hpp"
 #include "DrvGPU/version.hpp"
 
 namespace drv_gpu_lib {

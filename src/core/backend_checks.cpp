@@ -9,7 +9,7 @@ unsigned GetAllowedFlags(MemoryType type) {
     constexpr unsigned kAny = MemoryFlags::Dedicated | MemoryFlags::Zeroed;
     switch (type) {
         case MemoryType::Device:
-            return kAny | MemoryFlags::HostFallback;
+            return kAny | MemoryFlags::HostFallback | MemoryFlags::Shareable;
         case MemoryType::Host:
             return kAny;
         case MemoryType::Shared:
@@ -62,6 +62,11 @@ void IBackend::CheckRequest(const AllocationRequest& request) const {
         throw Unsupported(Describe() + " has no " + ToString(request.type) + " memory");
     }
     CheckSharingFlags(*this, request.flags);
+    if ((request.flags & MemoryFlags::Shareable) != 0 &&
+        ((request.flags & MemoryFlags::HostFallback) != 0 || request.alignment > 4 * kKiB)) {
+        throw InvalidArgument(
+            "MemoryFlags::Shareable excludes HostFallback, and an alignment above 4096");
+    }
     if ((request.flags & MemoryFlags::Portable) != 0 && !GetDeviceInfo().portable_pinned) {
         throw Unsupported(Describe() +
                           " has no portable pinned memory: its context lacks the "

@@ -52,7 +52,30 @@ void WritePool(std::ostream& json, const PoolStatistics& pool) {
          << ",\"free_bytes\":" << pool.free_bytes
          << ",\"largest_free_block\":" << pool.largest_free_block
          << ",\"pending_bytes\":" << pool.pending_bytes << ",\"cache_hits\":" << pool.cache_hits
-         << ",\"fragmentation\":" << pool.GetFragmentation() << '}';
+         << ",\"fragmentation\":" << pool.GetFragmentation()
+         << ",\"graph_bytes\":" << pool.graph_bytes << '}';
+}
+
+void WritePrivatePool(std::ostream& json, const PrivatePoolStatistics& pool) {
+    json << "{\"name\":" << Quote(pool.name) << ',';
+    WriteUsage(json, pool);
+    json << ",\"reserved_bytes\":" << pool.reserved_bytes
+         << ",\"peak_reserved_bytes\":" << pool.peak_reserved_bytes
+         << ",\"host_bytes\":" << pool.host_bytes << ",\"suspended_bytes\":" << pool.suspended_bytes
+         << ",\"suspended\":" << (pool.suspended ? Quote(ToString(*pool.suspended)) : "null")
+         << '}';
+}
+
+std::string FormatPrivatePools(const std::vector<PrivatePoolStatistics>& pools) {
+    detail::Table table(
+        {"Pool", "Blocks", "Current", "Peak", "On the device", "On the host", "Suspended"});
+    for (const PrivatePoolStatistics& pool : pools) {
+        table.Add({detail::MakePrintable(pool.name), std::to_string(pool.live_count),
+                   FormatBytes(pool.live_bytes), FormatBytes(pool.peak_bytes),
+                   FormatBytes(pool.reserved_bytes), FormatBytes(pool.host_bytes),
+                   pool.suspended ? ToString(*pool.suspended) : "no"});
+    }
+    return table.Format();
 }
 
 }  // namespace
@@ -67,6 +90,10 @@ std::string ToString(const MemoryStatistics& statistics) {
     types.Add(MakeRow("All", statistics.total));
     std::string text = "Memory on " + statistics.device + "\n" + types.Format();
 
+    if (statistics.total.graph_bytes != 0) {
+        text += "Kept for graphs: " + FormatBytes(statistics.total.graph_bytes) + "\n";
+    }
+    if (!statistics.pools.empty()) text += "\n" + FormatPrivatePools(statistics.pools);
     if (!statistics.tags.empty()) {
         detail::Table tags({"Tag", "Blocks", "Current", "Peak", "Allocations", "Total", "Copied"});
         for (const TagStatistics& tag : statistics.tags) {
@@ -100,6 +127,11 @@ std::string ToJson(const MemoryStatistics& statistics) {
         json << (&tag == statistics.tags.data() ? "" : ",") << "{\"tag\":" << Quote(tag.tag) << ',';
         WriteUsage(json, tag);
         json << ",\"copied_bytes\":" << tag.copied_bytes << '}';
+    }
+    json << "],\"pools\":[";
+    for (const PrivatePoolStatistics& pool : statistics.pools) {
+        json << (&pool == statistics.pools.data() ? "" : ",");
+        WritePrivatePool(json, pool);
     }
     json << "],\"copies\":{";
     for (const CopiedBytes& copy : statistics.copies) {

@@ -53,7 +53,7 @@ struct Rows {
 class FileTrace final : public IBlockTrace {
 public:
     explicit FileTrace(const std::string& path) : file_(path) {
-        file_.Append("op,id,bytes,stream,time_ns,type,tag\n");
+        file_.Append("op,id,bytes,stream,time_ns,type,tag,pool\n");
     }
 
     TraceMark NoteAllocation(const TraceRow& row) noexcept override {
@@ -117,7 +117,8 @@ private:
         std::uint64_t stream = UINT64_MAX;
         std::size_t stream_number = 0;
         std::string tag;
-        std::string cell;
+        std::string pool;
+        std::string cells = ",";  ///< Of those two.
     };
 
     static constexpr std::size_t kShards = 32;
@@ -155,9 +156,10 @@ private:
                     streams_.try_emplace(row.stream, streams_.size()).first->second;
                 shard.stream = row.stream;
             }
-            if (row.tag != shard.tag) {
-                shard.cell = ToCell(row.tag);
+            if (row.tag != shard.tag || row.pool != shard.pool) {
+                shard.cells = ToCell(row.tag) + ',' + ToCell(row.pool);
                 shard.tag = row.tag;
+                shard.pool = row.pool;
             }
             std::array<char, 128> line{};
             char* end = line.data() + op.copy(line.data(), op.size());
@@ -168,7 +170,7 @@ private:
             const std::string_view type = ToString(row.type);
             end += type.copy(end, type.size());
             *end++ = ',';
-            shard.noted.text.append(line.data(), end).append(shard.cell).push_back('\n');
+            shard.noted.text.append(line.data(), end).append(shard.cells).push_back('\n');
             shard.noted.rows.push_back({time, shard.noted.text.size()});
         });
         if (!noted) lost_a_row_ = true;

@@ -13,15 +13,20 @@ class Arena::State {
 public:
     using StoragePtr = detail::StoragePtr;
 
-    State(std::shared_ptr<detail::ManagerState> manager, MemoryType type, unsigned flags)
-        : manager_(std::move(manager)), options_{type, {}, flags} {
+    State(std::shared_ptr<detail::ManagerState> manager, detail::PoolFront& front, MemoryType type,
+          unsigned flags)
+        : manager_(std::move(manager)), front_(front), options_{type, {}, flags} {
         GetBackend().CheckRequest({0, type, flags});
         if (type == MemoryType::Device || type == MemoryType::Host ||
             (flags & MemoryFlags::Zeroed) != 0) {
             throw InvalidArgument(
                 "an Arena takes Shared, SVM or Unified memory, and does not zero it");
         }
+        ++front_.arenas;
     }
+    State(const State&) = delete;
+    State& operator=(const State&) = delete;
+    ~State() { --front_.arenas; }
 
     [[nodiscard]] IBackend& GetBackend() const noexcept { return manager_->GetBackend(); }
 
@@ -31,7 +36,7 @@ public:
             AllocationOptions options = options_;
             options.alignment = alignment;
             const StoragePtr storage = detail::PooledStorage::MakeAlone(
-                *manager_, std::max<std::size_t>(bytes, 1), options);
+                *manager_, front_, std::max<std::size_t>(bytes, 1), options);
             const std::lock_guard lock(mutex_);
             Adopt(storage);
             return storage->GetBlock().pointer;
@@ -118,7 +123,7 @@ private:
     [[nodiscard]] StoragePtr AllocateChunk(std::size_t bytes) const {
         for (;; bytes /= 2) {
             try {
-                return detail::PooledStorage::MakeAlone(*manager_, bytes, options_);
+                return detail::PooledStorage::MakeAlone(*manager_, front_, bytes, options_);
             } catch (const OutOfMemory&) {
                 if (bytes <= kLargestSmall) throw;
             }
@@ -167,6 +172,7 @@ private:
     }
 
     std::shared_ptr<detail::ManagerState> manager_;
+    detail::PoolFront& front_;
     AllocationOptions options_;
     std::mutex mutex_;
     std::unordered_map<void*, StoragePtr> storages_;
@@ -180,7 +186,7 @@ private:
 };
 
 Arena::Arena(MemoryManager& memory, MemoryType type, unsigned flags)
-    : state_(std::make_unique<State>(memory.state_, type, flags)) {}
+    : state_(std::make_unique<State>(memory.state_, memory.front_, type, flags)) {}
 
 Arena::~Arena() {
     if (detail::IsForkedChild()) static_cast<void>(state_.release());

@@ -45,13 +45,17 @@ std::size_t BlockChecker::Entry::GetPaddedSize() const noexcept {
     return guard + facts.size + kGuardBytes;
 }
 
-BlockChecker::BlockChecker(DeviceContext& device, PoolSet& pools, IBlockTrace* trace)
-    : backend_(device.GetBackend()),
-      pools_(pools),
-      stream_(device.CreateStream({})),
-      ledger_(trace) {
-    for (const MemoryType type : kMemoryTypes) counters_.emplace_back(ledger_, type);
+LockedCounter& BlockChecker::Entry::GetCounter() const noexcept {
+    return (*group)[facts.type].GetOwnBlocks().GetCounter();
 }
+
+bool BlockChecker::Entry::CanBeExamined() const noexcept {
+    return facts.type != MemoryType::Device ||
+           (!group->IsSuspended() && discards == group->GetResidence().GetDiscardCount());
+}
+
+BlockChecker::BlockChecker(DeviceContext& device, PoolSet& pools)
+    : backend_(device.GetBackend()), pools_(pools), stream_(device.CreateStream({})) {}
 
 PoolRequest BlockChecker::Pad(PoolRequest request) noexcept {
     // Whoever opens a dedicated block by IPC gets the start of its allocation.
@@ -62,11 +66,13 @@ PoolRequest BlockChecker::Pad(PoolRequest request) noexcept {
     return request;
 }
 
-Block BlockChecker::Adopt(const Block& outer, const PoolRequest& padded, BlockFacts facts,
-                          const TimelinePtr& stream) {
+Block BlockChecker::Adopt(PoolGroup& group, const Block& outer, const PoolRequest& padded,
+                          BlockFacts facts, const TimelinePtr& stream) {
     const std::size_t size = facts.size;
     Entry entry;
     entry.facts = std::move(facts);
+    entry.group = &group;
+    entry.discards = group.GetResidence().GetDiscardCount();
     entry.outer = outer;
     entry.guard = padded.size - size - kGuardBytes;
     if (outer.mapping != nullptr)
@@ -86,7 +92,7 @@ Block BlockChecker::Adopt(const Block& outer, const PoolRequest& padded, BlockFa
     // A plain cl_mem may be used on a queue that we cannot order after the painting.
     if (outer.handle != nullptr) static_cast<void>(entry.prepared.Wait());
 
-    Counter& counter = counters_[IndexOf(entry.facts.type)];
+    LockedCounter& counter = entry.GetCounter();
     BlockCounter::Due due = 0;
     {
         const std::string& tag = entry.facts.tag;
@@ -119,7 +125,7 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
         return Free(pointer, WaitOut(order, prepared.timeline));
     }
     entry.freed = true;
-    Counter& counter = counters_[IndexOf(entry.facts.type)];
+    LockedCounter& counter = entry.GetCounter();
     BlockCounter::Due due = 0;
     {
         const std::lock_guard counter_lock(counter.lock);
@@ -133,7 +139,7 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
     Faults faults;
     lock.lock();
     // During a graph capture, or after a device fault, the block goes back unexamined.
-    const bool held = finished && Succeeds([&] {
+    const bool held = finished && entry.CanBeExamined() && Succeeds([&] {
                           Examine(entry, faults);
                           // Whoever has a plain cl_mem may go on using it.
                           if (!order.recycle) return;
@@ -149,12 +155,13 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
     }
     const std::size_t keep = std::max(kQuarantineBytes, entry.GetPaddedSize());
     void* const outer = entry.outer.pointer;
+    PoolGroup& group = *entry.group;
     if (!held) entries_.erase(pointer);
     lock.unlock();
     Report(faults);
     if (!held) {
         return pools_.Free(outer, FreeOrder::After(BlockState::Buffer, fences, order.recycle),
-                           nullptr);
+                           group, nullptr);
     }
     Flush(keep);
     return FreeResult::Freed;
@@ -174,8 +181,8 @@ bool BlockChecker::Flush(std::size_t keep) {
         lock.unlock();
         Report(faults);
         entry.view = {};
-        static_cast<void>(
-            pools_.Free(entry.outer.pointer, {BlockState::Buffer, false, nullptr, 0}, nullptr));
+        static_cast<void>(pools_.Free(entry.outer.pointer, {BlockState::Buffer, false, nullptr, 0},
+                                      *entry.group, nullptr));
     }
 }
 
@@ -200,10 +207,10 @@ std::size_t BlockChecker::GetQuarantined(MemoryType type) {
     return bytes;
 }
 
-bool BlockChecker::IsLive(const void* pointer) {
+PoolGroup* BlockChecker::FindGroup(const void* pointer) {
     const std::lock_guard lock(mutex_);
     const auto known = entries_.find(pointer);
-    return known != entries_.end() && !known->second.freed;
+    return known != entries_.end() && !known->second.freed ? known->second.group : nullptr;
 }
 
 void BlockChecker::ForEachLive(const LiveVisitor& visit) {
@@ -235,6 +242,7 @@ void BlockChecker::Paint(const Entry& entry, Timeline& stream, std::size_t offse
 }
 
 void BlockChecker::Examine(const Entry& entry, Faults& faults) {
+    if (!entry.CanBeExamined()) return;
     // A live block stays where it is: another thread may be about to launch a kernel on it.
     if (entry.freed && entry.outer.mapping != nullptr) entry.outer.mapping->Map();
     const std::size_t end = entry.guard + entry.facts.size;

@@ -15,19 +15,18 @@ namespace drv_gpu_lib::detail {
 /// blocks are filled with one poison, and freed ones with another, under which they sit in a
 /// quarantine. A byte that has changed where nobody should write is a fault.
 ///
-/// The pool sees only the larger blocks, so the counts that users see are kept here.
+/// The lanes and caches see only the larger blocks, so this counts the blocks that users see.
 class BlockChecker {
 public:
-    /// `trace` may be null.
-    BlockChecker(DeviceContext& device, PoolSet& pools, IBlockTrace* trace);
+    BlockChecker(DeviceContext& device, PoolSet& pools);
 
     /// The request to make of the pool in place of `request`.
     [[nodiscard]] static PoolRequest Pad(PoolRequest request) noexcept;
 
     /// Takes over the pool's block for a padded request, and returns the user's part of it.
     /// `facts` lacks only the pointer. If this throws, the caller still has the block.
-    [[nodiscard]] Block Adopt(const Block& outer, const PoolRequest& padded, BlockFacts facts,
-                              const TimelinePtr& stream);
+    [[nodiscard]] Block Adopt(PoolGroup& group, const Block& outer, const PoolRequest& padded,
+                              BlockFacts facts, const TimelinePtr& stream);
 
     /// Waits for the block's streams, examines its guards, and puts it in quarantine. A block that
     /// is there already throws InvalidArgument.
@@ -41,14 +40,16 @@ public:
 
     /// What Flush would return to the pool of `type`.
     [[nodiscard]] std::size_t GetQuarantined(MemoryType type);
-    [[nodiscard]] bool IsLive(const void* pointer);
+    /// The group of the live block at `pointer`, or null.
+    [[nodiscard]] PoolGroup* FindGroup(const void* pointer);
     /// `visit` is called under the lock.
     void ForEachLive(const LiveVisitor& visit);
-    [[nodiscard]] UsageLedger& GetLedger() noexcept { return ledger_; }
 
 private:
     struct Entry {
         BlockFacts facts;
+        PoolGroup* group = nullptr;
+        unsigned discards = 0;  ///< Of the group, when the guards were painted.
         Block outer;
         std::size_t guard = 0;
         Allocation view;
@@ -59,12 +60,9 @@ private:
         bool poisoned = false;
 
         [[nodiscard]] std::size_t GetPaddedSize() const noexcept;
-    };
-    struct Counter {
-        Counter(UsageLedger& ledger, MemoryType type) noexcept : blocks(ledger, type, lock) {}
-
-        SpinLock lock;
-        BlockCounter blocks;
+        [[nodiscard]] LockedCounter& GetCounter() const noexcept;
+        /// False while its pool is suspended, and once that has discarded its guards.
+        [[nodiscard]] bool CanBeExamined() const noexcept;
     };
     using Faults = std::vector<std::string>;
 
@@ -80,8 +78,6 @@ private:
     IBackend& backend_;
     PoolSet& pools_;
     TimelinePtr stream_;  ///< Our own, so that no capture or stalled kernel is in the way.
-    UsageLedger ledger_;
-    std::deque<Counter> counters_;
     std::mutex mutex_;
     std::unordered_map<const void*, Entry> entries_;
     std::deque<const void*> quarantine_;

@@ -136,6 +136,8 @@ bool CopyAtOnce(const DevicePlace& device, const HostPlace& host, std::size_t by
         (!context.GetTraits().recognises_pointers && detail::FindProtected(host.GetPointer()))) {
         return false;
     }
+    detail::RequirePresent(storage->GetBlock().pointer);
+    detail::RequirePresent(host.GetPointer());
     context.ReleaseFinishedIfAny();
     const detail::Timeline::Hold hold = stream->TryHold();
     if (!hold || detail::IsCapturing(*stream)) return false;

@@ -37,6 +37,7 @@ public:
             place.GetOffset() +
             (is_plain_ ? reinterpret_cast<std::uintptr_t>(place.GetPointer()) : 0);
         if (bytes != 0) {
+            if (is_plain_) detail::RequirePresent(reinterpret_cast<const void*>(position));
             begin_ = std::min(begin_, position);
             end_ = std::max(end_, position + bytes);
         }

@@ -1,23 +1,55 @@
-// ManagerState: allocating and freeing, beyond the hit that is inline.
+// ManagerState: allocating, beyond the hit that is inline.
 
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
 #include "DrvGPU/detail/memory/manager_state.hpp"
+#include "src/core/suspended_ranges.hpp"
 #include "src/memory/block_checker.hpp"
-#include "src/order/shared_context.hpp"
 
 namespace drv_gpu_lib::detail {
 
-ManagerState::Placement ManagerState::AllocateSlowly(std::size_t size,
+/// Where a request goes.
+struct ManagerState::Target {
+    PoolGroup& group;
+    TimelinePtr stream;
+    std::optional<CapturePoint> capture;
+    /// Whether the block is one of OwnBlocks.
+    bool is_own = false;
+};
+
+ManagerState::Target ManagerState::Aim(PoolGroup& group, const AllocationOptions& options) {
+    if (options.type == MemoryType::Device && group.IsSuspended()) ThrowSuspended();
+    Target target{group, options.stream.Resolve(*backend_), std::nullopt,
+                  (options.flags & MemoryFlags::Shareable) != 0};
+    device_.ReleaseFinished();
+    pools_->Tidy();
+    if (AdmitsAllocation(*target.stream)) return target;
+
+    // Managed memory that has to be mapped would wait for the device.
+    const bool managed = options.type == MemoryType::SVM || options.type == MemoryType::Unified;
+    if (!FollowsGraphs(*backend_) || !backend_->IsDivisible(options.type) ||
+        (managed && device_.GetTraits().managed_breaks_captures)) {
+        ThrowInCapture(Uncapturable::Allocation);
+    }
+    target.capture = FindCapturePoint(*backend_, *target.stream);
+    if (!target.capture)
+        throw DeviceError("cannot allocate on a stream whose graph capture has failed");
+    // A missed seal is how we remember that a bare handle is capturing.
+    if (target.stream->IsTransient() && !target.stream->OwesSeal()) target.stream->Seal();
+    target.is_own = true;
+    return target;
+}
+
+ManagerState::Placement ManagerState::AllocateSlowly(PoolFront& front, std::size_t size,
                                                      const AllocationOptions& options,
                                                      BlockState owner) {
     RequireRunningProcess();
     backend_->CheckRequest({size, options.type, options.flags, options.alignment});
-    const TimelinePtr stream = options.stream.Resolve(*backend_);
-    RefuseInCapture(*stream, Uncapturable::Allocation);
-    device_.ReleaseFinished();
+    PoolGroup& group = ToGroup(front);
+    const Target target = Aim(group, options);
+    const TimelinePtr& stream = target.stream;
     if (owner == BlockState::Raw && (options.flags & MemoryFlags::HostFallback) != 0 &&
         device_.GetTraits().shared_memory_is_handle) {
         throw Unsupported("on " + backend_->Describe() +
@@ -28,20 +60,21 @@ ManagerState::Placement ManagerState::AllocateSlowly(std::size_t size,
     }
     if (size == 0) {
         if (owner == BlockState::Raw) return {};
-        return {{}, options.type, GetPool(options.type).GetLanes().Pin(stream, 0).release()};
+        return {{}, options.type, group[options.type].GetLanes().Pin(stream, 0).release()};
     }
 
     // Callbacks run before the block is counted, and may end the open tag.
     const std::string tag = this_thread.tag != nullptr ? *this_thread.tag : std::string();
     const PoolRequest asked{size, std::max(options.alignment, kMinAlignment),
                             tag.empty() ? nullptr : &tag, options.flags, owner};
-    const PoolRequest request = checker_ ? BlockChecker::Pad(asked) : asked;
-    Placement placed = Place(size, request, options, stream);
+    const bool checked = checker_ && !target.is_own;
+    const PoolRequest request = checked ? BlockChecker::Pad(asked) : asked;
+    Placement placed = Place(size, request, options.type, target);
     LanePin pin(placed.lane);
     bool adopted = false;
     try {
-        if (checker_) {
-            placed.block = {checker_->Adopt(placed.block, request,
+        if (checked) {
+            placed.block = {checker_->Adopt(group, placed.block, request,
                                             {placed.block.pointer, size, placed.type, owner, tag},
                                             stream)};
         }
@@ -57,9 +90,10 @@ ManagerState::Placement ManagerState::AllocateSlowly(std::size_t size,
     } catch (...) {
         Succeeds([&] {  // The first failure is the one to report.
             if (adopted) {
-                FreeOrThrow(placed.block.pointer, {owner}, nullptr);
+                FreeOrThrow(placed.block.pointer, {owner}, group, nullptr);
             } else {
-                static_cast<void>(pools_->Free(placed.block.pointer, {request.owner}, nullptr));
+                static_cast<void>(
+                    pools_->Free(placed.block.pointer, {request.owner}, group, nullptr));
             }
         });
         throw;
@@ -69,26 +103,25 @@ ManagerState::Placement ManagerState::AllocateSlowly(std::size_t size,
 }
 
 ManagerState::Placement ManagerState::Place(std::size_t size, const PoolRequest& request,
-                                            const AllocationOptions& options,
-                                            const TimelinePtr& stream) {
+                                            MemoryType type, const Target& target) {
     std::string reason;
     try {
-        return PlaceOrAsk({size, options.type}, request, stream);
+        return PlaceOrAsk({size, type}, request, target);
     } catch (const OutOfMemory& error) {
         reason = error.what();
     }
-    if ((options.flags & MemoryFlags::HostFallback) != 0) {
+    if ((request.flags & MemoryFlags::HostFallback) != 0) {
         try {
-            return PlaceOrAsk({size, MemoryType::Shared}, request, stream);
+            return PlaceOrAsk({size, MemoryType::Shared}, request, target);
         } catch (const OutOfMemory& error) {
             reason += std::string("; in host memory, ") + error.what();
         }
     }
-    throw OutOfMemory(DescribeShortage(size, options.type, reason));
+    throw OutOfMemory(DescribeShortage(size, type, reason));
 }
 
 ManagerState::Placement ManagerState::PlaceOrAsk(Shortage shortage, const PoolRequest& request,
-                                                 const TimelinePtr& stream) {
+                                                 const Target& target) {
     const MemoryType type = shortage.type;
     // Giving up the cache, or the application's memory, would not help these.
     const std::size_t largest = OrUnlimited(backend_->GetDeviceInfo().max_allocation);
@@ -98,15 +131,40 @@ ManagerState::Placement ManagerState::PlaceOrAsk(Shortage shortage, const PoolRe
         throw OutOfMemory("it is too large for one allocation, which can have " +
                           FormatBytes(largest));
     }
-    TypePool& pool = GetPool(type);
+    TypePool& pool = target.group[type];
+    Placement placed{{}, type};
+    const auto place = [&] {
+        if (request.size > pool.GetBudget().GetLimit())
+            throw OutOfMemory("it is more than the whole budget");
+        LanePin pin = pool.GetLanes().Pin(target.stream, request.size);
+        const std::size_t misses = pool.GetMisses();
+        if (target.is_own) {
+            pools_->WithRoom(type, [&] {
+                placed.block = {pool.AllocateOwn(target.stream, request, target.capture)};
+            });
+        } else {
+            placed.block = pools_->Allocate(pool, *pin, request);
+        }
+        if (pool.GetMisses() != misses) pools_->TidyClosed(PoolSet::kFewGroups);
+        placed.lane = pin.release();
+    };
+    AskUntil(shortage, std::cref(place));
+    return placed;
+}
+
+void ManagerState::WithRoom(Shortage shortage, const std::function<void()>& attempt) {
+    try {
+        AskUntil(shortage, [&] { pools_->WithRoom(shortage.type, attempt); });
+    } catch (const OutOfMemory& error) {
+        throw OutOfMemory(DescribeShortage(shortage.bytes, shortage.type, error.what()));
+    }
+}
+
+void ManagerState::AskUntil(Shortage shortage, const std::function<void()>& attempt) {
     for (;;) {
         try {
-            if (request.size > pool.GetBudget().GetLimit()) {
-                throw OutOfMemory("it is more than the whole budget");
-            }
-            LanePin pin = pool.GetLanes().Pin(stream, request.size);
-            const PoolBlock block = pools_->Allocate(type, *pin, request);
-            return {block, type, pin.release()};
+            attempt();
+            return;
         } catch (const OutOfMemory&) {
             if (checker_ && checker_->Flush()) continue;
             std::unique_lock lock(callback_lock_);
@@ -119,81 +177,41 @@ ManagerState::Placement ManagerState::PlaceOrAsk(Shortage shortage, const PoolRe
     }
 }
 
-void ManagerState::FreeSlowly(void* pointer, std::optional<StreamRef> stream) noexcept {
-    if (pointer == nullptr || IsProcessHalted()) return;
-    const LaneTable& lanes = lanes_[IndexOf(MemoryType::Device)];
-    Attempt("MemoryManager::Free", [&] {
-        Lane* const likely = lanes.GetForFree(this_thread.stream_slot);
-        if (!stream) {
-            FreeOrThrow(pointer, {BlockState::Raw}, likely);
-            return;
-        }
-        // Only the driver can tell which stream some handles are, such as the per-thread one.
-        if (device_.FindForFree(*stream).slot == StreamKey::kNoSlot) {
-            const StreamKey key = device_.FindForAllocation(*stream);
-            Lane* const lane = lanes.GetForFree(key.slot);
-            if (lane != nullptr && lane->FreeInOrder(pointer, &key)) return;
-        }
-        const Fence fence = Fence::After(stream->Resolve(*backend_));
-        FreeOrThrow(pointer, {BlockState::Raw, false, &fence, 1}, likely);
-    });
-}
-
-void ManagerState::FreeAfter(void* pointer, const std::vector<StreamRef>& streams) noexcept {
-    if (pointer == nullptr || IsProcessHalted()) return;
-    Attempt("MemoryManager::Free", [&] {
-        std::vector<Fence> fences;
-        fences.reserve(streams.size());
-        for (const StreamRef& stream : streams) {
-            IBackend* const own = stream.GetBackend();
-            fences.push_back(Fence::After(stream.Resolve(own != nullptr ? *own : *backend_)));
-        }
-        FreeOrThrow(pointer, {BlockState::Raw, fences.empty(), fences.data(), fences.size()},
-                    nullptr);
-    });
-}
-
-void ManagerState::FreeBuffer(void* pointer, std::size_t size, const FenceSet& fences, bool recycle,
-                              Lane* lane) noexcept {
-    Attempt("releasing a buffer", [&] {
-        FreeOrThrow(pointer, FreeOrder::After(BlockState::Buffer, fences, recycle), lane);
-    });
-    if (!shrinking_.load(std::memory_order_relaxed)) return;
-    // Shrinking visits every lane, so it is not done for each of many small buffers.
-    if (freed_since_shrink_.fetch_add(size) + size >= GetReservedBytes() / 8) Shrink();
-}
-
-Storage::LateRelease ManagerState::MakeLateFree(const Block& block, std::size_t size) {
-    if (block.pointer == nullptr) return [](const FenceSet& /*fences*/) {};
-    return [manager = weak_from_this(), context = device_.GetShared(), pools = pools_, block,
-            size](FenceSet fences) mutable {
-        if (const std::shared_ptr<ManagerState> alive = manager.lock()) {
-            alive->FreeBuffer(block.pointer, size, fences, /*recycle=*/block.handle == nullptr,
-                              nullptr);
-        } else {
-            context->GetDeferred().ReleaseAfter(std::move(fences), std::move(pools));
-        }
-    };
-}
-
-void ManagerState::KeepForPin(Lane& lane) noexcept {
-    if (!abandoned_) return;
-    shrinking_ = false;
-    lane.KeepWhilePinned(weak_from_this().lock());
-}
-
-void ManagerState::FreeOrThrow(void* pointer, const FreeOrder& order, Lane* likely) {
-    const FreeResult result =
-        checker_ ? checker_->Free(pointer, order) : pools_->Free(pointer, order, likely);
-    if (result == FreeResult::Freed) return;
-    if (result == FreeResult::OwnedByBuffer) {
-        throw InvalidArgument(FormatAddress(pointer) + " belongs to a buffer, which will free it");
+ManagerState::Placement ManagerState::AllocateGrowable(PoolFront& front, std::size_t max_bytes,
+                                                       StreamRef stream, GrowablePages*& pages) {
+    RequireRunningProcess();
+    if (max_bytes > kLargestRequest) {
+        throw OutOfMemory(
+            DescribeShortage(max_bytes, MemoryType::Device, "no address space is that large"));
     }
-    throw InvalidArgument(FormatAddress(pointer) +
-                          " is not a live allocation of this manager: it " +
-                          (result == FreeResult::AlreadyFree
-                               ? "was freed already"
-                               : "was freed already, lies inside a block, or is someone else's"));
+    const Target target = Aim(ToGroup(front), {MemoryType::Device, stream});
+    TypePool& pool = target.group[MemoryType::Device];
+    LanePin pin = pool.GetLanes().Pin(target.stream, 0);
+    pages = &pool.AllocateGrowable(
+        target.stream,
+        {0, kMinAlignment, this_thread.tag, MemoryFlags::Default, BlockState::Buffer}, max_bytes);
+    return {{{pages->GetPointer()}}, MemoryType::Device, pin.release()};
+}
+
+void ManagerState::Resize(Storage& storage, GrowablePages& pages, std::size_t bytes) {
+    TypePool& pool = pages.GetGroup()[MemoryType::Device];
+    const std::size_t before = storage.GetSize();
+    if (pool.IsSuspended()) ThrowSuspended();
+    if (bytes < before) {
+        storage.PrepareToShrink();
+    } else {
+        WithRoom({bytes - before, MemoryType::Device}, [&] {
+            if (pages.Grow(bytes)) pool.NoteOwnMiss();
+        });
+    }
+    try {
+        pool.GetOwnBlocks().Recount(pages.GetPointer(), bytes);
+    } catch (...) {
+        pages.Shrink(before);
+        throw;
+    }
+    storage.SetSize(bytes);
+    pages.Shrink(bytes);
 }
 
 }  // namespace drv_gpu_lib::detail

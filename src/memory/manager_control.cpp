@@ -21,21 +21,14 @@ std::size_t Limit(const IBackend& backend, MemoryType type, std::size_t budget) 
                : budget;
 }
 
-PoolSet::Options GetPoolOptions(const IBackend& backend, const MemoryOptions& options) {
-    PoolSet::Options by_type;
+PoolOptions GetPoolOptions(const IBackend& backend, const MemoryOptions& options) {
+    PoolOptions by_type;
     for (const MemoryType type : kMemoryTypes) {
         by_type[IndexOf(type)] = {Limit(backend, type, options.budget[type].value_or(kUnlimited)),
                                   options.max_pending, options.pooling.value_or(true),
                                   options.virtual_memory};
     }
     return by_type;
-}
-
-std::size_t ReleaseAbove(TypePool& pool, std::size_t keep) {
-    if (keep == 0) return pool.Release(kUnlimited);
-    const IdleMemory idle = pool.MeasureIdle(/*largest_too=*/false);
-    const std::size_t bytes = idle.free_bytes + idle.pending_bytes;
-    return pool.Release(bytes - std::min(bytes, keep));
 }
 
 }  // namespace
@@ -55,16 +48,12 @@ ManagerState::ManagerState(IBackend* backend, MemoryOptions options)
       trace_(options_.trace_path.value_or("").empty()
                  ? nullptr
                  : &OpenTrace(options_.trace_path.value_or(""))),
-      pools_(MakeForkSafe<PoolSet>(device_, *this, lanes_, GetPoolOptions(*backend_, options_),
-                                   options_.checking == true ? nullptr : trace_)) {
-    if (options_.checking == true) {
-        checker_ = std::make_unique<BlockChecker>(device_, *pools_, trace_);
-    } else {
-        carving_limit_ = ChunkSource::kLargestRun - kGiB;
-    }
+      pools_(MakeForkSafe<PoolSet>(device_, *this, GetPoolOptions(*backend_, options_), trace_,
+                                   options_.checking == true)) {
+    if (options_.checking == true) checker_ = std::make_unique<BlockChecker>(device_, *pools_);
     // One setting of the environment may meet several backends, so it is a wish where it cannot be.
-    if (GetPool(MemoryType::Device).Carves())
-        Reserve(options_.reserve.value_or(0), MemoryType::Device);
+    if (pools_->GetMain()[MemoryType::Device].Carves())
+        Reserve(GetMain(), options_.reserve.value_or(0), MemoryType::Device);
 }
 
 ManagerState::~ManagerState() {
@@ -77,33 +66,51 @@ ManagerState::~ManagerState() {
     bool finished = false;
     // Unmapping pages does not wait for the kernels that use them.
     const bool waited = Succeeds([&] {
-        for (const auto& pool : pools_->GetAll()) pool->CollectFences(fences, /*live_too=*/true);
+        pools_->ForEachPool([&](TypePool& pool) { pool.CollectFences(fences, /*live_too=*/true); });
         finished = device_.Await(fences);
     });
     // Each block that a graph still has comes with a share of the pools.
-    const auto in_graphs = static_cast<std::size_t>(pools_.use_count() - 1);
-    const bool leaked = pools_->GetLedger().GetTotals().all.live_count > in_graphs;
+    const auto shares = static_cast<std::size_t>(pools_.use_count() - 1);
+    const bool leaked =
+        pools_->GetLedger().GetTotals().all.live_count + pools_->CountGraphHolds() > shares;
     // If this wait fails too, the device runs nothing more.
     if (!waited || leaked) Succeeds([&] { device_.Synchronize(); });
-    if (in_graphs != 0) Shrink();
+    if (shares != 0) Shrink();
     if (!finished) device_.ReleaseAfter(std::move(fences), std::move(pools_));
     FreeSpareRecords();
 }
 
-void ManagerState::Abandon() noexcept {
+PoolFront& ManagerState::GetMain() const noexcept {
+    return pools_->GetMain();
+}
+
+PoolFront& ManagerState::OpenPool(std::string name) {
+    RequireRunningProcess();
+    PoolFront& front = pools_->OpenGroup(std::move(name));
+    ++owners_;
+    return front;
+}
+
+void ManagerState::Close(PoolFront& front) noexcept {
     if (IsForkedChild()) return;
+    if (!IsProcessHalted() && &front == &GetMain()) {
+        std::shared_ptr<ShortageCallback> callback;  // It may hold buffers, which hold this.
+        const std::lock_guard lock(callback_lock_);
+        callback.swap(on_out_of_memory_);
+    } else if (!IsProcessHalted()) {
+        if (checker_) Attempt("~MemoryPool", [&] { checker_->Flush(); });
+        pools_->CloseGroup(ToGroup(front));
+    }
+    if (--owners_ == 0) Abandon();
+}
+
+void ManagerState::Abandon() noexcept {
     abandoned_ = true;
     const std::shared_ptr<ManagerState> self = weak_from_this().lock();
-    for (const auto& pool : pools_->GetAll()) {
-        pool->GetLanes().ForEach([&](Lane& lane) { lane.KeepWhilePinned(self); });
-    }
+    pools_->ForEachLane([&](Lane& lane) { lane.KeepWhilePinned(self); });
     if (IsProcessHalted()) return;
+
     Neighbours::Unregister(*this);
-    std::shared_ptr<ShortageCallback> callback;
-    std::unique_lock lock(callback_lock_);
-    callback.swap(on_out_of_memory_);
-    lock.unlock();
-    callback.reset();  // It may hold buffers, which hold this.
     device_.ReleaseFinished();
     // These two only report. After a device fault, or with no host memory, they cannot.
     Succeeds([&] { Check(); });
@@ -137,46 +144,52 @@ std::size_t ManagerState::GetReservedBytes() const noexcept {
     return pools_->GetReserved().Get();
 }
 
-TypePool& ManagerState::GetPool(MemoryType type) {
+void ManagerState::Tidy() noexcept {
+    device_.ReleaseFinished();
+    pools_->Tidy();
+    pools_->TidyClosed();
+}
+
+MemoryType ManagerState::CheckType(MemoryType type) {
     RequireRunningProcess();
     if (IndexOf(type) >= kMemoryTypes.size()) throw InvalidArgument("there is no such MemoryType");
-    return (*pools_)[type];
+    return type;
 }
 
 std::size_t ManagerState::GetBudget(MemoryType type) {
-    return GetPool(type).GetBudget().GetLimit();
+    return pools_->GetBudget(CheckType(type)).GetLimit();
 }
 
 void ManagerState::SetBudget(MemoryType type, std::size_t bytes) {
-    TypePool& pool = GetPool(type);
-    pool.GetBudget().SetLimit(Limit(*backend_, type, bytes));
-    if (pool.GetBudget().GetReserved().Get() <= bytes) return;
+    Budget& budget = pools_->GetBudget(CheckType(type));
+    budget.SetLimit(Limit(*backend_, type, bytes));
+    if (budget.GetReserved().Get() <= bytes) return;
     if (checker_) checker_->Flush();
-    pool.Reclaim(Patience::ForDevice);
-    const std::size_t reserved = pool.GetBudget().GetReserved().Get();
-    pool.Release(reserved - std::min(reserved, bytes));
+    pools_->Reclaim(type, Patience::ForDevice);
+    const std::size_t reserved = budget.GetReserved().Get();
+    pools_->Release(type, reserved - std::min(reserved, bytes));
 }
 
 std::size_t ManagerState::GetAvailable(MemoryType type) {
-    TypePool& pool = GetPool(type);
+    Budget& budget = pools_->GetBudget(CheckType(type));
     const DeviceInfo& device = backend_->GetDeviceInfo();
     if (type != MemoryType::Host && !device.Supports(type)) return 0;
-    device_.ReleaseFinished();
-    const std::size_t reserved = pool.GetBudget().GetReserved().Get();
+    Tidy();
+    const std::size_t reserved = budget.GetReserved().Get();
     const bool on_host = type == MemoryType::Host || type == MemoryType::Shared;
     const std::size_t total = on_host ? GetHostMemory() : OrUnlimited(device.total_memory);
     const std::size_t free = (on_host ? GetFreeHostMemory() : backend_->GetFreeMemory())
                                  .value_or(total - std::min(total, reserved));
-    const IdleMemory idle = pool.MeasureIdle(/*largest_too=*/false);
+    const IdleMemory idle = pools_->MeasureIdle(type, /*largest_too=*/false);
     const std::size_t quarantined = checker_ ? checker_->GetQuarantined(type) : 0;
     const std::size_t reusable =
         std::min(reserved, idle.free_bytes + idle.pending_bytes + quarantined);
-    const std::size_t limit = pool.GetBudget().GetLimit();
+    const std::size_t limit = budget.GetLimit();
     return std::min(SaturatingAdd(free, reusable), limit - std::min(limit, reserved - reusable));
 }
 
-void ManagerState::Reserve(std::size_t bytes, MemoryType type) {
-    TypePool& pool = GetPool(type);
+void ManagerState::Reserve(PoolFront& front, std::size_t bytes, MemoryType type) {
+    TypePool& pool = ToGroup(front)[CheckType(type)];
     backend_->CheckRequest({bytes, type});
     if (bytes == 0) return;
     if (!pool.Carves()) {
@@ -190,7 +203,7 @@ void ManagerState::Reserve(std::size_t bytes, MemoryType type) {
             return;
         }
         if (bytes > pool.GetBudget().GetRoom() && bytes <= GetBudget(type)) Trim(type, 0);
-        pools_->Reserve(type, bytes);
+        pools_->Reserve(pool, bytes);
         pool.KeepIdle();
     } catch (const OutOfMemory& error) {
         throw OutOfMemory(DescribeShortage(bytes, type, error.what()));
@@ -200,36 +213,45 @@ void ManagerState::Reserve(std::size_t bytes, MemoryType type) {
     Succeeds([&] { pool.Reserve(std::clamp(bytes / 64, 2 * kMiB, 64 * kMiB), Zone::Small); });
 }
 
+std::size_t ManagerState::ReleaseAbove(MemoryType type, std::size_t keep) {
+    return pools_->Release(
+        type,
+        keep == 0 ? kUnlimited : pools_->MeasureIdle(type, /*largest_too=*/false).GetExcess(keep));
+}
+
 std::size_t ManagerState::Trim(MemoryType type, std::size_t keep) {
-    TypePool& pool = GetPool(type);
+    static_cast<void>(CheckType(type));
     device_.ReleaseFinished();
     if (checker_) checker_->Flush();
-    pool.Reclaim(Patience::ForDevice);
+    pools_->Reclaim(type, Patience::ForDevice);
     FreeSpareRecords();
-    return ReleaseAbove(pool, keep);
+    const std::size_t released = ReleaseAbove(type, keep);
+    pools_->TidyClosed();
+    return released;
 }
 
 void ManagerState::Synchronize() {
     if (trace_ != nullptr) trace_->Flush();
     device_.Synchronize();
     for (const MemoryType type : kMemoryTypes) {
-        TypePool& pool = GetPool(type);
         const std::size_t threshold = options_.release_threshold[type].value_or(kUnlimited);
-        if (pool.GetBudget().GetReserved().Get() <= threshold) {
-            pool.Release(0);  // dedicated blocks that were waiting for their streams
+        if (pools_->GetBudget(type).GetReserved().Get() <= threshold) {
+            pools_->Release(type, 0);  // dedicated blocks that were waiting for their streams
             continue;
         }
-        pool.Reclaim(Patience::None);
-        ReleaseAbove(pool, threshold);
+        pools_->Reclaim(type, Patience::None);
+        ReleaseAbove(type, threshold);
     }
+    pools_->TidyClosed();
 }
 
 bool ManagerState::Owns(const void* pointer) {
     RequireRunningProcess();
-    if (checker_) return checker_->IsLive(pointer);
-    const auto& pools = pools_->GetAll();
-    return std::any_of(pools.begin(), pools.end(),
-                       [&](const auto& pool) { return pool->IsLive(pointer); });
+    if (checker_)
+        return checker_->FindGroup(pointer) != nullptr || pools_->FindOwnBlock(pointer) != nullptr;
+    bool owned = false;
+    pools_->ForEachGroup([&](PoolGroup& group) { owned = owned || group.IsLive(pointer); });
+    return owned;
 }
 
 std::size_t ManagerState::Check() {

@@ -33,7 +33,26 @@ std::string DescribeTags(const std::vector<TagStatistics>& tags) {
 UsageLedger& ManagerState::GetLedger() {
     RequireRunningProcess();
     device_.ReleaseFinished();
-    return checker_ ? checker_->GetLedger() : pools_->GetLedger();
+    return pools_->GetLedger();
+}
+
+PrivatePoolStatistics ManagerState::DescribePool(PoolGroup& group) {
+    auto [name, usage] = pools_->GetLedger().GetPool(group.GetTally());
+    PrivatePoolStatistics pool{ToStatistics(usage), std::move(name)};
+    for (const MemoryType type : kMemoryTypes) {
+        (type == MemoryType::Device ? pool.reserved_bytes : pool.host_bytes) +=
+            group[type].GetReserved().Get();
+    }
+    pool.peak_reserved_bytes = group[MemoryType::Device].GetReserved().GetPeak();
+    pool.suspended_bytes = group.GetResidence().GetSuspendedBytes();
+    pool.suspended = group.GetResidence().GetMode();
+    return pool;
+}
+
+PrivatePoolStatistics ManagerState::GetPoolSnapshot(PoolFront& front) {
+    RequireRunningProcess();
+    Tidy();
+    return DescribePool(ToGroup(front));
 }
 
 Usage ManagerState::GetUsage() {
@@ -42,6 +61,7 @@ Usage ManagerState::GetUsage() {
 
 MemoryStatistics ManagerState::GetSnapshot() {
     UsageLedger& ledger = GetLedger();
+    Tidy();
     const UsageLedger::Totals totals = ledger.GetTotals();
     MemoryStatistics statistics;
     statistics.device = backend_->Describe();
@@ -50,24 +70,29 @@ MemoryStatistics ManagerState::GetSnapshot() {
     total.reserved_bytes = pools_->GetReserved().Get();
     total.peak_reserved_bytes = pools_->GetReserved().GetPeak();
     for (const MemoryType type : kMemoryTypes) {
-        TypePool& pool = GetPool(type);
-        const IdleMemory idle = pool.MeasureIdle(/*largest_too=*/true);
+        Budget& budget = pools_->GetBudget(type);
+        const IdleMemory idle = pools_->MeasureIdle(type, /*largest_too=*/true);
         const Usage& usage = totals.by_type[IndexOf(type)];
-        const std::size_t misses = pool.GetMisses() - misses_at_reset_[type];
+        const std::size_t misses = pools_->CountMisses(type) - misses_at_reset_[type];
         const PoolStatistics& own =
             statistics.types[type] = {ToStatistics(usage),
-                                      pool.GetBudget().GetReserved().Get(),
-                                      pool.GetBudget().GetReserved().GetPeak(),
-                                      pool.GetBudget().GetLimit(),
+                                      budget.GetReserved().Get(),
+                                      budget.GetReserved().GetPeak(),
+                                      budget.GetLimit(),
                                       idle.free_bytes,
                                       idle.largest_block,
                                       idle.pending_bytes,
-                                      usage.total_count - std::min(misses, usage.total_count)};
+                                      usage.total_count - std::min(misses, usage.total_count),
+                                      idle.graph_bytes};
         total.free_bytes += own.free_bytes;
         total.largest_free_block = std::max(total.largest_free_block, own.largest_free_block);
         total.pending_bytes += own.pending_bytes;
         total.cache_hits += own.cache_hits;
+        total.graph_bytes += own.graph_bytes;
     }
+    pools_->ForEachGroup([&](PoolGroup& group) {
+        if (&group != &pools_->GetMain()) statistics.pools.push_back(DescribePool(group));
+    });
     for (auto& [name, usage] : ledger.GetTags()) {
         const std::lock_guard lock(copies_mutex_);
         const auto copied = copies_by_tag_.find(name);
@@ -85,11 +110,11 @@ MemoryStatistics ManagerState::GetSnapshot() {
 void ManagerState::ResetStatistics() {
     RequireRunningProcess();
     pools_->GetLedger().Reset();
-    if (checker_) checker_->GetLedger().Reset();
+    pools_->ForEachPool([](TypePool& pool) { pool.GetReserved().ResetPeak(); });
     pools_->GetReserved().ResetPeak();
     for (const MemoryType type : kMemoryTypes) {
-        GetPool(type).GetBudget().GetReserved().ResetPeak();
-        misses_at_reset_[type] = GetPool(type).GetMisses();
+        pools_->GetBudget(type).GetReserved().ResetPeak();
+        misses_at_reset_[type] = pools_->CountMisses(type);
     }
     const std::lock_guard lock(copies_mutex_);
     for (auto entry = copies_by_tag_.begin(); entry != copies_by_tag_.end();) {
@@ -120,11 +145,10 @@ std::string ManagerState::DescribeLargest(std::size_t most, bool leaks) {
             smaller, {block.pointer, block.size, block.type, block.owner, std::string(block.tag)});
         if (largest.size() > most) largest.pop_back();
     };
-    if (checker_) {
-        checker_->ForEachLive(consider);
-    } else {
-        for (const auto& pool : pools_->GetAll()) pool->ForEachLive(consider);
-    }
+    if (checker_) checker_->ForEachLive(consider);
+    pools_->ForEachPool([&](TypePool& pool) {
+        checker_ ? pool.GetOwnBlocks().ForEachLive(consider) : pool.ForEachLive(consider);
+    });
     std::string text;
     for (const BlockFacts& block : largest) text += (text.empty() ? "" : "; ") + block.Describe();
     if (!leaks || count == 0) return text;
@@ -149,6 +173,7 @@ std::string ManagerState::DescribeShortage(std::size_t size, MemoryType type,
                        FormatBytes(pool.largest_free_block) + ", budget " +
                        (pool.budget == kUnlimited ? "unlimited" : FormatBytes(pool.budget)) +
                        ", free on the device " + (free ? FormatBytes(*free) : "unknown") + ".";
+    if (pool.graph_bytes != 0) text += " Graphs keep " + FormatBytes(pool.graph_bytes) + " more.";
     text += DescribeTags(statistics.tags);
     const std::string blocks = DescribeLargest(kMostNamed, /*leaks=*/false);
     if (!blocks.empty()) text += " Largest blocks: " + blocks + ".";

@@ -184,7 +184,25 @@ Event Operation::Conclude(bool finished) {
     ForEachRange([&](Storage& storage, const CopiedRange& range) {
         storage.NoteCopy(channel_.stream, range, done);
     });
+    TellOtherDevices();
     return done;
+}
+
+/// A wait for a whole device misses this copy if another device runs it. So the copy joins the
+/// device's pending releases, which whoever takes the pages of live blocks waits for as well.
+void Operation::TellOtherDevices() const {
+    IBackend* told = nullptr;
+    for (Operand* const* end = ends_; end != ends_ + count_; ++end) {
+        IBackend* const owner = (*end)->endpoint.backend;
+        if (owner == nullptr || owner == channel_.backend || owner == told ||
+            (*end)->endpoint.region.OnHost() || IsCapturing(*channel_.stream)) {
+            continue;
+        }
+        FenceSet copied;
+        copied.Add(Fence::After(channel_.stream));
+        DeviceContext::Of(*owner).ReleaseAfter(std::move(copied), channel_.stream);
+        told = owner;
+    }
 }
 
 void Operation::Order(Operand& end) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "DrvGPU/memory/place.hpp"
+#include "src/core/suspended_ranges.hpp"
 #include "src/order/moves.hpp"
 #include "src/transfer/engine.hpp"
 
@@ -41,6 +42,7 @@ template <typename HostPointer>
         end.range = {place.GetOffset(), place.GetOffset() + span,
                      std::is_same_v<HostPointer, void*>};
         if (end.storage == nullptr) return {nullptr, buffer, end.range, {}};
+        RequirePresent(end.storage->GetBlock().pointer);
         end.endpoint.backend = &end.storage->GetBackend();
         end.endpoint.region = end.storage->GetRegion() + place.GetOffset();
         return end;
@@ -50,6 +52,7 @@ template <typename HostPointer>
     }
     CheckRange(place.GetOffset(), span, kLargestRequest);
     CheckRange(0, span, place.GetLimit());
+    RequirePresent(place.GetPointer());
     end.endpoint.backend = place.GetBackend();
     const Space space = place.GetBackend() == nullptr
                             ? Space::Pageable
@@ -93,6 +96,7 @@ public:
 private:
     void HoldOwnStream(Storage& storage);
     void OrderAll();
+    void TellOtherDevices() const;
     void Order(Operand& end) const;
     [[nodiscard]] Event Conclude(bool finished);
     /// Calls `visit(storage, range)` for what the operation reads and writes of each buffer.

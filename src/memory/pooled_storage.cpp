@@ -2,11 +2,23 @@
 
 namespace drv_gpu_lib::detail {
 
-StoragePtr PooledStorage::MakeAlone(ManagerState& manager, std::size_t size,
+StoragePtr PooledStorage::MakeAlone(ManagerState& manager, PoolFront& front, std::size_t size,
                                     const AllocationOptions& options) {
-    PooledStorage* const storage = Create(manager, size, options, /*occupants=*/1);
+    PooledStorage* const storage = Create(manager, front, size, options, /*occupants=*/1);
     manager.KeepForPin(storage->lane_);
     return StoragePtr::Adopt(storage);
+}
+
+StoragePtr PooledStorage::MakeGrowable(ManagerState& manager, PoolFront& front,
+                                       std::size_t max_bytes, StreamRef stream,
+                                       GrowablePages*& pages) {
+    std::unique_ptr<void, GiveBack> record(TakeRecord());
+    const ManagerState::Placement placed =
+        manager.AllocateGrowable(front, max_bytes, stream, pages);
+    StoragePtr storage = StoragePtr::Adopt(::new (record.release()) PooledStorage(
+        manager, placed, 0, MemoryFlags::Default, /*occupants=*/1));
+    storage->Use(storage->GetOwnStream());  // which, in a capture, keeps it for the graph
+    return storage;
 }
 
 void PooledStorage::NoteEarlierUses() noexcept {
@@ -21,8 +33,8 @@ void PooledStorage::Destroy() noexcept {
         if (GetBlock().pointer == nullptr) {
             DropParts();
         } else if (const std::optional<FenceSet> fences = Retire()) {
-            manager_.FreeBuffer(GetBlock().pointer, GetSize(), *fences, !HasEscaped(),
-                                node_ != 0 ? &lane_ : nullptr);
+            manager_.FreeBuffer({GetBlock().pointer, node_}, GetSize(), *fences, !HasEscaped(),
+                                lane_);
         }
         lane_.Unpin();
     }

@@ -7,6 +7,7 @@
 #include "DrvGPU/core/i_backend.hpp"
 #include "DrvGPU/detail/system/process.hpp"
 #include "src/core/protected_ranges.hpp"
+#include "src/core/suspended_ranges.hpp"
 #include "src/order/moves.hpp"
 
 namespace drv_gpu_lib {
@@ -33,6 +34,7 @@ void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, co
         throw InvalidArgument(std::string(operation) + " of " + std::to_string(bytes) +
                               " bytes: a pointer is null, or the size is impossible");
     }
+    for (const Region& end : {dst, src}) detail::RequirePresent(end.base);
     const detail::DeviceContext& device = detail::DeviceContext::Of(backend);
     if (device.GetTraits().device_memory_is_handle) {
         for (const Region& end : {dst, src}) CheckKind(operation, end);

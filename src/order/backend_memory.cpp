@@ -9,6 +9,7 @@
 #include "DrvGPU/detail/system/process.hpp"
 #include "src/core/host_allocation.hpp"
 #include "src/core/protected_ranges.hpp"
+#include "src/core/shared_pages.hpp"
 #include "src/order/neighbours.hpp"
 #include "src/order/shared_context.hpp"
 
@@ -35,6 +36,13 @@ Allocation detail::DeviceContext::AllocateOnce(const AllocationRequest& request)
         throw OutOfMemory(std::to_string(request.size) + " bytes are more than " +
                           backend_.Describe() + " can address");
     }
+    if ((request.flags & MemoryFlags::Shareable) != 0) {
+        const std::size_t bytes = MeasureShareable(backend_, request.size);
+        Allocation pages =
+            ListSharedPages(backend_.Find<ISharedMemory>()->AllocateShareable(bytes));
+        ProtectFromRawFree(pages, request.type);
+        return pages;
+    }
     AllocationRequest exact = request;
     exact.flags &= detail::kDriverFlags | MemoryFlags::Dedicated;
     exact.alignment = std::max(request.alignment, kMinAlignment);
@@ -55,12 +63,14 @@ Allocation detail::DeviceContext::AllocateUnpooled(const AllocationRequest& requ
         throw InvalidArgument("MemoryFlags::HostFallback needs a MemoryManager");
     }
     RefuseInCapture(*default_stream_, Uncapturable::Allocation);
-    ReleaseFinished();
-    if (pending_releases_ >
-        std::max<std::size_t>(2, kMostPendingBytes / std::max(request.size, kMiB))) {
-        shared_->GetDeferred().ReleaseAll();
-    }
+    LimitPendingReleases(
+        std::max<std::size_t>(2, kMostPendingBytes / std::max(request.size, kMiB)));
     return backend_.AllocateMemory(request);
+}
+
+void detail::DeviceContext::LimitPendingReleases(std::size_t most) noexcept {
+    ReleaseFinished();
+    if (pending_releases_ > most) shared_->GetDeferred().ReleaseAll();
 }
 
 void detail::DeviceContext::AwaitUnpooledFrees() noexcept {

@@ -11,8 +11,8 @@ namespace {
 const char* Explain(Uncapturable operation) noexcept {
     switch (operation) {
         case Uncapturable::Allocation:
-            return "cannot allocate on a stream that is capturing a graph: allocate before the "
-                   "capture";
+            return "this memory cannot be allocated on a stream that is capturing a graph: use a "
+                   "MemoryManager on CUDA or HIP, or allocate before the capture";
         case Uncapturable::Zeroing:
             return "zeroing memory on the default stream would break a graph capture";
         case Uncapturable::Wait:
@@ -28,6 +28,8 @@ const char* Explain(Uncapturable operation) noexcept {
             return "a copy between overlapping ranges cannot be captured in a graph";
         case Uncapturable::OwnStream:
             return "a stream that is capturing a graph cannot become a buffer's own";
+        case Uncapturable::SharedEvent:
+            return "a SharedEvent cannot be recorded or waited for in a graph capture";
         case Uncapturable::WaitForOwnStream:
             break;
     }

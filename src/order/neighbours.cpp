@@ -38,12 +38,6 @@ Holders& GetHolders() {
     return *holders;
 }
 
-/// Drivers differ in the case of the address, and in the width of its domain.
-std::string GetPciAddress(const IBackend& backend) {
-    const std::string address = ToLower(backend.GetDeviceInfo().pci_address);
-    return address.substr(std::min(address.find_first_not_of('0'), address.size()));
-}
-
 /// Calls `use(holder)`, unless that has gone. A neighbour's fault is not the caller's, and its own
 /// next call will report it.
 template <typename Use>
@@ -65,11 +59,17 @@ void Visit(Neighbours::Entry& entry, Use use) noexcept {
 
 }  // namespace
 
+std::string GetPciAddress(const DeviceInfo& device) {
+    const std::string address = ToLower(device.pci_address);
+    return address.substr(std::min(address.find_first_not_of('0'), address.size()));
+}
+
 void Neighbours::Register(const IBackend& backend, const std::shared_ptr<IMemoryHolder>& holder) {
     Holders& holders = GetHolders();
     const std::lock_guard lock(holders.mutex);
-    holders.all[holder.get()] = std::make_shared<Entry>(
-        Entry{holders.registered++, backend.GetNativeContext(), GetPciAddress(backend), holder});
+    holders.all[holder.get()] =
+        std::make_shared<Entry>(Entry{holders.registered++, backend.GetNativeContext(),
+                                      GetPciAddress(backend.GetDeviceInfo()), holder});
 }
 
 void Neighbours::Unregister(const IMemoryHolder& holder) noexcept {
@@ -83,7 +83,7 @@ void Neighbours::Unregister(const IMemoryHolder& holder) noexcept {
 }
 
 Neighbours::Neighbours(const IBackend& backend, const IMemoryHolder* self) : self_(self) {
-    const std::string address = GetPciAddress(backend);
+    const std::string address = GetPciAddress(backend.GetDeviceInfo());
     Holders& holders = GetHolders();
     const std::lock_guard lock(holders.mutex);
     for (const auto& [holder, entry] : holders.all) {

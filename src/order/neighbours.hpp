@@ -9,6 +9,9 @@
 
 namespace drv_gpu_lib::detail {
 
+/// In a form that can be compared: drivers differ in its case, and in the width of its domain.
+[[nodiscard]] std::string GetPciAddress(const DeviceInfo& device);
+
 /// Those that hold memory on one physical device, through any backend of the process.
 class Neighbours {
 public:

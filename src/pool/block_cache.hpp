@@ -26,7 +26,7 @@ class BlockCache {
 public:
     explicit BlockCache(const PoolContext& context)
         : context_(context),
-          counter_(context.ledger, context.type, counter_lock_),
+          counter_(context.MakeCounter(counter_lock_)),
           tight_(context.IsStreamOrdered() && context.device.GetTraits().releases_cheaply) {}
 
     [[nodiscard]] std::size_t GetMisses() const noexcept { return misses_.load(); }
@@ -166,6 +166,11 @@ public:
         }
     }
 
+    [[nodiscard]] bool HasLive() {
+        const std::lock_guard lock(mutex_);
+        return !live_.empty();
+    }
+
     [[nodiscard]] bool IsLive(const void* pointer) {
         const std::lock_guard lock(mutex_);
         return by_pointer_.count(pointer) != 0;
@@ -302,7 +307,7 @@ private:
         entry.flags = request.flags & kDriverFlags;
         entry.alignment = request.alignment;
         entry.recycle = recycle;
-        entry.chunk.charge = context_.budget.Claim(size);
+        entry.chunk.charge = context_.Claim(size);
         entry.chunk.allocation = context_.device.AllocateOnce(
             {size, context_.type, request.flags & (kDriverFlags | MemoryFlags::Dedicated),
              request.alignment});

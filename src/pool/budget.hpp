@@ -45,6 +45,7 @@ public:
         Charge(Charge&& other) noexcept { *this = std::move(other); }
         Charge& operator=(Charge&& other) noexcept {
             std::swap(budget_, other.budget_);
+            std::swap(holder_, other.holder_);
             std::swap(bytes_, other.bytes_);
             std::swap(confirmed_, other.confirmed_);
             std::swap(leaving_, other.leaving_);
@@ -53,6 +54,7 @@ public:
         ~Charge() {
             if (budget_ == nullptr) return;
             if (confirmed_) {
+                holder_->Subtract(bytes_);
                 budget_->reserved_.Subtract(bytes_);
                 budget_->total_.Subtract(bytes_);
             }
@@ -62,12 +64,14 @@ public:
 
         /// The driver has supplied the memory, so it counts as reserved.
         void Confirm() noexcept {
+            holder_->Add(bytes_);
             budget_->reserved_.Add(bytes_);
             budget_->total_.Add(bytes_);
             confirmed_ = true;
         }
         /// The memory is out of its pool and on its way to the driver.
         void MarkLeaving() noexcept {
+            if (budget_ == nullptr) return;
             budget_->leaving_.fetch_add(1);
             leaving_ = true;
         }
@@ -75,6 +79,7 @@ public:
     private:
         friend class Budget;
         Budget* budget_ = nullptr;
+        Gauge* holder_ = nullptr;
         std::size_t bytes_ = 0;
         bool confirmed_ = false;
         bool leaving_ = false;
@@ -93,14 +98,15 @@ public:
         return claimed < limit ? limit - claimed : 0;
     }
 
-    /// Throws OverBudget.
-    [[nodiscard]] Charge Claim(std::size_t bytes) {
+    /// `holder` counts the reserved bytes of one pool. Throws OverBudget.
+    [[nodiscard]] Charge Claim(std::size_t bytes, Gauge& holder) {
         std::size_t claimed = claimed_.load();
         do {
             if (SaturatingAdd(claimed, bytes) > GetLimit()) throw OverBudget();
         } while (!claimed_.compare_exchange_weak(claimed, claimed + bytes));
         Charge charge;
         charge.budget_ = this;
+        charge.holder_ = &holder;
         charge.bytes_ = bytes;
         return charge;
     }

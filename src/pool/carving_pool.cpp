@@ -103,7 +103,7 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
 bool CarvingPool::IsScattered(const Miss& miss) {
     if (regroup_debt_.load(std::memory_order_relaxed) > 0) return false;
     const std::size_t others = MeasureSpareOfOthers(miss.lane);
-    const std::size_t much = std::max(2 * miss.bytes, context_.budget.GetReserved().Get() / 4);
+    const std::size_t much = std::max(2 * miss.bytes, context_.reserved.Get() / 4);
     return others != 0 && others + miss.lane.MeasureSpare() >= much;
 }
 
@@ -309,7 +309,9 @@ void CarvingPool::Grow(Lane* lane, Zone zone, std::size_t bytes, bool exact) {
     };
     std::optional<ChunkSource::Plan> plan = make_plan();
     while (!plan) {
-        source_.Extend(zone, bytes);
+        source_.Extend(
+            zone, bytes,
+            context_.IsPrivate() ? std::optional(context_.reserved.Get()) : std::nullopt);
         plan = make_plan();
     }
     MakeRoomInTransit();
@@ -347,29 +349,8 @@ void CarvingPool::CollectFences(FenceSet& fences, bool live_too) {
 }
 
 std::size_t CarvingPool::Release(std::size_t wanted, std::optional<Zone> only) {
-    ChunkSource::ChunkMap leaving;
-    std::vector<Range> ranges;
-    std::size_t released = 0;
     std::unique_lock lock(mutex_);
-    const std::vector<NodeId> holes = wanted == 0 ? std::vector<NodeId>() : commons_.ListFree();
-    ranges.reserve(holes.size());
-    Succeeds([&] {  // With no host memory for the bookkeeping, less is released.
-        for (auto hole = holes.begin(); hole != holes.end() && released < wanted; ++hole) {
-            if (only && commons_[*hole].zone != *only) continue;
-            const Range range = source_.FindChunks(commons_[*hole].GetRange(), wanted - released);
-            if (range.size == 0) continue;
-            commons_.Remove(*hole, range.begin, range.size);
-            source_.Detach(range, leaving);
-            ranges.push_back(range);
-            released += range.size;
-        }
-    });
-    lock.unlock();
-    leaving.clear();
-    lock.lock();
-    // Addresses that cannot be noted are never used again, which costs no memory.
-    for (const Range& range : ranges) Succeeds([&] { source_.Vacate(range); });
-    return released;
+    return source_.Release(commons_, lock, wanted, only);
 }
 
 std::size_t CarvingPool::ReleaseEmptySlabs(Lane& lane, const Trade& trade) {
@@ -405,6 +386,11 @@ void CarvingPool::MeasureIdle(IdleMemory& idle, bool largest_too) {
     idle.Add({commons_.GetFreeBytes(), 0, largest_too ? commons_.GetLargestFree() : 0});
     for (const Transit& entry : transit_) idle.pending_bytes += entry.range.size;
     lanes_.ForEach([&](Lane& lane) { idle.Add(lane.MeasureIdle(largest_too)); });
+}
+
+void CarvingPool::ListChunks(std::vector<Chunk*>& chunks) {
+    const std::lock_guard lock(mutex_);
+    source_.ListChunks(chunks);
 }
 
 void CarvingPool::ForEachLive(const LiveVisitor& visit) {

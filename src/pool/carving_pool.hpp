@@ -56,6 +56,7 @@ public:
     std::size_t ReleaseEmptySlabs(Lane& lane, const Trade& trade);
 
     void MeasureIdle(IdleMemory& idle, bool largest_too);
+    void ListChunks(std::vector<Chunk*>& chunks);
     /// `visit` is called under a lane's lock.
     void ForEachLive(const LiveVisitor& visit);
 

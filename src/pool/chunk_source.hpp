@@ -4,13 +4,14 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <vector>
 
 #include "DrvGPU/core/abilities.hpp"
 #include "src/core/protected_ranges.hpp"
-#include "src/pool/pool_types.hpp"
+#include "src/pool/chunks.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -19,8 +20,6 @@ namespace drv_gpu_lib::detail {
 /// it, each chunk is a slab of its own. Not thread-safe.
 class ChunkSource {
 public:
-    using ChunkMap = std::map<std::uintptr_t, Chunk>;
-
     /// Where to grow: a range of a reservation, or with `begin` 0, a new slab.
     using Plan = Range;
 
@@ -47,7 +46,7 @@ public:
     /// The size of a new slab for a block of `bytes`, if there is room. Small blocks share one, so
     /// that a run of them does not call the driver for each.
     [[nodiscard]] std::size_t GetSlabSize(Zone zone, std::size_t bytes) const noexcept {
-        const std::size_t reserved = context_.budget.GetReserved().Get();
+        const std::size_t reserved = context_.reserved.Get();
         const std::size_t share = reserved / (context_.trades_slabs ? 32 : 4);
         const std::size_t step = zone == Zone::Small ? std::min(reserved / 16, 16 * kMiB)
                                                      : std::clamp(share, 4 * kMiB, 64 * kMiB);
@@ -78,18 +77,20 @@ public:
 
     /// The least growth that gives `heap` a free block of `bytes`; unless `exact`, somewhat more,
     /// so that a run of small requests does not call the driver for each.
-    [[nodiscard]] std::optional<Plan> MakePlan(const Heap& heap, Zone zone, std::size_t bytes,
+    /// Of `heap` it asks only GetFreeBefore and GetFreeAfter.
+    template <typename Holes>
+    [[nodiscard]] std::optional<Plan> MakePlan(const Holes& heap, Zone zone, std::size_t bytes,
                                                bool exact) const noexcept {
-        const std::size_t reserved = context_.budget.GetReserved().Get();
+        const std::size_t reserved = context_.reserved.Get();
         const std::size_t room = context_.budget.GetRoom();
         if (virtual_ == nullptr) {
             const std::size_t slab = GetSlabSize(zone, bytes);
             return Plan{0, exact || slab > room ? AlignUp(bytes, granule_) : slab, zone};
         }
         const std::size_t page = virtual_->GetPageSize();
-        const std::size_t step =
-            exact ? 0
-                  : std::min({reserved / (zone == Zone::Small ? 512 : 128), GetChunkLimit(), room});
+        const std::size_t step = exact ? 0
+                                       : std::min({reserved / (zone == Zone::Small ? 512 : 128),
+                                                   GetChunkLimit(context_, page), room});
         std::optional<Plan> best;
         std::size_t least = kUnlimited;
         for (const auto& [begin, size] : GetVacancies(zone)) {
@@ -106,17 +107,19 @@ public:
         return best;
     }
 
-    /// Reserves more addresses, for when MakePlan finds none.
-    void Extend(Zone zone, std::size_t bytes) {
+    /// Reserves more addresses, for when MakePlan finds none, and returns the first. A process has
+    /// addresses for only some hundreds of whole devices, so a pool of which there may be many says
+    /// what it `holds`, and gets addresses in proportion.
+    std::uintptr_t Extend(Zone zone, std::size_t bytes, std::optional<std::size_t> holds) {
         const std::size_t page = virtual_->GetPageSize();
         const std::size_t least = AlignUp(bytes, page);
-        if (least - std::min(least, context_.budget.GetReserved().Get()) >
-            context_.budget.GetRoom()) {
+        if (least - std::min(least, context_.reserved.Get()) > context_.budget.GetRoom()) {
             throw OverBudget();
         }
         // Twice the memory: holes that have given their pages back still take up addresses.
         const std::size_t memory = context_.GetBackend().GetDeviceInfo().total_memory;
         std::size_t size = std::min(zone == Zone::Small ? memory / 4 : 2 * memory, kLargestRun);
+        if (holds) size = std::min(size, std::max(kGiB, 64 * std::max(*holds, least)));
         for (Allocation reservation;; size /= 4) {
             size = std::max(AlignUp(size, page), least);
             try {
@@ -130,14 +133,14 @@ public:
             std::map<std::uintptr_t, std::size_t> vacancy{{begin, size}};
             reservations_.emplace(begin, std::move(reservation));
             GetVacancies(zone).merge(vacancy);
-            return;
+            return begin;
         }
     }
 
     /// Gets the memory of a plan from the driver, all or nothing.
     [[nodiscard]] Range Grow(const Plan& plan) {
-        if (plan.size > context_.budget.GetRoom()) throw OverBudget();
-        ChunkMap fresh = virtual_ != nullptr ? Commit(plan) : AllocateSlab(plan.size);
+        ChunkMap fresh =
+            virtual_ != nullptr ? CommitChunks(context_, *virtual_, plan) : AllocateSlab(plan.size);
         const Range range{fresh.begin()->first, plan.size, plan.zone};
         if (virtual_ != nullptr) {
             auto vacancy = GetVacancies(plan.zone).extract(plan.begin);
@@ -145,27 +148,72 @@ public:
             vacancy.mapped() -= plan.size;
             if (vacancy.mapped() != 0) GetVacancies(plan.zone).insert(std::move(vacancy));
         }
-        for (auto& entry : fresh) entry.second.charge.Confirm();
+        ++growths_;
+        for (auto& entry : fresh) {
+            entry.second.charge.Confirm();
+            entry.second.growth = growths_;
+        }
         chunks_.merge(fresh);
         return range;
     }
+    [[nodiscard]] std::size_t CountGrowths() const noexcept { return growths_; }
 
+    [[nodiscard]] bool IsEmpty() const noexcept { return chunks_.empty(); }
+    void ListChunks(std::vector<Chunk*>& chunks) {
+        for (auto& entry : chunks_) chunks.push_back(&entry.second);
+    }
+
+    /// Takes the whole chunks out of the holes of `heap` until `wanted` bytes have gone, gives them
+    /// back to the driver with `lock` let go, since that can stall, and returns their bytes. The
+    /// chunks of the first `kept_growths` stay.
+    std::size_t Release(Heap& heap, std::unique_lock<std::mutex>& lock, std::size_t wanted,
+                        std::optional<Zone> only = std::nullopt, std::size_t kept_growths = 0) {
+        ChunkMap leaving;
+        std::vector<Range> ranges;
+        std::size_t released = 0;
+        const std::vector<NodeId> holes = wanted == 0 ? std::vector<NodeId>() : heap.ListFree();
+        ranges.reserve(holes.size());
+        Succeeds([&] {  // With no host memory for the bookkeeping, less is released.
+            for (auto hole = holes.begin(); hole != holes.end() && released < wanted; ++hole) {
+                if (only && heap[*hole].zone != *only) continue;
+                const Range range =
+                    FindChunks(heap[*hole].GetRange(), wanted - released, kept_growths);
+                if (range.size == 0) continue;
+                heap.Remove(*hole, range.begin, range.size);
+                Detach(range, leaving);
+                ranges.push_back(range);
+                released += range.size;
+            }
+        });
+        lock.unlock();
+        leaving.clear();
+        lock.lock();
+        // Addresses that cannot be noted are never used again, which costs no memory.
+        for (const Range& range : ranges) Succeeds([&] { Vacate(range); });
+        return released;
+    }
+
+private:
     /// The whole chunks in a free range, from its end down, until they make up `wanted` bytes.
-    [[nodiscard]] Range FindChunks(const Range& free, std::size_t wanted) const noexcept {
+    [[nodiscard]] Range FindChunks(const Range& free, std::size_t wanted,
+                                   std::size_t kept_growths) const noexcept {
         Range found{0, 0, free.zone};
         for (auto chunk = chunks_.lower_bound(free.End());
              chunk != chunks_.begin() && found.size < wanted;) {
             --chunk;
             if (chunk->first < free.begin) break;
             if (chunk->first + chunk->second.allocation.size > free.End()) continue;
+            if (chunk->second.growth <= kept_growths) {
+                if (found.size != 0) break;
+                continue;
+            }
             found.begin = chunk->first;
             found.size += chunk->second.allocation.size;
         }
         return found;
     }
 
-    /// Moves the chunks of a range from FindChunks to `leaving`, which the caller destroys with no
-    /// lock held, because giving memory back can stall. Then it calls Vacate.
+    /// Moves the chunks of a range from FindChunks to `leaving`.
     void Detach(const Range& range, ChunkMap& leaving) noexcept {
         for (auto chunk = chunks_.find(range.begin);
              chunk != chunks_.end() && chunk->first < range.End();) {
@@ -192,7 +240,6 @@ public:
         if (entry != vacancies.begin()) join_next(std::prev(entry));
     }
 
-private:
     [[nodiscard]] static std::uintptr_t ToAddress(const Allocation& allocation) noexcept {
         return reinterpret_cast<std::uintptr_t>(allocation.block.pointer);
     }
@@ -219,31 +266,8 @@ private:
                                         (budgeted ? limit / 8 : limit / 5 * 3);
     }
 
-    /// A chunk costs the same driver calls whatever its size, but can only go back whole, so each
-    /// hole may strand two. A fixed share of the limit bounds both the calls and the waste.
-    [[nodiscard]] std::size_t GetChunkLimit() const noexcept {
-        return std::max(virtual_->GetPageSize(), FloorPowerOfTwo(context_.budget.GetLimit() / 512));
-    }
-
-    [[nodiscard]] ChunkMap Commit(const Plan& plan) {
-        // A request that cannot succeed should not take the rest of the device on its way there.
-        if (plan.size >= kGiB && context_.GetBackend().GetDeviceInfo().is_gpu &&
-            context_.GetBackend().GetFreeMemory().value_or(kUnlimited) < plan.size) {
-            throw OutOfMemory("the device has less free memory than that");
-        }
-        ChunkMap fresh;
-        const std::size_t limit = GetChunkLimit();
-        for (std::uintptr_t at = plan.begin; at < plan.End(); at += limit) {
-            const std::size_t bytes = std::min(limit, plan.End() - at);
-            Chunk& chunk = fresh[at];
-            chunk.charge = context_.budget.Claim(bytes);
-            chunk.allocation = virtual_->CommitPages(reinterpret_cast<void*>(at), bytes);
-        }
-        return fresh;
-    }
-
     [[nodiscard]] ChunkMap AllocateSlab(std::size_t bytes) {
-        Chunk slab{context_.budget.Claim(bytes),
+        Chunk slab{context_.Claim(bytes),
                    context_.device.AllocateOnce({bytes, context_.type, 0, granule_})};
         ChunkMap fresh;
         const std::uintptr_t begin = ToAddress(slab.allocation);
@@ -256,6 +280,7 @@ private:
     IVirtualMemory* virtual_;
     std::map<std::uintptr_t, Allocation> reservations_;
     std::array<std::map<std::uintptr_t, std::size_t>, 2> vacancies_;
+    std::size_t growths_ = 0;
     ChunkMap chunks_;  // after reservations_, so that the pages go before their addresses
 };
 

@@ -27,7 +27,7 @@ unsigned CountEagerFrees(std::size_t uncovered_bytes) noexcept {
 
 Lane::Lane(const PoolContext& context, std::size_t granule) noexcept
     : granule_(granule),
-      counter_(context.ledger, context.type, lock_),
+      counter_(context.MakeCounter(lock_)),
       heap_(context.GetFit()),
       max_pending_(context.max_pending),
       context_(context) {}

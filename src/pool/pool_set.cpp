@@ -1,152 +1,149 @@
 #include "src/pool/pool_set.hpp"
 
-#include <string>
-#include <thread>
+#include <utility>
 
-#include "src/order/neighbours.hpp"
+#include "src/system/keep_together.hpp"
 
 namespace drv_gpu_lib::detail {
-namespace {
 
-constexpr unsigned kMostRounds = 64;
-
-/// Enough to tell whether other threads have allocated, freed or trimmed.
-struct Activity {
-    Usage usage;
-    std::size_t releases = 0;
-
-    [[nodiscard]] bool IsSameAs(const Activity& other) const noexcept {
-        return usage.total_count == other.usage.total_count &&
-               usage.live_count == other.usage.live_count && releases == other.releases;
+PoolSet::PoolSet(DeviceContext& device, const IMemoryHolder& manager, const PoolOptions& options,
+                 IBlockTrace* trace, bool checking)
+    : manager_(manager), options_(options), home_(device, trace, checking) {
+    for (std::size_t i = 0; i < budgets_.size(); ++i) {
+        budgets_[i] = std::make_unique<Budget>(options[i].limit, reserved_);
     }
-};
-
-}  // namespace
-
-struct PoolSet::Attempts {
-    TypePool& pool;
-    Lane& lane;
-    const PoolRequest& request;
-    PoolBlock block{};
-    std::string reason{};
-    bool driver_refused = false;
-
-    bool Try(bool whole = false) {
-        try {
-            block = whole ? pool.AllocateWhole(lane, request) : pool.Allocate(lane, request);
-            return true;
-        } catch (const OutOfMemory& error) {
-            driver_refused = dynamic_cast<const OverBudget*>(&error) == nullptr;
-            reason = error.what();
-            return false;
-        }
-    }
-};
-
-PoolSet::PoolSet(DeviceContext& device, const IMemoryHolder& manager, LaneTables& lanes,
-                 const Options& options, IBlockTrace* trace)
-    : device_(device), manager_(manager), ledger_(trace) {
-    for (std::size_t i = 0; i < pools_.size(); ++i) {
-        pools_[i] = std::make_unique<TypePool>(device, kMemoryTypes[i], options[i], lanes[i],
-                                               ledger_, reserved_);
-    }
-}
-
-PoolBlock PoolSet::Allocate(MemoryType type, Lane& lane, PoolRequest request) {
-    TypePool& pool = (*this)[type];
-    Attempts attempts{pool, lane, request};
-    if (attempts.Try()) return attempts.block;
-    request.pressed = true;
-    const auto get_activity = [&] {
-        return Activity{ledger_.GetTotals().by_type[IndexOf(type)],
-                        pool.GetBudget().GetReleaseCount()};
+    home_.keep_for_graph = [this](Timeline& stream, std::shared_ptr<void> object) {
+        ++graph_holds_;
+        std::shared_ptr<void> hold(
+            nullptr, [self = shared_from_this()](void* /*nothing*/) { --self->graph_holds_; });
+        home_.device.KeepForGraph(stream, KeepTogether(std::move(hold), std::move(object)));
     };
-    // Other threads may take the room that this one makes, or be making room themselves.
-    for (unsigned round = 0; round < kMostRounds; ++round) {
-        const Activity before = get_activity();
-        if (Relieve(attempts)) return attempts.block;
-        const Activity after = get_activity();
-        const bool quiet = before.IsSameAs(after) && !pool.GetBudget().IsReleasing();
-        const bool full = SaturatingAdd(std::min(before.usage.live_bytes, after.usage.live_bytes),
-                                        request.size) > pool.GetBudget().GetLimit();
-        if (quiet || full) break;
-        std::this_thread::yield();
-    }
-    throw OutOfMemory(attempts.reason);
+    AddGroup(/*is_private=*/false);
 }
 
-bool PoolSet::Relieve(Attempts& attempts) {
-    TypePool& pool = attempts.pool;
-    if (attempts.Try()) return true;  // now willing to wait on the device for a busy block
-    // This call names its stream, so its own frees need no wait for the whole device.
-    if (attempts.lane.GetStream()->IsTransient()) attempts.lane.GetStream()->Seal();
-    for (const Patience patience : {Patience::None, Patience::ForStreams}) {
-        pool.Reclaim(patience);
-        if (attempts.Try()) return true;
-    }
-    const std::size_t needed = AlignUp(attempts.request.size, 2 * kMiB);
-    const std::size_t room = attempts.driver_refused ? 0 : pool.GetBudget().GetRoom();
-    for (const std::size_t wanted : {needed - std::min(needed - 1, room), kUnlimited}) {
-        pool.Reclaim(Patience::ForStreams);
-        pool.Release(wanted);
-        if (attempts.Try()) return true;
-    }
-    pool.Reclaim(Patience::ForDevice);
-    pool.Release(kUnlimited);
-    if (attempts.Try()) return true;
-    if (attempts.driver_refused && RelieveDevice([&] { return attempts.Try(); })) return true;
-    pool.Reclaim(Patience::ForStreams);
-    pool.Release(kUnlimited);
-    return pool.Carves(attempts.request.flags) && attempts.Try(/*whole=*/true);
+PoolGroup& PoolSet::AddGroup(bool is_private) {
+    auto fresh = std::make_unique<PoolGroup>(home_, options_, budgets_, is_private);
+    if (vacant_.capacity() <= owned_.size()) vacant_.reserve((2 * owned_.size()) + 1);
+    groups_.Set(owned_.size(), fresh.get());
+    owned_.push_back(std::move(fresh));
+    count_ = owned_.size();
+    return *owned_.back();
 }
 
-template <typename Retry>
-bool PoolSet::RelieveDevice(Retry retry) {
-    ReleaseIdle(Patience::ForDevice);
-    device_.AwaitUnpooledFrees();
-    if (retry()) return true;
-    const Neighbours neighbours(device_.GetBackend(), &manager_);
-    for (const bool wait : {false, true}) {
-        neighbours.ReleaseIdle(wait);
-        if (retry()) return true;
-    }
-    return false;
+PoolGroup& PoolSet::OpenGroup(std::string name) {
+    TidyClosed(kFewGroups);
+    const std::lock_guard lock(mutex_);
+    if (name.empty()) name = "pool " + std::to_string(opened_ + 1);
+    if (vacant_.empty()) vacant_.push_back(&AddGroup(/*is_private=*/true));
+    PoolGroup& group = *vacant_.back();
+    vacant_.pop_back();
+    ++opened_;
+    home_.ledger.OpenPool(group.GetTally(), std::move(name));
+    for (const std::unique_ptr<TypePool>& pool : group.GetAll()) pool->GetReserved().ResetPeak();
+    group.UpdateFront();
+    group.GetState() = PoolGroup::State::Open;
+    return group;
 }
 
-void PoolSet::Reserve(MemoryType type, std::size_t bytes) {
-    std::string reason;
-    const auto reserve = [&] {
-        try {
-            (*this)[type].Reserve(bytes, GetZone(bytes));
-            return true;
-        } catch (const OverBudget&) {
-            throw;
-        } catch (const OutOfMemory& error) {
-            reason = error.what();
-            return false;
+void PoolSet::CloseGroup(PoolGroup& group) noexcept {
+    ++closed_count_;
+    group.GetState() = PoolGroup::State::Closed;
+    // What cannot go now goes at a later TidyClosed.
+    Succeeds([&] { Drain(group); });
+}
+
+void PoolSet::Drain(PoolGroup& group) {
+    group.GetResidence().Dissolve();
+    for (const MemoryType type : kMemoryTypes) {
+        group[type].Reclaim(Patience::None);
+        group.Release(type, kUnlimited);
+    }
+    const std::lock_guard lock(mutex_);
+    if (group.GetState() != PoolGroup::State::Closed || !group.IsEmpty()) return;
+    group.GetState() = PoolGroup::State::Vacant;
+    --closed_count_;
+    vacant_.push_back(&group);
+}
+
+void PoolSet::TidyClosed(std::size_t most) noexcept {
+    if (closed_count_ == 0) return;
+    Succeeds([&] {  // If the driver fails, the memory goes at a later call.
+        const std::size_t count = count_;
+        const std::size_t turns = std::min(most, count);
+        const std::size_t first = next_to_tidy_.fetch_add(turns);
+        for (std::size_t turn = 0; turn < turns; ++turn) {
+            PoolGroup& group = *groups_.Get((first + turn) % count);
+            if (group.GetState() == PoolGroup::State::Closed) Drain(group);
         }
-    };
-    if (!reserve() && !RelieveDevice(reserve)) throw OutOfMemory(reason);
+    });
 }
 
-FreeResult PoolSet::Free(const void* pointer, const FreeOrder& order, Lane* likely) {
+void PoolSet::Tidy() noexcept {
+    if (!home_.untidy.load(std::memory_order_relaxed)) return;
+    const bool tried = Succeeds([&] {
+        if (!home_.untidy.exchange(false)) return;
+        for (const MemoryType type : kMemoryTypes) Release(type, 0);
+    });
+    if (!tried) home_.untidy = true;
+}
+
+FreeResult PoolSet::Free(const void* pointer, const FreeOrder& order, PoolGroup& first,
+                         Lane* likely) {
     FreeResult result = likely != nullptr ? likely->Free(pointer, order) : FreeResult::Unknown;
-    for (const std::unique_ptr<TypePool>& pool : pools_) {
-        if (result != FreeResult::Unknown) break;
-        Lane* const lane =
-            pool->Carves() ? pool->GetLanes().FindOwner(reinterpret_cast<std::uintptr_t>(pointer))
-                           : nullptr;
-        if (lane != nullptr && lane != likely) result = lane->Free(pointer, order);
-        if (result == FreeResult::Unknown) result = pool->GetCache().Free(pointer, order);
+    if (result != FreeResult::Unknown) return result;
+    result = first.Free(pointer, order, likely);
+    if (result == FreeResult::Unknown) {
+        ForEachGroup([&](PoolGroup& group) {
+            if (result == FreeResult::Unknown && &group != &first)
+                result = group.Free(pointer, order, likely);
+        });
     }
+    Tidy();
     return result;
 }
 
+PoolGroup* PoolSet::FindOwnBlock(const void* pointer) const {
+    PoolGroup* found = nullptr;
+    ForEachPool([&](TypePool& pool) {
+        if (pool.GetOwnBlocks().IsLive(pointer)) found = &pool.GetContext().group;
+    });
+    return found;
+}
+
+void PoolSet::Reclaim(MemoryType type, Patience patience) const {
+    ForEachGroup([&](PoolGroup& group) { group[type].Reclaim(patience); });
+}
+
+std::size_t PoolSet::Release(MemoryType type, std::size_t wanted) const {
+    std::size_t released = 0;
+    ForEachGroup([&](PoolGroup& group) {
+        released += group.Release(type, wanted - std::min(wanted, released));
+    });
+    return released;
+}
+
+IdleMemory PoolSet::MeasureIdle(MemoryType type, bool largest_too) const {
+    IdleMemory all;
+    ForEachGroup([&](PoolGroup& group) {
+        const IdleMemory idle = group.MeasureIdle(type, largest_too);
+        all.Add({idle.free_bytes, idle.pending_bytes, idle.largest_block});
+        all.graph_bytes += idle.graph_bytes;
+    });
+    return all;
+}
+
+std::size_t PoolSet::CountMisses(MemoryType type) const noexcept {
+    std::size_t misses = 0;
+    for (std::size_t i = 0; i < count_; ++i) misses += (*groups_.Get(i))[type].GetMisses();
+    return misses;
+}
+
 void PoolSet::ReleaseIdle(Patience patience) {
-    for (const std::unique_ptr<TypePool>& pool : pools_) {
-        pool->Reclaim(patience);
-        pool->Release(kUnlimited);
+    for (const MemoryType type : kMemoryTypes) {
+        Reclaim(type, patience);
+        Release(type, kUnlimited);
     }
+    TidyClosed();
 }
 
 }  // namespace drv_gpu_lib::detail

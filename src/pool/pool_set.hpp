@@ -1,53 +1,118 @@
 #pragma once
 
-#include <array>
+#include <atomic>
+#include <functional>
 #include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
 
 #include "DrvGPU/detail/order/memory_holder.hpp"
-#include "src/pool/type_pool.hpp"
+#include "src/pool/pool_group.hpp"
 
 namespace drv_gpu_lib::detail {
 
-/// The pools of all memory types of one manager, and their common counters.
-class PoolSet {
+/// All pools of one manager, those of its MemoryPools included, and their budgets and counters.
+class PoolSet : public std::enable_shared_from_this<PoolSet> {
 public:
-    using Options = std::array<TypePoolOptions, kMemoryTypes.size()>;
-
-    /// The first three are the manager's. Pools that outlive it, for a graph, are only destroyed.
+    /// The first two are the manager's. Pools that outlive it, for a graph, are only destroyed.
     /// `trace` may be null.
-    PoolSet(DeviceContext& device, const IMemoryHolder& manager, LaneTables& lanes,
-            const Options& options, IBlockTrace* trace);
+    PoolSet(DeviceContext& device, const IMemoryHolder& manager, const PoolOptions& options,
+            IBlockTrace* trace, bool checking);
 
-    [[nodiscard]] TypePool& operator[](MemoryType type) noexcept { return *pools_[IndexOf(type)]; }
-    [[nodiscard]] const auto& GetAll() noexcept { return pools_; }
-    [[nodiscard]] UsageLedger& GetLedger() noexcept { return ledger_; }
+    [[nodiscard]] PoolGroup& GetMain() const noexcept { return *groups_.Get(0); }
+    [[nodiscard]] Budget& GetBudget(MemoryType type) noexcept { return *budgets_[IndexOf(type)]; }
+    [[nodiscard]] UsageLedger& GetLedger() noexcept { return home_.ledger; }
     [[nodiscard]] Gauge& GetReserved() noexcept { return reserved_; }
+    /// How many of the references to this are held by graphs that were allocated in.
+    [[nodiscard]] std::size_t CountGraphHolds() const noexcept { return graph_holds_; }
 
-    /// Allocates for the stream of a pinned lane of that type. If the pool is out of room it tries
-    /// each remedy in turn, the cheapest first, and throws OutOfMemory when none helps.
-    [[nodiscard]] PoolBlock Allocate(MemoryType type, Lane& lane, PoolRequest request);
-    /// Gets `bytes` from the driver as one free block, with the same remedies.
-    void Reserve(MemoryType type, std::size_t bytes);
+    /// Every group that is not vacant, the manager's own first.
+    template <typename Visit>
+    void ForEachGroup(Visit visit) const {
+        for (std::size_t i = 0; i < count_; ++i) {
+            PoolGroup& group = *groups_.Get(i);
+            if (group.GetState() != PoolGroup::State::Vacant) visit(group);
+        }
+    }
+    template <typename Visit>
+    void ForEachPool(Visit visit) const {
+        ForEachGroup([&](PoolGroup& group) {
+            for (const std::unique_ptr<TypePool>& pool : group.GetAll()) visit(*pool);
+        });
+    }
 
-    /// `likely` is a lane to try first, or null.
-    [[nodiscard]] FreeResult Free(const void* pointer, const FreeOrder& order, Lane* likely);
+    /// Those of vacant groups too, which an empty buffer may have pinned.
+    template <typename Visit>
+    void ForEachLane(Visit visit) const {
+        for (std::size_t i = 0; i < count_; ++i) {
+            for (const std::unique_ptr<TypePool>& pool : groups_.Get(i)->GetAll())
+                pool->GetLanes().ForEach(visit);
+        }
+    }
 
+    /// For a new MemoryPool. An empty name gets a number.
+    [[nodiscard]] PoolGroup& OpenGroup(std::string name);
+    void CloseGroup(PoolGroup& group) noexcept;
+
+    /// Allocates for the stream of a pinned lane of that pool. If it is out of room it tries each
+    /// remedy in turn, the cheapest first, and throws OutOfMemory when none helps.
+    [[nodiscard]] PoolBlock Allocate(TypePool& pool, Lane& lane, PoolRequest request);
+    /// Runs `attempt`, which takes memory of `type` from the driver, all or nothing, with those
+    /// remedies that give memory back.
+    void WithRoom(MemoryType type, const std::function<void()>& attempt);
+    /// Gets `bytes` from the driver as one free block.
+    void Reserve(TypePool& pool, std::size_t bytes);
+
+    /// `first` and `likely`, which may be null, are where to look first.
+    [[nodiscard]] FreeResult Free(const void* pointer, const FreeOrder& order, PoolGroup& first,
+                                  Lane* likely);
+
+    /// The group that has a live block of OwnBlocks at `pointer`, or null.
+    [[nodiscard]] PoolGroup* FindOwnBlock(const void* pointer) const;
+
+    // These three cover every group.
+    void Reclaim(MemoryType type, Patience patience) const;
+    // NOLINTNEXTLINE(modernize-use-nodiscard): most callers have no use for the count.
+    std::size_t Release(MemoryType type, std::size_t wanted) const;
+    [[nodiscard]] IdleMemory MeasureIdle(MemoryType type, bool largest_too) const;
+    /// How many requests needed memory from the driver.
+    [[nodiscard]] std::size_t CountMisses(MemoryType type) const noexcept;
     /// Gives all idle memory back to the driver.
     void ReleaseIdle(Patience patience);
 
+    /// Gives back what no later request can use, without waiting: freed blocks that are not to be
+    /// recycled, and the memory of graphs that have gone.
+    void Tidy() noexcept;
+    /// The same for what has been freed in closed groups. It looks at `most` groups, in turn.
+    void TidyClosed(std::size_t most = kUnlimited) noexcept;
+    /// What a frequent call looks at, since any number of groups may be closed.
+    static constexpr std::size_t kFewGroups = 8;
+
 private:
     struct Attempts;
-
     bool Relieve(Attempts& attempts);
     /// For when the driver has refused: others may hold the same physical memory.
     template <typename Retry>
     bool RelieveDevice(Retry retry);
+    PoolGroup& AddGroup(bool is_private);
+    void Drain(PoolGroup& group);
 
-    DeviceContext& device_;
     const IMemoryHolder& manager_;
-    UsageLedger ledger_;
+    const PoolOptions options_;
+    PoolHome home_;
     Gauge reserved_;
-    std::array<std::unique_ptr<TypePool>, kMemoryTypes.size()> pools_;
+    Budgets budgets_;
+    std::atomic<std::size_t> graph_holds_{0};
+
+    AtomicArray<PoolGroup*> groups_;
+    std::atomic<std::size_t> count_{0};
+    std::atomic<std::size_t> closed_count_{0};
+    std::atomic<std::size_t> next_to_tidy_{0};
+    std::mutex mutex_;  // for opening a group, and for vacating one
+    std::vector<std::unique_ptr<PoolGroup>> owned_;
+    std::vector<PoolGroup*> vacant_;  // with room for all
+    std::size_t opened_ = 0;
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -19,16 +19,42 @@
 #include "src/pool/ceiling.hpp"
 #include "src/pool/usage_ledger.hpp"
 
-// What the two kinds of pool, CarvingPool and BlockCache, have in common.
+// What the parts of a TypePool have in common.
 
 namespace drv_gpu_lib::detail {
 
+class PoolGroup;
+
+/// What the pools of one manager share.
+struct PoolHome {
+    /// With `checking`, the lanes and caches hold padded blocks, which users are not shown.
+    PoolHome(DeviceContext& context, IBlockTrace* trace, bool checking) noexcept
+        : device(context), ledger(trace), padded_ledger(nullptr), is_checking(checking) {}
+
+    DeviceContext& device;
+    /// It counts what users asked for.
+    UsageLedger ledger;
+    UsageLedger padded_ledger;
+    const bool is_checking;
+    /// Some memory that is not to be recycled may be ready to go back to the driver.
+    std::atomic<bool> untidy{false};
+    /// As DeviceContext::KeepForGraph, and it keeps the pools too.
+    std::function<void(Timeline&, std::shared_ptr<void>)> keep_for_graph;
+};
+
 struct PoolContext {
+    PoolHome& home;
+    PoolGroup& group;
     DeviceContext& device;
     MemoryType type;
     Budget& budget;
+    /// This pool's part of the budget's reserved bytes.
+    Gauge& reserved;
     const Ceiling& ceiling;
-    UsageLedger& ledger;
+    /// The tally of its MemoryPool; null for the manager's own pools.
+    Tally* tally;
+    /// No chunk may be added while this is set. It is read under the lock that guards the chunks.
+    const std::atomic<bool>& suspended;
     /// The sum of what the lanes keep from each other.
     std::atomic<std::size_t>& kept_bytes;
     /// The sum of the lanes' uncovered frees. A busy lane counts with the most that it has had.
@@ -39,6 +65,16 @@ struct PoolContext {
     IVirtualMemory* virtual_memory;
     /// Whether it is Device memory in slabs, which gives idle ones back before it grows.
     bool trades_slabs;
+
+    [[nodiscard]] bool IsPrivate() const noexcept { return tally != nullptr; }
+    [[nodiscard]] Budget::Charge Claim(std::size_t bytes) const {
+        return budget.Claim(bytes, reserved);
+    }
+    /// For the blocks of a lane or a cache.
+    [[nodiscard]] BlockCounter MakeCounter(SpinLock& lock) const noexcept {
+        return {home.is_checking ? home.padded_ledger : home.ledger, type,
+                home.is_checking ? nullptr : tally, lock};
+    }
 
     /// Memory that only streams touch can be reused in a stream's order. The host does not wait in
     /// any stream, so every other type is reused only when its last use is complete.
@@ -81,6 +117,8 @@ struct FreeOrder {
     std::size_t count = 0;
     /// False for a cl_mem that others may still hold.
     bool recycle = true;
+    /// The fences are from an earlier call, so their handles may be gone.
+    bool late = false;
 
     [[nodiscard]] static FreeOrder After(BlockState owner, const FenceSet& fences,
                                          bool recycle) noexcept {
@@ -116,11 +154,16 @@ struct IdleMemory {
     std::size_t free_bytes = 0;
     std::size_t pending_bytes = 0;  ///< Freed, and waiting for a stream.
     std::size_t largest_block = 0;
+    std::size_t graph_bytes = 0;  ///< Freed, and kept for the replays of a graph.
 
     void Add(const Lane::IdleBytes& bytes) noexcept {
         free_bytes += bytes.free;
         pending_bytes += bytes.pending;
         largest_block = std::max(largest_block, bytes.largest);
+    }
+    /// How much of what can be given back lies above `keep` bytes.
+    [[nodiscard]] std::size_t GetExcess(std::size_t keep) const noexcept {
+        return free_bytes + pending_bytes - std::min(free_bytes + pending_bytes, keep);
     }
 };
 
@@ -138,6 +181,16 @@ using LiveVisitor = std::function<void(const LiveBlock&)>;
 struct Chunk {
     Budget::Charge charge;
     Allocation allocation;
+    /// Which growth of its ChunkSource added it, counted from 1.
+    std::size_t growth = 0;
+};
+
+/// A counter for blocks that no lane or cache counts as users asked for them.
+struct LockedCounter {
+    explicit LockedCounter(const PoolContext& context) noexcept
+        : blocks(context.home.ledger, context.type, context.tally, lock) {}
+    SpinLock lock;
+    BlockCounter blocks;
 };
 
 }  // namespace drv_gpu_lib::detail

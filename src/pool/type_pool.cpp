@@ -1,5 +1,9 @@
 #include "src/pool/type_pool.hpp"
 
+#include <utility>
+
+#include "src/core/shared_pages.hpp"
+
 namespace drv_gpu_lib::detail {
 namespace {
 
@@ -19,29 +23,135 @@ bool TradesSlabs(IBackend& backend, MemoryType type, const TypePoolOptions& opti
            FindVirtualMemory(backend, type, options) == nullptr;
 }
 
+/// A driver allocation for one block. A graph may have a share of it.
+class WholeBlock final : public Backing {
+public:
+    explicit WholeBlock(Chunk chunk) noexcept : chunk_(std::move(chunk)) {}
+    [[nodiscard]] bool HasPages() const noexcept override { return false; }
+
+private:
+    Chunk chunk_;
+};
+
 }  // namespace
 
-TypePool::TypePool(DeviceContext& device, MemoryType type, const TypePoolOptions& options,
-                   LaneTable& lanes, UsageLedger& ledger, Gauge& total_reserved)
-    : budget_(options.limit, total_reserved),
-      context_{device,
+TypePool::TypePool(const Owner& owner, MemoryType type, const TypePoolOptions& options,
+                   LaneTable& lanes, Budget& budget)
+    : context_{owner.home,
+               owner.group,
+               owner.home.device,
                type,
-               budget_,
+               budget,
+               reserved_,
                ceiling_,
-               ledger,
+               owner.tally,
+               suspended_,
                kept_bytes_,
                uncovered_bytes_,
                options.max_pending,
-               FindVirtualMemory(device.GetBackend(), type, options),
-               TradesSlabs(device.GetBackend(), type, options)},
+               FindVirtualMemory(owner.home.device.GetBackend(), type, options),
+               TradesSlabs(owner.home.device.GetBackend(), type, options)},
       carved_(context_, lanes),
       cache_(context_),
+      graphs_(context_),
+      own_(context_),
       pooling_(options.pooling),
-      carves_(IsCarved(device.GetBackend(), type, options)) {}
+      carves_(IsCarved(owner.home.device.GetBackend(), type, options)) {}
+
+Block TypePool::AllocateOwn(const TimelinePtr& stream, const PoolRequest& request,
+                            const std::optional<CapturePoint>& capture) {
+    const bool shareable = (request.flags & MemoryFlags::Shareable) != 0;
+    if (capture && !shareable && context_.IsStreamOrdered() && Carves(request.flags)) {
+        const CapturingStream user{*stream, *capture};
+        const std::size_t before = reserved_.Get();
+        OwnBlocks::Source source = graphs_.Allocate(user, request);
+        own_misses_ += reserved_.Get() > before ? 1 : 0;
+        source.stream = stream;
+        own_.Add(source, request);
+        return {source.pointer};
+    }
+
+    if (shareable && !capture && own_.CountFreed() > kMostPendingShares) {
+        Reclaim(Patience::ForStreams);
+        own_.Release(/*thorough=*/true);
+    }
+    const std::size_t bytes =
+        shareable ? MeasureShareable(context_.GetBackend(), request.size) : request.size;
+    const unsigned flags =
+        request.flags & (kDriverFlags | MemoryFlags::Dedicated | MemoryFlags::Shareable);
+    Chunk chunk{context_.Claim(bytes),
+                context_.device.AllocateOnce({bytes, context_.type, flags, request.alignment})};
+    chunk.charge.Confirm();
+    const Block block = chunk.allocation.block;
+    const auto backing = std::make_shared<WholeBlock>(std::move(chunk));
+    if (capture) context_.home.keep_for_graph(*stream, backing);
+    own_.Add(
+        {block.pointer, backing, stream, capture ? std::optional(capture->capture) : std::nullopt},
+        request);
+    ++own_misses_;
+    return block;
+}
+
+GrowablePages& TypePool::AllocateGrowable(const TimelinePtr& stream, const PoolRequest& request,
+                                          std::size_t max_bytes) {
+    auto* const memory = context_.GetBackend().Find<IVirtualMemory>();
+    if (memory == nullptr || memory->GetPageSize() == 0) {
+        throw Unsupported(context_.GetBackend().Describe() +
+                          " has no virtual memory, so a buffer cannot grow in place");
+    }
+    auto pages = std::make_shared<GrowablePages>(context_, *memory, max_bytes);
+    own_.Add({pages->GetPointer(), pages, stream, std::nullopt}, request);
+    ++own_misses_;
+    return *pages;
+}
+
+FreeResult TypePool::Free(const void* pointer, const FreeOrder& order, const Lane* tried) {
+    Lane* const lane =
+        carves_ ? GetLanes().FindOwner(reinterpret_cast<std::uintptr_t>(pointer)) : nullptr;
+    FreeResult result =
+        lane != nullptr && lane != tried ? lane->Free(pointer, order) : FreeResult::Unknown;
+    if (result == FreeResult::Unknown) result = cache_.Free(pointer, order);
+    return result == FreeResult::Unknown ? own_.Free(pointer, order) : result;
+}
+
+void TypePool::Reclaim(Patience patience) {
+    carved_.Gather();
+    if (patience == Patience::None) return;
+    FenceSet fences;
+    CollectFences(fences, /*live_too=*/false);
+    patience == Patience::ForDevice ? context_.device.Await(fences) : fences.Wait();
+    carved_.Gather();
+}
+
+std::size_t TypePool::Release(std::size_t wanted) {
+    if (wanted != 0) ceiling_.Reset();
+    std::size_t released = own_.Release(/*thorough=*/wanted != 0);
+    released += graphs_.Release();
+    released += cache_.Release(wanted - std::min(wanted, released));
+    return released + (released < wanted ? carved_.Release(wanted - released) : 0);
+}
+
+std::vector<Chunk*> TypePool::ListChunks() {
+    std::vector<Chunk*> chunks;
+    carved_.ListChunks(chunks);
+    graphs_.ListChunks(chunks);
+    own_.ListChunks(chunks);
+    return chunks;
+}
+
+IdleMemory TypePool::MeasureIdle(bool largest_too) {
+    IdleMemory idle;
+    if (suspended_) return idle;
+    carved_.MeasureIdle(idle, largest_too);
+    cache_.MeasureIdle(idle);
+    graphs_.MeasureIdle(idle);
+    own_.MeasureIdle(idle);
+    return idle;
+}
 
 /// Gives idle memory back, so that `bytes` more stay under the ceiling if they can.
 void TypePool::TradeFor(Lane& lane, std::size_t bytes) {
-    const std::size_t excess = ceiling_.GetExcess(budget_.GetReserved().Get(), bytes);
+    const std::size_t excess = ceiling_.GetExcess(reserved_.Get(), bytes);
     if (excess == 0 || context_.MayBeCapturing()) return;
     // An idle stream says so at once, whereas an event recorded now would take a moment to pass.
     // A handle with no id may stand for several streams, and has an event for each free.

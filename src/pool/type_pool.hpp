@@ -2,10 +2,16 @@
 
 #include <atomic>
 #include <cstddef>
+#include <memory>
+#include <optional>
+#include <vector>
 
 #include "src/pool/block_cache.hpp"
 #include "src/pool/carving_pool.hpp"
 #include "src/pool/ceiling.hpp"
+#include "src/pool/graph_pool.hpp"
+#include "src/pool/growable_pages.hpp"
+#include "src/pool/own_blocks.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -23,17 +29,27 @@ enum class Patience : std::uint8_t {
     ForDevice,   ///< Also for the whole device, if a bare handle has frees that none covers.
 };
 
-/// All memory of one type: the two kinds of pool, under one budget.
+/// All memory of one type that a manager, or one of its MemoryPools, has.
 class TypePool {
 public:
-    TypePool(DeviceContext& device, MemoryType type, const TypePoolOptions& options,
-             LaneTable& lanes, UsageLedger& ledger, Gauge& total_reserved);
+    struct Owner {
+        PoolHome& home;
+        PoolGroup& group;
+        /// Null for the manager's own.
+        Tally* tally;
+    };
 
-    [[nodiscard]] Budget& GetBudget() noexcept { return budget_; }
+    TypePool(const Owner& owner, MemoryType type, const TypePoolOptions& options, LaneTable& lanes,
+             Budget& budget);
+
+    [[nodiscard]] const PoolContext& GetContext() const noexcept { return context_; }
+    [[nodiscard]] Budget& GetBudget() const noexcept { return context_.budget; }
+    [[nodiscard]] Gauge& GetReserved() noexcept { return reserved_; }
     [[nodiscard]] LaneSet& GetLanes() noexcept { return carved_.GetLanes(); }
-    [[nodiscard]] BlockCache& GetCache() noexcept { return cache_; }
+    [[nodiscard]] OwnBlocks& GetOwnBlocks() noexcept { return own_; }
+    void NoteOwnMiss() noexcept { ++own_misses_; }
     [[nodiscard]] std::size_t GetMisses() const noexcept {
-        return carved_.GetMisses() + cache_.GetMisses();
+        return carved_.GetMisses() + cache_.GetMisses() + own_misses_;
     }
 
     /// One attempt, for the stream of a pinned lane. Throws OutOfMemory.
@@ -52,53 +68,67 @@ public:
                                MakeTrader(lane, request));
     }
 
+    /// One attempt at a block of OwnBlocks: a shareable one, or any in a capture.
+    [[nodiscard]] Block AllocateOwn(const TimelinePtr& stream, const PoolRequest& request,
+                                    const std::optional<CapturePoint>& capture);
+    /// An empty block that can grow to `max_bytes`. Throws Unsupported.
+    [[nodiscard]] GrowablePages& AllocateGrowable(const TimelinePtr& stream,
+                                                  const PoolRequest& request,
+                                                  std::size_t max_bytes);
+
+    /// `tried` is a lane that does not have it, or null.
+    [[nodiscard]] FreeResult Free(const void* pointer, const FreeOrder& order, const Lane* tried);
+
     [[nodiscard]] bool Carves(unsigned flags = MemoryFlags::Default) const noexcept {
         return carves_ && (flags & (kDriverFlags | MemoryFlags::Dedicated)) == 0;
     }
+    /// Whether pages can leave its addresses, and come back.
+    [[nodiscard]] bool HasPages() const noexcept {
+        return carves_ && context_.virtual_memory != nullptr;
+    }
+    /// Whether every live block lies in such pages.
+    [[nodiscard]] bool IsAllInPages() { return !cache_.HasLive() && own_.HavePages(); }
 
     void Reserve(std::size_t bytes, Zone zone) { carved_.Reserve(bytes, zone); }
     /// Until the next Release, no trade gives away what the program has asked to keep.
     void KeepIdle() noexcept { ceiling_.Lift(); }
 
     /// Pools together what has been freed and is no longer in use.
-    void Reclaim(Patience patience) {
-        carved_.Gather();
-        if (patience == Patience::None) return;
-        FenceSet fences;
-        CollectFences(fences, /*live_too=*/false);
-        patience == Patience::ForDevice ? context_.device.Await(fences) : fences.Wait();
-        carved_.Gather();
-    }
+    void Reclaim(Patience patience);
+    /// Gives back what is finished and not to be recycled, and then reclaimed memory until `wanted`
+    /// bytes have gone; returns how many. Call it through PoolGroup, which knows when chunks may
+    /// go.
+    std::size_t Release(std::size_t wanted);
 
-    /// Gives reclaimed memory back to the driver until `wanted` bytes have gone; returns how many.
-    std::size_t Release(std::size_t wanted) {
-        if (wanted != 0) ceiling_.Reset();
-        const std::size_t released = cache_.Release(wanted);
-        return released + (released < wanted ? carved_.Release(wanted - released) : 0);
-    }
+    [[nodiscard]] bool IsSuspended() const noexcept { return suspended_; }
+    /// While this is set no chunk is added. See Residence.
+    void SetSuspended(bool suspended) noexcept { suspended_ = suspended; }
+    /// Those that lie behind reserved addresses.
+    [[nodiscard]] std::vector<Chunk*> ListChunks();
 
     void CollectFences(FenceSet& fences, bool live_too) {
         carved_.CollectFences(fences, live_too);
         cache_.CollectFences(fences, live_too);
+        own_.CollectFences(fences, live_too);
     }
 
-    [[nodiscard]] IdleMemory MeasureIdle(bool largest_too) {
-        IdleMemory idle;
-        carved_.MeasureIdle(idle, largest_too);
-        cache_.MeasureIdle(idle);
-        return idle;
-    }
+    [[nodiscard]] IdleMemory MeasureIdle(bool largest_too);
 
     /// `visit` is called with a lock held.
     void ForEachLive(const LiveVisitor& visit) {
         carved_.ForEachLive(visit);
         cache_.ForEachLive(visit);
+        own_.ForEachLive(visit);
     }
 
     /// Whether a live block starts at `pointer`.
     [[nodiscard]] bool IsLive(const void* pointer) {
         Lane* const lane = GetLanes().FindOwner(reinterpret_cast<std::uintptr_t>(pointer));
-        return (lane != nullptr && lane->IsLive(pointer)) || cache_.IsLive(pointer);
+        return (lane != nullptr && lane->IsLive(pointer)) || cache_.IsLive(pointer) ||
+               own_.IsLive(pointer);
+    }
+    [[nodiscard]] bool IsEmpty() const noexcept {
+        return reserved_.Get() == 0 && own_.IsEmpty() && graphs_.IsEmpty();
     }
 
 private:
@@ -109,13 +139,17 @@ private:
     }
     void TradeFor(Lane& lane, std::size_t bytes);
 
-    Budget budget_;
+    Gauge reserved_;
     Ceiling ceiling_;
+    std::atomic<bool> suspended_{false};
     std::atomic<std::size_t> kept_bytes_{0};
     std::atomic<std::size_t> uncovered_bytes_{0};
+    std::atomic<std::size_t> own_misses_{0};
     PoolContext context_;
     CarvingPool carved_;
     BlockCache cache_;
+    GraphPool graphs_;
+    OwnBlocks own_;
     bool pooling_;
     bool carves_;
 };

@@ -15,6 +15,7 @@ template <typename Visit>
 void ForEachTally(Account& account, Visit visit) noexcept {
     visit(account.tally);
     if (account.tally.whole != nullptr) visit(*account.tally.whole);
+    if (account.pool != nullptr) visit(*account.pool);
 }
 
 template <typename Visit>
@@ -102,7 +103,8 @@ void Settle(Account& account) noexcept {
     }
     if (account.live_bytes <= account.quota) return;
     const std::size_t needed = account.live_bytes - account.quota;
-    const std::size_t room = std::min(account.tally.room, root.room);
+    std::size_t room = kUnlimited;
+    ForEachTally(account, [&](const Tally& tally) { room = std::min(room, tally.room); });
     if (needed > room) {
         Rebalance(root, &account.lock);
         return;
@@ -138,9 +140,23 @@ std::vector<std::pair<std::string, Usage>> UsageLedger::GetTags() {
         Rebalance(*tally, nullptr);
         const Usage usage = tally->usage;
         lock.unlock();
-        if (usage.live_count != 0 || usage.total_count != 0) tags.emplace_back(tally->tag, usage);
+        if (usage.live_count != 0 || usage.total_count != 0) tags.emplace_back(tally->name, usage);
     }
     return tags;
+}
+
+void UsageLedger::OpenPool(Tally& pool, std::string name) noexcept {
+    const std::lock_guard lock(lock_);
+    Rebalance(all_, nullptr, /*unlist_all=*/true);
+    Clear(pool);
+    if (pool.name.empty()) pool.next_pool = std::exchange(first_pool_, &pool);
+    pool.name.swap(name);
+}
+
+std::pair<std::string, Usage> UsageLedger::GetPool(Tally& pool) {
+    const std::lock_guard lock(lock_);
+    Rebalance(all_, nullptr);
+    return {pool.name, pool.usage};
 }
 
 void UsageLedger::Reset() {
@@ -154,6 +170,7 @@ void UsageLedger::Reset() {
         Rebalance(all_, nullptr, /*unlist_all=*/true);
         Clear(all_);
         for (Tally& tally : by_type_) Clear(tally);
+        for (Tally* pool = first_pool_; pool != nullptr; pool = pool->next_pool) Clear(*pool);
     }
     std::unique_lock lock(tags_mutex_);
     BlockCounter* counter = first_with_tags_;
@@ -168,8 +185,8 @@ void UsageLedger::Reset() {
 std::shared_ptr<Tally> UsageLedger::FindTag(const std::string& name) {
     if (const auto known = tags_.find(name); known != tags_.end()) return known->second;
     auto tally = std::make_shared<Tally>();
-    tally->tag = name;
-    tags_.emplace(tally->tag, tally);
+    tally->name = name;
+    tags_.emplace(tally->name, tally);
     return tally;
 }
 
@@ -181,9 +198,10 @@ std::vector<std::shared_ptr<Tally>> UsageLedger::ListTags() {
     return tallies;
 }
 
-BlockCounter::BlockCounter(UsageLedger& ledger, MemoryType type, SpinLock& lock) noexcept
+BlockCounter::BlockCounter(UsageLedger& ledger, MemoryType type, Tally* pool,
+                           SpinLock& lock) noexcept
     : trace_(ledger.trace_),
-      account_(lock, ledger.by_type_[IndexOf(type)]),
+      account_(lock, ledger.by_type_[IndexOf(type)], pool),
       ledger_(ledger),
       type_(type) {}
 
@@ -198,8 +216,8 @@ void BlockCounter::PrepareLabel(const std::string* tag) {
     if (known == tags_.end()) {
         const std::lock_guard lock(ledger_.tags_mutex_);
         const std::shared_ptr<Tally> tally = ledger_.FindTag(*tag);
-        known =
-            tags_.emplace(tally->tag, TagAccount{tally->tag, {account_.lock, *tally}, tally}).first;
+        known = tags_.emplace(tally->name, TagAccount{tally->name, {account_.lock, *tally}, tally})
+                    .first;
         if (!std::exchange(known_to_ledger_, true)) {
             next_with_tags_ = std::exchange(ledger_.first_with_tags_, this);
         }
@@ -207,18 +225,23 @@ void BlockCounter::PrepareLabel(const std::string* tag) {
     next_tag_ = &known->second;
 }
 
+TraceRow BlockCounter::MakeRow(const LabelEntry& entry, std::size_t bytes,
+                               std::uint64_t stream) const noexcept {
+    return {bytes, stream, type_, entry.tag != nullptr ? entry.tag->name : std::string_view(),
+            account_.pool != nullptr ? account_.pool->name : std::string_view()};
+}
+
 BlockCounter::Due BlockCounter::TraceAllocation(LabelEntry& entry, std::size_t bytes,
                                                 std::uint64_t stream) noexcept {
-    const std::string_view tag = entry.tag != nullptr ? entry.tag->name : std::string_view();
     entry.stream = stream;
-    entry.mark = trace_->NoteAllocation({bytes, stream, type_, tag});
+    entry.mark = trace_->NoteAllocation(MakeRow(entry, bytes, stream));
     return kWriteTrace;
 }
 
 BlockCounter::Due BlockCounter::TraceFree(const LabelEntry& entry, std::size_t bytes,
                                           std::uint64_t stream) noexcept {
-    const std::string_view tag = entry.tag != nullptr ? entry.tag->name : std::string_view();
-    trace_->NoteFree(entry.mark, {bytes, stream == kOwnStream ? entry.stream : stream, type_, tag});
+    trace_->NoteFree(entry.mark,
+                     MakeRow(entry, bytes, stream == kOwnStream ? entry.stream : stream));
     return kWriteTrace;
 }
 

@@ -12,7 +12,7 @@
 
 namespace drv_gpu_lib::detail {
 
-/// The sum of some accounts, with its exact peak: of all memory, of a type, or of a tag.
+/// The sum of some accounts, with its exact peak: of all memory, a type, a tag or a MemoryPool.
 struct Tally {
     Usage usage;
     /// The room below the peak that no account has as its quota.
@@ -21,7 +21,9 @@ struct Tally {
     Tally* whole = nullptr;
     Account* first_listed = nullptr;
     std::size_t listed_count = 0;
-    std::string tag;
+    /// Of a tag or a pool.
+    std::string name;
+    Tally* next_pool = nullptr;
     // While quotas are shared out: the accounts in use, and the bytes that they would like.
     std::size_t claimants = 0;
     std::size_t claimed = 0;
@@ -51,6 +53,10 @@ public:
     [[nodiscard]] Totals GetTotals() noexcept;
     /// By name.
     [[nodiscard]] std::vector<std::pair<std::string, Usage>> GetTags();
+    /// Starts the tally of a MemoryPool, which has nothing live, or starts it again. It must live
+    /// as long as the ledger is used.
+    void OpenPool(Tally& pool, std::string name) noexcept;
+    [[nodiscard]] std::pair<std::string, Usage> GetPool(Tally& pool);
     /// Clears the sums, lowers the peaks to what is live, and forgets the tags that have nothing.
     void Reset();
 
@@ -65,6 +71,7 @@ private:
     alignas(64) SpinLock lock_;
     Tally all_;
     std::array<Tally, kMemoryTypes.size()> by_type_;
+    Tally* first_pool_ = nullptr;
 
     std::mutex tags_mutex_;  // may be taken under an account's lock
     std::map<std::string_view, std::shared_ptr<Tally>> tags_;

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "DrvGPU/core/errors.hpp"
+#include "src/core/suspended_ranges.hpp"
+#include "src/order/capture_order.hpp"
 #include "src/storage/storage_parts.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -52,7 +54,7 @@ void Storage::Mark(std::uint8_t marks) noexcept {
     for (Storage* each = this; each != nullptr; each = each->FindWhole()) each->marks_ |= marks;
 }
 
-void Storage::TellWholes(const TimelinePtr& stream) {
+void Storage::TellWholes(const TimelinePtr& stream) const {
     for (Storage* whole = FindWhole(); whole != nullptr; whole = whole->FindWhole()) {
         whole->GetParts().uses.Add(stream);
     }
@@ -115,15 +117,21 @@ TimelinePtr Storage::GetOwnStream() {
 }
 
 void Storage::Use(const TimelinePtr& stream) {
+    RequirePresent(block_.pointer);
     const TimelinePtr own = GetOwnStream();
+    bool from_capture = false;
     if (IsCapturing(*stream)) {
         Storage* owner = this;
         while (owner->FindWhole() != nullptr) owner = owner->FindWhole();
-        GetDevice().KeepForGraph(
-            *stream, owner->GetParts().uses.GetGraphHold([&] { return owner->MakeLateRelease(); }));
+        from_capture = owner == this && IsFromCapture(*stream);
+        if (!from_capture) {
+            GetDevice().KeepForGraph(*stream, owner->GetParts().uses.GetGraphHold(
+                                                  [&] { return owner->MakeLateRelease(); }));
+        }
     }
     if (stream == own) return;
-    OrderStreams(own, *stream);
+    // The graph may have used the block before, on the buffer's own stream.
+    if (!from_capture || !AddEdges(GetBackend(), *own, *stream)) OrderStreams(own, *stream);
     GetParts().uses.Add(stream);
     TellWholes(stream);
 }
@@ -172,6 +180,14 @@ TimelinePtr Storage::Join() {
     for (const TimelinePtr& other : ListOtherStreams()) other->Finish();
     for (const Event& copy : ListCopiesOfWholes()) copy.Wait();
     return own;
+}
+
+void Storage::PrepareToShrink() {
+    GetDevice().ReleaseFinished();
+    if (FindUses() != nullptr && (GetParts().slices != 0 || FindUses()->IsHeldByGraph())) {
+        throw InvalidArgument("a buffer cannot shrink while a slice or a graph has it");
+    }
+    Wait();
 }
 
 bool Storage::IsReady() {

@@ -1,6 +1,7 @@
 // Storage: whether the host or kernels have it.
 
 #include "DrvGPU/core/errors.hpp"
+#include "src/core/suspended_ranges.hpp"
 #include "src/storage/storage_parts.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -60,6 +61,7 @@ void Storage::Unmap() {
 }
 
 void Storage::BeginAccess() {
+    RequirePresent(block_.pointer);
     static_cast<void>(GetOwnStream());  // If the first has gone, the default one must wait for it.
     GetSideOwner().PrepareUnmap();
     GetSideOwner().GetParts().hand_over.BeginAccess();

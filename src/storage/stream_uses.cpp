@@ -115,6 +115,11 @@ void StreamUses::NoteCopy(const Timeline& stream, const CopiedRange& range, cons
     next_poll_ = (2 * running) + 32;
 }
 
+bool StreamUses::IsHeldByGraph() {
+    const std::lock_guard lock(mutex_);
+    return graph_hold_.use_count() > 1;
+}
+
 std::shared_ptr<StreamUses::GraphHold> StreamUses::GetGraphHold(
     const std::function<Storage::LateRelease()>& make_release) {
     const std::lock_guard lock(mutex_);

@@ -44,6 +44,7 @@ public:
 
     [[nodiscard]] std::shared_ptr<GraphHold> GetGraphHold(
         const std::function<Storage::LateRelease()>& make_release);
+    [[nodiscard]] bool IsHeldByGraph();
     /// Null if no graph took the memory. For the storage's end.
     [[nodiscard]] GraphHold* PeekGraphHold() const noexcept { return graph_hold_.get(); }
 

@@ -26,6 +26,8 @@ for version in "$@"; do
     skipped=
     skip 'Profile.*' "the stand-in cannot run their kernels"
     [[ $version != 5.2 ]] || skip 'Soak.*' "HIP 5.2 itself leaks host memory as it runs"
+    [[ $version != 5.2 ]] || skip 'Graphs.*:GraphModel.*' "HIP 5.2 does not capture the launches of the tests' kernels"
+    [[ $version != 6.0 ]] || skip 'GraphModel.*' "HIP 6.0 fails a capture in which a stream waits twice for the same work"
     # PoCL and Mesa are hidden here, since they clash with HIP 5.2.
     OCL_ICD_VENDORS=$no_drivers DRVGPU_TEST_REQUIRE=hip run_tests "*/HIP-$skipped"
     case $version in

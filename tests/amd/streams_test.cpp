@@ -1,5 +1,6 @@
 // Streams, events and captures on AMD's runtime.
 
+#include <numeric>
 #include <optional>
 #include <set>
 #include <thread>
@@ -195,6 +196,28 @@ TEST_P(AmdStreams, AGraphKeepsItsMemoryUntilItsLastInstanceGoes) {
         std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
     EXPECT_EQ(Memory().GetAllocationCount(), left);
+}
+
+TEST_P(AmdStreams, ACaptureAllocatesAndReusesOnEveryRuntime) {
+    const Stream stream(Backend());
+    const auto result = Memory().AllocateBuffer(64, stream);
+    std::set<void*> blocks;
+    const Handle graph = Capture(stream.GetNative(), [&] {
+        for (std::uint32_t word = 0; word < 16; ++word) {
+            const auto temporary = Memory().AllocateBuffer(64, stream);
+            blocks.insert(temporary->Data());
+            FillAsync(*temporary, 64, word, stream);
+            CopyAsync({*result, sizeof word * word}, *temporary, sizeof word, stream);
+        }
+    });
+    EXPECT_EQ(blocks.size(), 1U);
+    void* instance = nullptr;
+    DRVGPU_EXPECT_HIP(hipGraphInstantiateWithFlags, &instance, graph.get(), 0ULL);
+    DRVGPU_EXPECT_HIP(hipGraphLaunch, instance, stream.GetNative());
+    Words counting(16);
+    std::iota(counting.begin(), counting.end(), 0U);
+    EXPECT_EQ(ReadWords(*result), counting);
+    DRVGPU_EXPECT_HIP(hipGraphExecDestroy, instance);
 }
 
 TEST_P(AmdStreams, NoWaitForOneDeviceBreaksACaptureOnAnother) {

@@ -225,7 +225,6 @@ TEST_P(CudaGraphs, ABufferDroppedDuringACaptureLivesAsLongAsTheGraph) {
         const RuntimeStream native = NewRuntimeStream(flags);
         const Stream borrowed = Stream::Borrow(Backend(), native.get());
         for (const StreamRef stream : {StreamRef(borrowed), StreamRef(native.get())}) {
-            const std::size_t kept = Memory().GetAllocationCount();
             auto captured =
                 Memory().AllocateBuffer(1024, {MemoryType::Device, {}, MemoryFlags::Zeroed});
             const auto result = Memory().AllocateBuffer(1024, {MemoryType::Shared, stream});
@@ -250,9 +249,8 @@ TEST_P(CudaGraphs, ABufferDroppedDuringACaptureLivesAsLongAsTheGraph) {
                 ASSERT_EQ(cudaGraphLaunch(instance, native.get()), cudaSuccess);
             EXPECT_EQ(ReadWords(*result), Words(256, 3));
             EXPECT_EQ(ReadWords(*later), Words(256, 0));
-            EXPECT_EQ(Memory().GetAllocationCount(), kept + 3);
+            EXPECT_EQ(Memory().GetAllocationCount(), 3U);
             ASSERT_EQ(cudaGraphExecDestroy(instance), cudaSuccess);
-            if (GetParam() == "HIP") continue;  // which cannot say when a graph has gone
             for (int i = 0; i < 1000 && Memory().GetAllocationCount() != 2; ++i) {
                 std::this_thread::sleep_for(std::chrono::milliseconds(2));
             }
@@ -274,8 +272,7 @@ TEST_P(CudaGraphs, NothingWeDoBreaksACapture) {
 
         ASSERT_EQ(cudaStreamBeginCapture(native.get(), cudaStreamCaptureModeGlobal), cudaSuccess);
         for (const StreamRef stream : {StreamRef(capturing), StreamRef(native.get())}) {
-            EXPECT_THAT(MessageOf<InvalidArgument>([&] { return Memory().Allocate(8, stream); }),
-                        HasSubstr("capturing"));
+            Memory().Free(Memory().Allocate(8, stream), stream);
             EXPECT_THROW(CopyAsync(*buffer, host.data(), 1024, stream), InvalidArgument);
         }
         EXPECT_FALSE(buffer->CopyFromHost(host.data(), 1024));

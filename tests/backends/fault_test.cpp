@@ -6,6 +6,7 @@
 #include "tests/backends/fault_workloads.hpp"
 #include "tests/support/fake_drivers.hpp"
 #include "tests/support/faults.hpp"
+#include "tests/support/sockets.hpp"
 
 #ifdef DRVGPU_HAS_OPENCL
 #include "tests/support/strict_opencl.hpp"
@@ -55,7 +56,11 @@ protected:
             SCOPED_TRACE(name + ", call " + std::to_string(skip));
             if (IsFake()) driver_->set_current(kOtherDevice);
             const std::size_t handles = CountHandles();
+            const std::ptrdiff_t descriptors = CountDescriptors();
             const std::string failed = trial(skip);
+            if (IsFake()) {
+                EXPECT_EQ(CountDescriptors(), descriptors) << failed;
+            }
             EXPECT_EQ(CountHandles(), handles) << failed;
             EXPECT_THAT(TakeViolations(failed), ::testing::IsEmpty()) << failed;
             // Nothing can be done when the call that puts the device back is the one that fails.

@@ -3,7 +3,10 @@
 #include <array>
 #include <cstring>
 
+#include "src/memory/shared_message.hpp"
 #include "tests/support/device_test.hpp"
+#include "tests/support/faults.hpp"
+#include "tests/support/test_graphs.hpp"
 
 // Short uses of the API that together reach every kind of driver call. Each checks its own result,
 // throws if a call fails, and holds nothing afterwards.
@@ -171,12 +174,95 @@ inline void GrowAndTrim(MemoryManager& memory) {
     ExpectData(*kept, kSmall);
 }
 
+[[nodiscard]] inline bool HasVirtualMemory(IBackend& backend) {
+    auto* const memory = backend.Find<IVirtualMemory>();
+    return memory != nullptr && memory->GetPageSize() != 0;
+}
+
+/// A failure must leave the pool as it was, so the call is then simply made again.
+inline void SuspendAndResume(MemoryManager& memory) {
+    MemoryPool pool(memory);
+    const auto small = Upload(pool, kSmall);
+    if (!HasVirtualMemory(memory.GetBackend())) return;
+    const auto growable = pool.AllocateGrowable(kGiB);
+    const auto change = [&](const std::function<void()>& call) {
+        const std::optional<SuspendMode> mode = pool.GetSuspendMode();
+        const std::size_t size = growable->GetSize();
+        try {
+            call();
+        } catch (const std::exception&) {
+            if (FaultPlan::Get().IsArmed()) throw;
+            EXPECT_EQ(pool.GetSuspendMode(), mode);
+            EXPECT_EQ(growable->GetSize(), size);
+            pool.Resume();
+            if (mode != SuspendMode::Discard) ExpectData(*small, kSmall);
+            throw;
+        }
+    };
+    for (const std::size_t size : {3 * kMiB, kSmall}) change([&] { growable->Resize(size); });
+    Copy(*growable, *small, kSmall);
+    for (const SuspendMode mode : {SuspendMode::Keep, SuspendMode::OnHost, SuspendMode::Discard}) {
+        ExpectData(*growable, kSmall);
+        change([&] { pool.Suspend(mode); });
+        change([&] { pool.Resume(); });
+    }
+}
+
+inline void CaptureTemporaries(MemoryManager& memory) {
+    IBackend& backend = memory.GetBackend();
+    const auto source = Upload(memory, kSmall);
+    fake::Gpu* const gpu = FindDouble(backend);
+    if (gpu == nullptr) return;
+    const Stream origin(backend);
+    const Stream side(backend);
+    GPUBuffer result(&backend, kSmall);
+    const auto graph = CaptureGraph(backend, origin.GetNative(), [&] {
+        auto first = memory.AllocateBuffer(kSmall, origin);
+        CopyAsync(*first, *source, kSmall, origin);
+        side.WaitFor(origin.Record());
+        const auto second = memory.AllocateBuffer(kSmall, {MemoryType::Shared, side});
+        CopyAsync(*second, *first, kSmall, side);
+        first.reset();
+        origin.WaitFor(side.Record());
+        const auto third = memory.AllocateBuffer(kSmall, origin);
+        CopyAsync(*third, *second, kSmall, origin);
+        CopyAsync(result, *third, kSmall, origin);
+    });
+    graph->Launch(origin.GetNative());
+    gpu->FinishStream(0, origin.GetNative(), /*wait=*/true);  // a wait that no plan fails
+    ExpectData(result, kSmall);
+}
+
+/// The doubles ignore the end of an IPC handle, so changing it makes one of another process.
+[[nodiscard]] inline SharedHandle AsFromElsewhere(const SharedHandle& handle,
+                                                  detail::SharedMessage::Subject subject) {
+    detail::SharedMessage message = detail::DecodeMessage(handle, handle.bytes.size(), subject);
+    ++message.pages.handle.back();
+    return detail::EncodeMessage(message);
+}
+
+inline void Share(MemoryManager& memory) {
+    using Subject = detail::SharedMessage::Subject;
+    IBackend& backend = memory.GetBackend();
+    const auto buffer = Upload(memory, kSmall, {MemoryType::Device, {}, MemoryFlags::Shareable});
+    ExpectData(*ImportBuffer(AsFromElsewhere(ExportBuffer(*buffer), Subject::Buffer), memory),
+               kSmall);
+    if (backend.Find<ISharedEvents>() == nullptr) return;
+    const SharedEvent event(backend);
+    const SharedEvent same =
+        SharedEvent::Import(AsFromElsewhere(event.Export(), Subject::Event), backend);
+    event.Record();
+    same.EnqueueWait();
+    same.Wait();
+    EXPECT_TRUE(same.IsReady());
+}
+
 struct Named {
     const char* name;
     void (*run)(MemoryManager&);
 };
 
-inline constexpr std::array<Named, 13> kAll = {{
+inline constexpr std::array<Named, 16> kAll = {{
     {"UseEveryType", UseEveryType},
     {"UseUnpooledMemory", UseUnpooledMemory},
     {"CrossStreams", CrossStreams},
@@ -190,6 +276,9 @@ inline constexpr std::array<Named, 13> kAll = {{
     {"WrapForeignMemory", WrapForeignMemory},
     {"RunThroughPipeline", RunThroughPipeline},
     {"GrowAndTrim", GrowAndTrim},
+    {"SuspendAndResume", SuspendAndResume},
+    {"CaptureTemporaries", CaptureTemporaries},
+    {"Share", Share},
 }};
 
 }  // namespace drv_gpu_lib::test::workload

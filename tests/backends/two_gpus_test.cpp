@@ -124,6 +124,25 @@ TEST_P(FakeGpus, CopiesGoBetweenDevicesWithOrWithoutPeerAccess) {
     }
 }
 
+TEST_P(FakeGpus, SuspendWaitsForACopyThatTheOtherDeviceRuns) {
+    if (!IsCuda()) GTEST_SKIP() << "slabs cannot be suspended";
+    for (const bool dropped : {false, true}) {
+        DrvGPU first = Open(0);
+        DrvGPU second = Open(1);
+        MemoryPool pool(first.GetMemoryManager());
+        auto here = pool.AllocateBuffer(kBytes);
+        const auto there = second.GetMemoryManager().AllocateBuffer(kBytes);
+        Fill(*here, kBytes, 3U);
+        SetSlowlyOn(1, *there, 1);
+        const Stream stream(second.GetBackend());
+        const Event copied = CopyAsync(*there, *here, kBytes, stream);
+        if (dropped) here.reset();
+        pool.Suspend();
+        EXPECT_TRUE(copied.IsReady());
+        EXPECT_EQ(ReadWords(*there), Words(kWords, 3));
+    }
+}
+
 TEST_P(FakeGpus, APeerReachesMemoryFromBeforeAndAfterItsAccessBegan) {
     DrvGPU owner = Open(0);
     DrvGPU peer = Open(1);

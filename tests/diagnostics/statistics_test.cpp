@@ -104,9 +104,10 @@ TEST_P(Statistics, ARecordedProgramReplaysToTheSamePeak) {
     EXPECT_EQ(trace.times_ns.size(), trace.events.size());
     EXPECT_EQ(trace.streams, 2U);
     EXPECT_EQ(trace.tags, tags);
-    EXPECT_THAT(folder.Read("run.csv"),
-                ::testing::AllOf(::testing::StartsWith("op,id,bytes,stream,time_ns,type,tag\n"),
-                                 ::testing::Not(HasSubstr(",="))));
+    EXPECT_THAT(
+        folder.Read("run.csv"),
+        ::testing::AllOf(::testing::StartsWith("op,id,bytes,stream,time_ns,type,tag,pool\n"),
+                         ::testing::Not(HasSubstr(",="))));
     tools::PoolAllocator pool(Backend());
     tools::Replayer(trace, Backend()).Run(pool);
     EXPECT_EQ(pool.GetManager().GetPeakMemoryUsage(), Memory().GetPeakMemoryUsage());

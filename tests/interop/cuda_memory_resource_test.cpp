@@ -1,4 +1,5 @@
 #include "tests/support/framework_test.hpp"
+#include "tests/support/test_graphs.hpp"
 
 #if defined(DRVGPU_HAS_CUDA) && __has_include(<cuda/memory_resource>)
 
@@ -91,6 +92,21 @@ TEST_P(CudaResource, HasItsFreedBlocksTrimmedAfterTheirKernels) {
     Free(block, kBlock, stream);
     EXPECT_GE(Memory().Trim(), kBlock);
     EXPECT_EQ(Memory().GetReservedMemory(), 0U);
+}
+
+TEST_P(CudaResource, AllocatesInACaptureFromAPool) {
+    if (Backend().Find<IGraphOrder>() == nullptr) GTEST_SKIP() << "the backend has no graphs";
+    MemoryPool pool(Memory());
+    CudaMemoryResource resource(pool);
+    cudaStream_t stream = NewStream();
+    EXPECT_TRUE(CaptureGraph(Backend(), stream, [&] {
+        void* const first = resource.allocate(stream, kBlock);
+        FillAsync(DevicePointer{Backend(), first}, kBlock, 0, stream);
+        resource.deallocate(stream, first, kBlock);
+        EXPECT_EQ(resource.allocate(stream, kBlock), first);
+        EXPECT_TRUE(pool.Owns(first));
+        resource.deallocate(stream, first, kBlock);
+    }));
 }
 
 TEST_P(CudaResource, ThrowsBadAllocAtExhaustionAndGoesOn) {

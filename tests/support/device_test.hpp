@@ -27,9 +27,9 @@ using Words = std::vector<std::uint32_t>;
 
 /// The message of the `Error` that `action` throws. Anything else fails the test.
 template <typename Error, typename Action>
-std::string MessageOf(Action action) {
+std::string MessageOf(Action&& action) {
     try {
-        action();
+        std::forward<Action>(action)();
     } catch (const Error& error) {
         return error.what();
     }

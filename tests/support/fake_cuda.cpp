@@ -121,7 +121,7 @@ CUresult AllocateAddress(CUdeviceptr* address, Kind kind, std::size_t bytes) {
 CUresult GetPointerAttributes(unsigned count, CUpointer_attribute* which, void** values,
                               CUdeviceptr address) {
     const Area area = GetGpu().Examine(ToPointer(address)).value_or(Area{});
-    const bool host = area.kind == Kind::Pinned || area.kind == Kind::Registered;
+    const bool host = area.kind == Kind::Pinned || area.kind == Kind::Registered || area.on_host;
     const unsigned type = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     for (unsigned i = 0; i < count; ++i) {
         switch (which[i]) {
@@ -199,7 +199,11 @@ void AddVirtualMemory(CudaApi& api) {
     };
     api.MemCreate = [](Handle* handle, std::size_t bytes, const CUmemAllocationProp* where, auto) {
         std::uintptr_t pages = 0;
-        const Status status = GetGpu().CreatePages(where->location.id, bytes, &pages);
+        PageKind kind = where->requestedHandleTypes != 0 ? PageKind::Shareable : PageKind::Plain;
+        const bool on_host = where->location.type != CU_MEM_LOCATION_TYPE_DEVICE;
+        if (on_host) kind = PageKind::OnHost;
+        const Status status =
+            GetGpu().CreatePages(on_host ? Current() : where->location.id, bytes, kind, &pages);
         return Give(handle, pages, status);
     };
     api.MemRelease = [](Handle handle) { return Result(GetGpu().ReleasePages(handle)); };
@@ -311,9 +315,7 @@ void AddStreams(CudaApi& api) {
     };
     api.StreamIsCapturing = [](CUstream stream, CUstreamCaptureStatus* status) {
         int device = 0;
-        return Give(status,
-                    GetGpu().IsCapturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                                 : CU_STREAM_CAPTURE_STATUS_NONE,
+        return Give(status, GetGpu().GetCaptureInfo(stream).status,
                     GetGpu().GetStreamDevice(Current(), stream, &device));
     };
     api.StreamQuery = [](CUstream stream) {
@@ -350,15 +352,53 @@ void AddStreams(CudaApi& api) {
 
 void AddGraphs(CudaApi& api) {
     api.StreamGetCaptureInfo = [](CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
-                                  auto... /*rest*/) {
-        if (id != nullptr) *id = GetGpu().GetCaptureId(stream);
-        return Give(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+                                  CUgraph* graph, const CUgraphNode** nodes, std::size_t* count) {
+        const CaptureInfo info = GetGpu().GetCaptureInfo(stream);
+        *id = info.id;
+        *graph = static_cast<CUgraph>(ToPointer(info.id));
+        *nodes = reinterpret_cast<const CUgraphNode*>(info.nodes);
+        *count = info.count;
+        return Give(status, info.status);
     };
-    api.UserObjectCreate = [](CUuserObject*, void* data, CUhostFn on_end, unsigned, unsigned) {
-        GetGpu().AddToGraph([=] { on_end(data); });
-        return CUDA_SUCCESS;
+    api.GraphNodeGetDependencies = [](CUgraphNode node, CUgraphNode* nodes, std::size_t* count) {
+        return Result(GetGpu().ListDependencies(node, reinterpret_cast<void**>(nodes), count));
     };
-    api.GraphRetainUserObject = [](auto... /*arguments*/) { return CUDA_SUCCESS; };
+    api.StreamUpdateCaptureDependencies = [](CUstream stream, CUgraphNode* nodes, std::size_t count,
+                                             unsigned) {
+        return Result(GetGpu().AddDependencies(stream, std::vector<void*>(nodes, nodes + count)));
+    };
+    api.UserObjectCreate = [](CUuserObject* object, void* data, CUhostFn on_end, unsigned,
+                              unsigned) {
+        return Give(object, GetGpu().CreateUserObject([=] { on_end(data); }));
+    };
+    api.UserObjectRelease = [](CUuserObject object, unsigned) {
+        return Result(GetGpu().MoveUserObject(object, 0));
+    };
+    api.GraphRetainUserObject = [](CUgraph graph, CUuserObject object, unsigned, unsigned) {
+        return Result(GetGpu().MoveUserObject(object, ToNumber(graph)));
+    };
+}
+
+void AddSharing(CudaApi& api) {
+    api.MemExportToShareableHandle = [](void* descriptor, CUmemGenericAllocationHandle handle,
+                                        auto...) {
+        return Result(GetGpu().ExportPages(handle, static_cast<int*>(descriptor)));
+    };
+    api.MemImportFromShareableHandle = [](CUmemGenericAllocationHandle* handle, void* descriptor,
+                                          auto) {
+        std::uintptr_t pages = 0;
+        const Status status =
+            GetGpu().ImportPages(Current(), static_cast<int>(ToNumber(descriptor)), &pages);
+        return Give(handle, pages, status);
+    };
+    api.IpcGetEventHandle = [](CUipcEventHandle* handle, CUevent event) {
+        return Give(handle, ToIpcHandle<CUipcEventHandle>(event));
+    };
+    api.IpcOpenEventHandle = [](CUevent* event, CUipcEventHandle handle) {
+        void* made = nullptr;
+        const Status status = GetGpu().OpenEvent(Current(), FromIpcHandle(handle), &made);
+        return Give(event, made, status);
+    };
 }
 
 CudaApi MakeTable() {
@@ -370,6 +410,7 @@ CudaApi MakeTable() {
     AddMoveKernel(api);
     AddStreams(api);
     AddGraphs(api);
+    AddSharing(api);
 #define DRVGPU_SABOTAGE(name, version, suffix) Saboteur<&CudaApi::name>::Install(api, "cu" #name);
     DRVGPU_CUDA_CALLS(DRVGPU_SABOTAGE)
     DRVGPU_SABOTAGE(StreamGetId, 12000, "")

@@ -33,8 +33,8 @@ std::vector<std::string> Gpu::TakeViolations() {
 
 std::size_t Gpu::CountHandles() {
     const Lock lock(mutex_);
-    std::size_t count =
-        areas_.size() + reservations_.size() + pages_.size() + streams_.size() + events_.size();
+    std::size_t count = areas_.size() + reservations_.size() + pages_.size() + streams_.size() +
+                        events_.size() + opened_.size() + loose_objects_.size();
     for (const Device& device : devices_) count += static_cast<std::size_t>(device.references);
     return count;
 }
@@ -101,14 +101,21 @@ Status Gpu::EnterQueue(int current, void* stream, Queue** queue) {
     if (const Status status = Enter(current)) return status;
     *queue = FindQueue(current, stream);
     if (*queue == nullptr) return InvalidHandle;
-    if ((*queue)->capturing) return Refuse("use of a capturing stream", InvalidValue);
+    if (const std::uint64_t capture = (*queue)->capture) {
+        if (!graphs_.at(capture).takes_work)
+            return Refuse("use of a capturing stream", InvalidValue);
+        if (graphs_.at(capture).failed) return CaptureInvalidated;
+    }
     return (*queue)->device == current ? Success
                                        : Refuse("use of another device's stream", InvalidHandle);
 }
 
 Gpu::Marker* Gpu::FindMarker(void* event) {
     const auto found = events_.find(ToNumber(event));
-    if (found != events_.end()) return &found->second;
+    if (found != events_.end()) {
+        const auto original = events_.find(found->second.original);
+        return &(original != events_.end() ? original : found)->second;
+    }
     violations_.emplace_back("use of a dead event");
     return nullptr;
 }
@@ -131,6 +138,10 @@ std::vector<Gpu::Serial> Gpu::ListEarlier(const Queue& queue) const {
 }
 
 Gpu::Serial Gpu::Enqueue(Queue& queue, Work work, Clock::duration duration) {
+    if (queue.capture != 0) {
+        AddNode(queue, std::move(work), duration);
+        return 0;
+    }
     const std::vector<Serial> earlier = ListEarlier(queue);
     work.after.insert(work.after.end(), earlier.begin(), earlier.end());
     work.device = queue.device;
@@ -211,6 +222,7 @@ Status Gpu::FinishStream(int current, void* stream, bool wait) {
     Lock lock(mutex_);
     Queue* queue = nullptr;
     if (const Status status = EnterQueue(current, stream, &queue)) return status;
+    if (queue->capture != 0) return BreakCapture(queue->capture, "wait for a capturing stream");
     return Finish(lock, current, ListEarlier(*queue), wait);
 }
 
@@ -218,8 +230,8 @@ Status Gpu::FinishDevice(int current) {
     Lock lock(mutex_);
     if (const Status status = Enter(current)) return status;
     for (const auto& [handle, queue] : streams_) {
-        if (queue.capturing && queue.device == current)
-            return Refuse("wait for a device during a capture", InvalidValue);
+        if (queue.capture != 0 && queue.device == current)
+            return BreakCapture(queue.capture, "wait for a device during a capture");
     }
     std::vector<Serial> goals;
     for (const auto& [serial, work] : pending_) {
@@ -228,44 +240,18 @@ Status Gpu::FinishDevice(int current) {
     return Finish(lock, current, std::move(goals), /*wait=*/true);
 }
 
-void Gpu::SetCapturing(void* stream, bool capturing) {
-    const Lock lock(mutex_);
-    Queue& queue = *FindCapturable(stream);
-    queue.capturing = capturing;
-    queue.capture_id = capturing ? ++next_ : 0;
-}
-
-std::uint64_t Gpu::GetCaptureId(void* stream) {
-    const Lock lock(mutex_);
-    return FindCapturable(stream)->capture_id;
-}
-
-std::size_t Gpu::CountGraphObjects() {
-    const Lock lock(mutex_);
-    return in_graphs_.size();
-}
-
-bool Gpu::IsCapturing(void* stream) {
-    const Lock lock(mutex_);
-    const Queue* const queue = FindCapturable(stream);
-    return queue != nullptr && queue->capturing;
-}
-
-void Gpu::AddToGraph(std::function<void()> on_end) {
-    const Lock lock(mutex_);
-    in_graphs_.push_back(std::move(on_end));
-}
-
-void Gpu::DestroyGraphs() {
-    const Lock lock(mutex_);
-    for (const std::function<void()>& on_end : std::exchange(in_graphs_, {})) on_end();
-}
-
 Status Gpu::CreateEvent(int current, bool timed, void** event) {
     const Lock lock(mutex_);
     if (const Status status = Enter(current)) return status;
     events_[++next_] = {current, timed};
     *event = ToPointer(next_);
+    return Success;
+}
+
+Status Gpu::OpenEvent(int current, void* original, void** event) {
+    if (const Status status = CreateEvent(current, /*timed=*/false, event)) return status;
+    const Lock lock(mutex_);
+    events_.at(ToNumber(*event)).original = ToNumber(original);
     return Success;
 }
 
@@ -286,7 +272,9 @@ Status Gpu::Record(int current, void* event, void* stream) {
     if (!rerecords_ && pending_.count(marker->work) != 0) {
         violations_.emplace_back("record of an event that is pending");
     }
-    marker->work = Enqueue(*queue, {});
+    marker->capture = queue->capture;
+    marker->nodes = queue->last_nodes;
+    marker->work = queue->capture != 0 ? 0 : Enqueue(*queue, {});
     const auto work = pending_.find(marker->work);
     marker->due = work == pending_.end() ? Clock::now() : work->second.due;
     return Success;
@@ -298,6 +286,7 @@ Status Gpu::Await(int current, void* stream, void* event) {
     if (const Status status = EnterQueue(current, stream, &queue)) return status;
     const Marker* const marker = FindMarker(event);
     if (marker == nullptr) return InvalidHandle;
+    if (queue->capture != 0 || marker->capture != 0) return AwaitInCapture(*queue, *marker);
     Enqueue(*queue, {nullptr, {}, {marker->work}});
     return Success;
 }
@@ -306,6 +295,8 @@ Status Gpu::FinishEvent(int current, void* event, bool wait) {
     Lock lock(mutex_);
     if (const Status status = Enter(current)) return status;
     const Marker* const marker = FindMarker(event);
+    if (marker != nullptr && marker->capture != 0)
+        return Refuse("wait for a captured event", InvalidValue);
     return marker == nullptr ? InvalidHandle : Finish(lock, marker->device, {marker->work}, wait);
 }
 

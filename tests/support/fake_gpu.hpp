@@ -4,10 +4,13 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,6 +29,9 @@ enum Status : std::uint16_t {
     PeerAlreadyEnabled = 704,
     AlreadyRegistered = 712,
     NotRegistered = 713,
+    NotSupported = 801,
+    CaptureInvalidated = 901,
+    Unknown = 999,
 };
 
 enum class Kind : std::uint8_t { Device, Pinned, Managed, Registered, Mapped };
@@ -38,6 +44,20 @@ struct Area {
     int device = 0;
     /// For a mapping, a bit for each device that may use it.
     unsigned access = 0;
+    bool on_host = false;
+};
+
+/// Physical pages. Those that can be mapped twice are a file.
+enum class PageKind : std::uint8_t { Plain, Shareable, OnHost, Imported };
+
+/// What the driver tells of a stream's capture.
+struct CaptureInfo {
+    /// The same in CUDA and HIP: none, active, failed.
+    int status = 0;
+    /// Also the handle of its graph.
+    std::uint64_t id = 0;
+    void* const* nodes = nullptr;
+    std::size_t count = 0;
 };
 
 struct Settings {
@@ -101,7 +121,12 @@ public:
 
     Status Reserve(std::size_t bytes, std::uintptr_t* address);
     Status Unreserve(std::uintptr_t address, std::size_t bytes);
-    Status CreatePages(int device, std::size_t bytes, std::uintptr_t* handle);
+    Status CreatePages(int device, std::size_t bytes, PageKind kind, std::uintptr_t* handle);
+    Status ExportPages(std::uintptr_t handle, int* descriptor);
+    Status ImportPages(int current, int descriptor, std::uintptr_t* handle);
+    /// Counts the opens of an allocation's IPC handle, as if by another process.
+    Status OpenIpc(int current, const void* pointer);
+    Status CloseIpc(const void* pointer);
     Status ReleasePages(std::uintptr_t handle);
     Status Map(std::uintptr_t address, std::size_t bytes, std::uintptr_t handle);
     Status Unmap(std::uintptr_t address, std::size_t bytes);
@@ -113,17 +138,33 @@ public:
     Status FinishStream(int current, void* stream, bool wait);
     Status FinishDevice(int current);
 
-    /// A capture takes no work: any use of the stream, or a wait for its device, is a violation.
+    /// Work on a capturing stream becomes nodes, and events fork and join. Whatever would break a
+    /// real capture is a violation.
+    void BeginCapture(void* stream);
+    void FailCapture(void* stream);
+    /// The graph, or 0 if the capture has failed.
+    std::uint64_t EndCapture(void* stream);
+    /// Runs the nodes in a random order that their edges allow.
+    Status LaunchGraph(std::uint64_t graph, void* stream);
+    /// Its user objects end when its last launch has run.
+    void DestroyGraph(std::uint64_t graph);
+    /// A capture that takes no work: any use of the stream is a violation.
     void SetCapturing(void* stream, bool capturing);
     [[nodiscard]] bool IsCapturing(void* stream);
-    /// A number that no other capture has, or 0 outside one.
-    [[nodiscard]] std::uint64_t GetCaptureId(void* stream);
+    [[nodiscard]] CaptureInfo GetCaptureInfo(void* stream);
+    /// With null `nodes` it gives their count.
+    Status ListDependencies(void* node, void** nodes, std::size_t* count);
+    /// With `replace`, the stream forgets those that it had.
+    Status AddDependencies(void* stream, const std::vector<void*>& nodes, bool replace = false);
     [[nodiscard]] std::size_t CountGraphObjects();
-    /// `on_end` is called by DestroyGraphs.
-    void AddToGraph(std::function<void()> on_end);
+    [[nodiscard]] void* CreateUserObject(std::function<void()> on_end);
+    /// Moves the object into a graph; into none, for 0.
+    Status MoveUserObject(void* object, std::uint64_t graph);
     void DestroyGraphs();
 
     Status CreateEvent(int current, bool timed, void** event);
+    /// Another handle for the same event.
+    Status OpenEvent(int current, void* original, void** event);
     Status DestroyEvent(int current, void* event);
     Status Record(int current, void* event, void* stream);
     Status Await(int current, void* stream, void* event);
@@ -175,14 +216,35 @@ private:
         int device = 0;
         bool blocking = true;
         Serial last = 0;
-        bool capturing = false;
-        std::uint64_t capture_id = 0;
+        /// 0 outside one.
+        std::uint64_t capture = 0;
+        std::vector<void*> last_nodes{};
     };
     struct Marker {
         int device = 0;
         bool timed = false;
         Serial work = 0;
         Clock::time_point due{};
+        std::uint64_t capture = 0;
+        std::vector<void*> nodes{};
+        std::uintptr_t original = 0;
+    };
+    struct Node {
+        Work work;
+        Clock::duration duration{};
+        std::vector<void*> dependencies;
+    };
+    struct Graph {
+        bool takes_work = true;
+        bool failed = false;
+        std::vector<void*> nodes{};
+        std::vector<std::shared_ptr<void>> objects{};
+    };
+    struct Pages {
+        std::size_t size = 0;
+        int device = 0;
+        PageKind kind = PageKind::Plain;
+        int file = -1;
     };
     struct Device {
         int references = 0;
@@ -208,6 +270,15 @@ private:
     [[nodiscard]] Queue* FindCapturable(void* stream);
     static constexpr std::uintptr_t kPerThread = 2;
     Status EnterQueue(int current, void* stream, Queue** queue);
+    Status BreakCapture(std::uint64_t capture, const char* rule);
+    template <typename Visit>
+    void ForEachQueue(Visit visit) {
+        for (auto& entry : streams_) visit(entry.second);
+        for (auto& entry : implicit_streams_) visit(entry.second);
+    }
+    void AddNode(Queue& queue, Work work, Clock::duration duration);
+    Status AwaitInCapture(Queue& queue, const Marker& marker);
+    void EraseGraph(std::uint64_t graph);
     [[nodiscard]] Marker* FindMarker(void* event);
     [[nodiscard]] std::vector<Serial> ListEarlier(const Queue& queue) const;
     Serial Enqueue(Queue& queue, Work work, Clock::duration duration = {});
@@ -222,13 +293,16 @@ private:
     std::array<Device, kDevices> devices_{};
     std::map<std::uintptr_t, Area> areas_;
     std::map<std::uintptr_t, std::size_t> reservations_;
-    std::map<std::uintptr_t, Area> pages_;
+    std::map<std::uintptr_t, Pages> pages_;
+    std::multiset<std::uintptr_t> opened_;
     std::map<std::uintptr_t, Queue> streams_;
     /// The legacy and per-thread streams, by device and thread; thread 0 is the legacy one.
     std::map<std::pair<int, std::uint64_t>, Queue> implicit_streams_;
     std::map<std::uintptr_t, Marker> events_;
     std::map<Serial, Work> pending_;
-    std::vector<std::function<void()>> in_graphs_;
+    std::map<std::uint64_t, Graph> graphs_;
+    std::map<void*, Node> nodes_;
+    std::map<void*, std::shared_ptr<void>> loose_objects_;
     /// Handles and serials never recur, so a dead one is always noticed.
     std::uintptr_t next_ = 0x1000;
 };
@@ -239,6 +313,20 @@ private:
 
 [[nodiscard]] inline void* ToPointer(std::uintptr_t number) noexcept {
     return reinterpret_cast<void*>(number);
+}
+
+/// An IPC handle starts with what it stands for. The rest is not read.
+template <typename Handle>
+[[nodiscard]] Handle ToIpcHandle(void* object) noexcept {
+    Handle handle{};
+    std::memcpy(&handle, static_cast<const void*>(&object), sizeof object);
+    return handle;
+}
+template <typename Handle>
+[[nodiscard]] void* FromIpcHandle(const Handle& handle) noexcept {
+    void* object = nullptr;
+    std::memcpy(static_cast<void*>(&object), &handle, sizeof object);
+    return object;
 }
 
 }  // namespace drv_gpu_lib::test::fake

@@ -1,6 +1,9 @@
 // fake::Gpu: memory, and the work that touches it.
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -13,6 +16,8 @@ namespace {
 
 /// Allocations start this far into a page, since no driver promises more alignment.
 constexpr std::size_t kSkew = 256;
+/// New pages have one such byte, since no driver promises zeros.
+constexpr char kStale = 0x5A;
 
 /// Fresh pages, in place of those at `address` unless that is 0. Gives 0 if there are none.
 std::uintptr_t MapAnonymous(std::uintptr_t address, std::size_t bytes, int protection) {
@@ -136,7 +141,7 @@ std::optional<Area> Gpu::Examine(const void* pointer) {
     const Area* const area = FindArea(ToNumber(pointer));
     if (area == nullptr) return std::nullopt;
     const Span extent = FindReservation(area->begin).value_or(Span{area->begin, area->size});
-    return Area{extent.begin, extent.size, area->kind, area->device, area->access};
+    return Area{extent.begin, extent.size, area->kind, area->device, area->access, area->on_host};
 }
 
 Status Gpu::Hint(int current, const void* pointer, std::size_t bytes) {
@@ -173,14 +178,42 @@ Status Gpu::Unreserve(std::uintptr_t address, std::size_t bytes) {
     return Success;
 }
 
-Status Gpu::CreatePages(int device, std::size_t bytes, std::uintptr_t* handle) {
+Status Gpu::CreatePages(int device, std::size_t bytes, PageKind kind, std::uintptr_t* handle) {
     const Lock lock(mutex_);
     if (const Status status = Enter(device)) return status;
     if (bytes == 0 || bytes % kPage != 0) return Refuse("pages of odd size", InvalidValue);
-    if (bytes > kMemory - GetDevice(device).used) return NoMemory;
-    GetDevice(device).used += bytes;
+    const std::size_t on_device = kind == PageKind::OnHost ? 0 : bytes;
+    if (on_device > kMemory - GetDevice(device).used) return NoMemory;
+    int file = -1;
+    if (kind != PageKind::Plain) {
+        file = memfd_create("fake pages", MFD_CLOEXEC);
+        if (pwrite(file, &kStale, 1, static_cast<off_t>(bytes - 1)) != 1) return NoMemory;
+    }
+    GetDevice(device).used += on_device;
     *handle = ++next_;
-    pages_[*handle] = {0, bytes, Kind::Mapped, device};
+    pages_[*handle] = {bytes, device, kind, file};
+    return Success;
+}
+
+Status Gpu::ExportPages(std::uintptr_t handle, int* descriptor) {
+    const Lock lock(mutex_);
+    const auto pages = pages_.find(handle);
+    if (pages == pages_.end() || pages->second.kind != PageKind::Shareable) {
+        return Refuse("export of pages that were not made for it", InvalidValue);
+    }
+    *descriptor = fcntl(pages->second.file, F_DUPFD_CLOEXEC, 0);
+    return Success;
+}
+
+Status Gpu::ImportPages(int current, int descriptor, std::uintptr_t* handle) {
+    const Lock lock(mutex_);
+    if (const Status status = Enter(current)) return status;
+    struct stat file{};
+    if (fstat(descriptor, &file) != 0 || fcntl(descriptor, F_GET_SEALS) != F_SEAL_SEAL)
+        return Unknown;
+    *handle = ++next_;
+    pages_[*handle] = {static_cast<std::size_t>(file.st_size), current, PageKind::Imported,
+                       fcntl(descriptor, F_DUPFD_CLOEXEC, 0)};
     return Success;
 }
 
@@ -188,21 +221,50 @@ Status Gpu::ReleasePages(std::uintptr_t handle) {
     const Lock lock(mutex_);
     const auto dying = pages_.extract(handle);
     if (dying.empty()) return Refuse("release of dead pages", InvalidValue);
-    GetDevice(dying.mapped().device).used -= dying.mapped().size;
+    const Pages& pages = dying.mapped();
+    if (pages.kind <= PageKind::Shareable) GetDevice(pages.device).used -= pages.size;
+    if (pages.file >= 0) close(pages.file);
     return Success;
+}
+
+Status Gpu::OpenIpc(int current, const void* pointer) {
+    const Lock lock(mutex_);
+    if (const Status status = Enter(current)) return status;
+    if (areas_.count(ToNumber(pointer)) == 0) return InvalidHandle;
+    opened_.insert(ToNumber(pointer));
+    return Success;
+}
+
+Status Gpu::CloseIpc(const void* pointer) {
+    const Lock lock(mutex_);
+    return opened_.extract(ToNumber(pointer)).empty()
+               ? Refuse("close of memory that is not open", InvalidValue)
+               : Success;
 }
 
 Status Gpu::Map(std::uintptr_t address, std::size_t bytes, std::uintptr_t handle) {
     const Lock lock(mutex_);
-    const auto pages = pages_.find(handle);
+    const auto found = pages_.find(handle);
     const Span room = FindReservation(address).value_or(Span{});
-    if (pages == pages_.end() || pages->second.size != bytes || address % kPage != 0 ||
-        address + bytes > room.begin + room.size || FindArea(address) != nullptr ||
+    if (found == pages_.end() || address % kPage != 0 || address + bytes > room.begin + room.size ||
+        FindArea(address) != nullptr ||
         areas_.lower_bound(address) != areas_.lower_bound(address + bytes)) {
         return Refuse("mapping that does not fit", InvalidValue);
     }
-    if (MapAnonymous(address, bytes, PROT_READ | PROT_WRITE) == 0) return NoMemory;
-    areas_[address] = {address, bytes, Kind::Mapped, pages->second.device};
+    const Pages& pages = found->second;
+    if (pages.size != bytes) {
+        return pages.kind == PageKind::Imported
+                   ? NotSupported
+                   : Refuse("mapping of a part of the pages", NotSupported);
+    }
+    const int sharing = pages.file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+    if (mmap(ToPointer(address), bytes, PROT_READ | PROT_WRITE, MAP_FIXED | sharing, pages.file,
+             0) == MAP_FAILED) {
+        return NoMemory;
+    }
+    if (pages.file < 0) *static_cast<char*>(ToPointer(address)) = kStale;
+    areas_[address] = {address,      bytes, Kind::Mapped,
+                       pages.device, 0,     pages.kind == PageKind::OnHost};
     return Success;
 }
 
@@ -253,6 +315,9 @@ Status Gpu::Copy(int current, void* stream, void* dst, const void* src, const Co
     }
     if (shape.height == 1 && to.begin < from.begin + from.size && from.begin < to.begin + to.size) {
         violations_.emplace_back("copy between ranges that overlap");
+    }
+    if (queue->capture != 0 && (dst_reach == Reach::Pageable || src_reach == Reach::Pageable)) {
+        return BreakCapture(queue->capture, "capture of a copy of pageable memory");
     }
     Work work{[=] { CopyEachRow(dst, src, shape); }, {to, from}};
     if (dst_reach == Reach::Pageable) {

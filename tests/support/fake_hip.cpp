@@ -74,7 +74,7 @@ void AddDevices(HipApi& api) {
         return result == hipErrorOutOfMemory ? "hipErrorOutOfMemory" : "hipErrorUnknown";
     };
     api.RuntimeGetVersion = [](int* version) {
-        return Give(version, (GetGpu().GetSettings().rocm_major * 10'000'000) + 200'000);
+        return Give(version, (GetGpu().GetSettings().rocm_major * 10'000'000) + 300'000);
     };
     api.GetDeviceCount = [](int* count) { return Give(count, Gpu::kDevices); };
     api.GetDevice = [](int* device) { return Give(device, current); };
@@ -204,7 +204,7 @@ void AddStreams(HipApi& api) {
     };
     api.StreamIsCapturing = [](hipStream_t stream, hipStreamCaptureStatus* status) {
         int device = 0;
-        return Give(status, hipStreamCaptureStatusNone,
+        return Give(status, GetGpu().GetCaptureInfo(stream).status,
                     GetGpu().GetStreamDevice(current, stream, &device));
     };
     api.StreamGetId = [](hipStream_t stream, unsigned long long* id) {
@@ -245,18 +245,73 @@ void AddStreams(HipApi& api) {
     };
 }
 
+void AddGraphs(HipApi& api) {
+    api.StreamGetCaptureInfo_v2 = [](hipStream_t stream, hipStreamCaptureStatus* status,
+                                     unsigned long long* id, void** graph, void* const** nodes,
+                                     std::size_t* count) {
+        const CaptureInfo info = GetGpu().GetCaptureInfo(stream);
+        *graph = ToPointer(*id = info.id);
+        *nodes = info.nodes;
+        *count = info.count;
+        return Give(status, info.status);
+    };
+    api.GraphNodeGetDependencies = [](void* node, void** nodes, std::size_t* count) {
+        return Result(GetGpu().ListDependencies(node, nodes, count));
+    };
+    api.StreamUpdateCaptureDependencies = [](hipStream_t stream, void** nodes, std::size_t count,
+                                             unsigned) {
+        return Result(GetGpu().AddDependencies(stream, std::vector<void*>(nodes, nodes + count)));
+    };
+    api.UserObjectCreate = [](void** object, void* data, void (*on_end)(void*), unsigned,
+                              unsigned) {
+        return Give(object, GetGpu().CreateUserObject([=] { on_end(data); }));
+    };
+    api.UserObjectRelease = [](void* object, unsigned) {
+        return Result(GetGpu().MoveUserObject(object, 0));
+    };
+    api.GraphRetainUserObject = [](void* graph, void* object, unsigned, unsigned) {
+        return Result(GetGpu().MoveUserObject(object, ToNumber(graph)));
+    };
+}
+
+void AddSharing(HipApi& api) {
+    api.IpcGetMemHandle = [](hipIpcMemHandle_t* handle, void* pointer) {
+        return Give(handle, ToIpcHandle<hipIpcMemHandle_t>(pointer));
+    };
+    api.IpcOpenMemHandle = [](void** pointer, hipIpcMemHandle_t handle, unsigned) {
+        return Give(pointer, FromIpcHandle(handle),
+                    GetGpu().OpenIpc(current, FromIpcHandle(handle)));
+    };
+    api.IpcCloseMemHandle = [](void* pointer) { return Result(GetGpu().CloseIpc(pointer)); };
+    api.IpcGetEventHandle = [](hipIpcEventHandle_t* handle, hipEvent_t event) {
+        return Give(handle, ToIpcHandle<hipIpcEventHandle_t>(event));
+    };
+    api.IpcOpenEventHandle = [](hipEvent_t* event, hipIpcEventHandle_t handle) {
+        void* made = nullptr;
+        const Status status = GetGpu().OpenEvent(current, FromIpcHandle(handle), &made);
+        return Give(event, made, status);
+    };
+}
+
 HipApi MakeTable() {
     HipApi api;
     AddDevices(api);
     AddMemory(api);
     AddCopies(api);
     AddStreams(api);
+    AddGraphs(api);
+    AddSharing(api);
 #define DRVGPU_SABOTAGE(name, parameters)               \
     Saboteur<&HipApi::name>::Install(api, "hip" #name); \
     ErrorKeeper<&HipApi::name>::Install(api);
     DRVGPU_HIP_CALLS(DRVGPU_SABOTAGE)
     DRVGPU_SABOTAGE(GetDeviceProperties, ())
     DRVGPU_SABOTAGE(StreamGetId, ())
+    DRVGPU_SABOTAGE(StreamGetCaptureInfo_v2, ())
+    DRVGPU_SABOTAGE(GraphNodeGetDependencies, ())
+    DRVGPU_SABOTAGE(StreamUpdateCaptureDependencies, ())
+    DRVGPU_SABOTAGE(UserObjectCreate, ())
+    DRVGPU_SABOTAGE(GraphRetainUserObject, ())
     DRVGPU_SABOTAGE(ThreadExchangeStreamCaptureMode, ())
 #undef DRVGPU_SABOTAGE
     // The result of these two is the last error, so they have no way to fail.

@@ -35,6 +35,12 @@ public:
         return failed_;
     }
 
+    /// Whether more calls are going to fail.
+    [[nodiscard]] bool IsArmed() {
+        const std::lock_guard lock(mutex_);
+        return count_ != 0;
+    }
+
     /// The error for this call, or 0.
     [[nodiscard]] int Next(std::string_view name) {
         ++calls_;
@@ -65,7 +71,7 @@ private:
 /// still reports the error. That is what drivers do once a device is lost.
 [[nodiscard]] inline bool GivesBack(std::string_view name) {
     for (const char* const word :
-         {"Release", "Free", "Destroy", "MemUnmap", "Unregister", "PopCurrent"}) {
+         {"Release", "Free", "Destroy", "MemUnmap", "Unregister", "Close", "PopCurrent"}) {
         if (name.find(word) != std::string_view::npos) return true;
     }
     return false;

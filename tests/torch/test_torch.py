@@ -42,6 +42,19 @@ class Plugin(unittest.TestCase):
             torch.cuda.synchronize()
             self.assertEqual((copy.max().item(), later[0].min().item()), (1, 2))
 
+    def test_a_graph_allocates_and_no_other_tensor_gets_its_memory(self):
+        source = torch.zeros(1 << 20, device="cuda")
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = source
+            for _ in range(10):
+                result = result + 1
+        others = [torch.zeros_like(source) for _ in range(4)]
+        source.fill_(5)
+        graph.replay()
+        self.assertEqual(result.min().item(), 15)
+        self.assertEqual([other.max().item() for other in others], [0] * 4)
+
     def test_exhaustion_is_an_exception_with_our_message(self):
         with self.assertRaisesRegex((RuntimeError, MemoryError), "out of memory.*budget"):
             torch.empty(1 << 42, device="cuda")

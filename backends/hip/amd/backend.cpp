@@ -1,6 +1,5 @@
 #include "backends/gpu/backend.hpp"
 
-#include "backends/gpu/graph_watches.hpp"
 #include "backends/hip/amd/driver.hpp"
 #include "backends/hip/amd/virtual_memory.hpp"
 #include "backends/providers.hpp"
@@ -10,10 +9,7 @@ namespace drv_gpu_lib::detail {
 namespace {
 
 /// What AMD's later runtimes have beyond the backend that HIP shares with CUDA.
-class AmdBackend final : public GpuBackend,
-                         public AmdVirtualMemory,
-                         public IGraphCapture,
-                         public IBatchCopy {
+class AmdBackend final : public GpuBackend, public AmdVirtualMemory, public IBatchCopy {
 public:
     AmdBackend(const std::shared_ptr<AmdDriver>& driver, void* default_stream)
         : GpuBackend(driver, default_stream), AmdVirtualMemory(driver), hip_(*driver) {}
@@ -21,33 +17,8 @@ public:
     [[nodiscard]] BackendTraits GetTraits() const noexcept override {
         BackendTraits traits = GpuBackend::GetTraits();
         traits.capture_scope = ToString(GetType());
+        traits.managed_breaks_captures = hip_.IsAtLeast(7, 0);
         return traits;
-    }
-
-    std::shared_ptr<const std::atomic<bool>> WatchGraph(IQueue& queue) override {
-        // Before ROCm 6.3 an instance does not keep the user objects of its graph.
-        if (!hip_.IsAtLeast(6, 3)) return GetEndlessGraph();
-        const HipApi& api = hip_.GetApi();
-        hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
-        unsigned long long capture = 0;
-        void* graph = nullptr;
-        hip_.Call("hipStreamGetCaptureInfo", 0, api.StreamGetCaptureInfo_v2,
-                  HipDriver::Stream(queue.GetNative()), &status, &capture, &graph, nullptr,
-                  nullptr);
-        if (status != hipStreamCaptureStatusActive) return GraphWatches::MakeEnded();
-        constexpr unsigned kNoDestructorSync = 1;
-        constexpr unsigned kMove = 1;
-        const auto create = [&](void* data, void (*on_end)(void*)) {
-            void* object = nullptr;
-            hip_.Call("hipUserObjectCreate", 0, api.UserObjectCreate, &object, data, on_end, 1U,
-                      kNoDestructorSync);
-            return object;
-        };
-        return watches_.Watch(capture, create, [&](void* object) {
-            const hipError_t kept = hip_.Try(api.GraphRetainUserObject, graph, object, 1U, kMove);
-            if (kept != hipSuccess) static_cast<void>(hip_.Try(api.UserObjectRelease, object, 1U));
-            hip_.Check(kept, "hipGraphRetainUserObject");
-        });
     }
 
     bool CopyBatch(IQueue& queue, const std::vector<RegionCopy>& copies) override {
@@ -70,7 +41,6 @@ public:
 
 private:
     AmdDriver& hip_;
-    GraphWatches watches_;
 };
 
 }  // namespace

@@ -20,6 +20,8 @@ struct AmdEvent {
     void* native = nullptr;
     /// It names a node of a graph, and the runtime's time for it is that of an earlier record.
     bool captured = false;
+    /// It is an IPC event, which has no time, and whose state is in shared memory.
+    bool shared = false;
 };
 
 /// Shared while a stream is made to wait for an event, which may be another backend's.
@@ -159,12 +161,30 @@ void* AmdDriver::CreateEvent(bool /*timed*/) {
     return event.release();
 }
 
+void* AmdDriver::CreateIpcEvent() {
+    auto event = std::make_unique<AmdEvent>();
+    *event = {HipDriver::CreateIpcEvent(), /*captured=*/false, /*shared=*/true};
+    return event.release();
+}
+
+IpcHandle AmdDriver::GetIpcHandle(void* event) {
+    return HipDriver::GetIpcHandle(AsAmdEvent(event).native);
+}
+
+void* AmdDriver::OpenIpcEvent(const IpcHandle& handle) {
+    auto event = std::make_unique<AmdEvent>();
+    *event = {HipDriver::OpenIpcEvent(handle), /*captured=*/false, /*shared=*/true};
+    return event.release();
+}
+
 void AmdDriver::DestroyEvent(void* event) {
     const std::unique_ptr<AmdEvent> dying(&AsAmdEvent(event));
     HipDriver::DestroyEvent(dying->native);
 }
 
 void AmdDriver::RecordEvent(void* event, void* stream) {
+    // ROCm 6.0 and 6.3 show an IPC event as complete from the moment that it is recorded.
+    if (AsAmdEvent(event).shared && IsAtLeast(6, 0) && !IsAtLeast(7, 0)) FinishStream(stream);
     HipDriver::RecordEvent(AsAmdEvent(event).native, stream);
     AsAmdEvent(event).captured =
         CastBits<std::uintptr_t>(stream) > kLegacyStream && IsCapturing(stream);
@@ -176,6 +196,7 @@ bool AmdDriver::QueryEvent(void* event) {
             "an event that was recorded in a graph capture cannot be queried or waited for",
             hipErrorCapturedEvent);
     }
+    if (AsAmdEvent(event).shared) return HipDriver::QueryEvent(AsAmdEvent(event).native);
     auto* const native = Event(AsAmdEvent(event).native);
     float milliseconds = 0;
     return IsDone(Try(GetApi().EventElapsedTime, &milliseconds, native, native),

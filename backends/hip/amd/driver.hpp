@@ -43,6 +43,15 @@ public:
     void WaitEvent(void* event) override;
     float GetMilliseconds(void* start, void* end) override;
 
+    void* CreateIpcEvent() override;
+    IpcHandle GetIpcHandle(void* event) override;
+    void* OpenIpcEvent(const IpcHandle& handle) override;
+
+    /// Before ROCm 6.3 an instance does not keep the user objects of its graph.
+    [[nodiscard]] bool HasUserObjects() const noexcept override {
+        return HipDriver::HasUserObjects() && IsAtLeast(6, 3);
+    }
+
     bool CopyRows(const Rows& rows, void* stream) override;
     void Fill(void* dst, std::size_t count, std::uint32_t pattern, std::size_t pattern_bytes,
               void* stream) override;

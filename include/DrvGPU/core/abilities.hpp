@@ -34,6 +34,19 @@ public:
     [[nodiscard]] virtual Allocation CommitPages(void* address, std::size_t bytes) = 0;
 };
 
+/// Host memory that can stand in for device memory at the addresses of IVirtualMemory.
+class DRVGPU_API IHostPages {
+public:
+    static constexpr std::size_t kSlot = 14;
+    virtual ~IHostPages() = default;
+
+    /// Whole pages, at an address of their own that copies take as Device memory. Throws
+    /// Unsupported if the device or its driver has none.
+    [[nodiscard]] virtual Allocation CreateHostPages(std::size_t bytes) = 0;
+    /// Puts all of those pages behind reserved addresses too, until the result is released.
+    [[nodiscard]] virtual Allocation MapHostPages(void* address, const Allocation& pages) = 0;
+};
+
 /// Memory that someone else allocated, as the driver describes it.
 struct ForeignMemory {
     /// `size` runs from the pointer to the end of its allocation, or is kUnlimited if the driver
@@ -86,6 +99,28 @@ public:
     /// A flag that is set when the graph `queue` is capturing, and all its instances, are gone.
     /// Giving the same flag for the same graph keeps what the library holds for it small.
     [[nodiscard]] virtual std::shared_ptr<const std::atomic<bool>> WatchGraph(IQueue& queue) = 0;
+};
+
+/// Where a stream stands in the graph that it is capturing.
+struct CapturePoint {
+    /// The same for all streams of one capture, and for no other capture.
+    std::uint64_t capture = 0;
+    /// The nodes that the stream's next work will depend on.
+    std::vector<void*> nodes;
+};
+
+/// The edges of a graph that is being captured. Allocation in a capture needs this, and
+/// IGraphCapture.
+class DRVGPU_API IGraphOrder {
+public:
+    static constexpr std::size_t kSlot = 13;
+    virtual ~IGraphOrder() = default;
+
+    /// Empty unless `queue` is in a capture that has not failed.
+    [[nodiscard]] virtual std::optional<CapturePoint> FindCapturePoint(IQueue& queue) = 0;
+    [[nodiscard]] virtual std::vector<void*> ListDependencies(void* node) = 0;
+    /// Makes the next work of `queue` depend on these nodes of its capture too.
+    virtual void AddDependencies(IQueue& queue, const std::vector<void*>& nodes) = 0;
 };
 
 /// The size of a box of bytes: `height` rows of `width` bytes in each of `depth` slices.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 namespace drv_gpu_lib {
 
@@ -48,8 +49,25 @@ struct MemoryFlags {
     static constexpr unsigned Atomics = 1U << 8U;
     /// SVM and Unified: ordinary host memory, on a device whose kernels can use any pointer.
     static constexpr unsigned System = 1U << 9U;
+    /// Device: whole, zeroed pages of its own that are never recycled, for SendBuffer and
+    /// ShareBuffer. It keeps one descriptor open.
+    static constexpr unsigned Shareable = 1U << 10U;
     // NOLINTEND(readability-identifier-naming)
 };
+
+/// What MemoryPool::Suspend does with the contents of the Device memory that it gives back.
+enum class SuspendMode : std::uint8_t {
+    Keep,     ///< Saves them in pinned host memory.
+    Discard,  ///< Drops them: the memory is zero after Resume.
+    OnHost,   ///< Moves them to host pages at the same addresses, where kernels can go on using
+              ///< them.
+};
+
+[[nodiscard]] constexpr const char* ToString(SuspendMode mode) noexcept {
+    constexpr std::array<const char*, 3> kNames = {"Keep", "Discard", "OnHost"};
+    const auto index = static_cast<std::size_t>(mode);
+    return index < kNames.size() ? kNames[index] : "invalid";
+}
 
 namespace detail {
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,8 @@ struct PoolStatistics : UsageStatistics {
     std::size_t pending_bytes = 0;
     /// Allocations that needed no memory from the driver.
     std::size_t cache_hits = 0;
+    /// Reserved and not live, but kept for the replays of graphs.
+    std::size_t graph_bytes = 0;
 
     /// The share of the free bytes that is not in the largest free block, from 0 to 1.
     [[nodiscard]] double GetFragmentation() const noexcept {
@@ -55,6 +58,19 @@ struct TagStatistics : UsageStatistics {
     std::string tag;
     /// What the pipelines of this tag have uploaded and downloaded.
     std::size_t copied_bytes = 0;
+};
+
+/// One MemoryPool. The manager's own figures include it.
+struct PrivatePoolStatistics : UsageStatistics {
+    std::string name;
+    /// Device memory that is held from the driver.
+    std::size_t reserved_bytes = 0;
+    std::size_t peak_reserved_bytes = 0;
+    /// Memory of the other types that is held, with what Suspend keeps on the host.
+    std::size_t host_bytes = 0;
+    /// The Device memory that Resume needs.
+    std::size_t suspended_bytes = 0;
+    std::optional<SuspendMode> suspended{};
 };
 
 struct CopiedBytes {
@@ -72,6 +88,8 @@ struct MemoryStatistics {
     /// What was copied on the backend since it was opened, by any manager or buffer.
     std::vector<CopiedBytes> copies;
     std::size_t staging_bytes = 0;
+    /// Each MemoryPool, for as long as it or any of its memory lives.
+    std::vector<PrivatePoolStatistics> pools{};
 };
 
 /// A table for people.

@@ -11,12 +11,14 @@
 #include "DrvGPU/diagnostics/statistics.hpp"
 #include "DrvGPU/diagnostics/tags.hpp"
 #include "DrvGPU/memory/gpu_buffer.hpp"
+#include "DrvGPU/memory/growable_buffer.hpp"
 #include "DrvGPU/memory/memory_options.hpp"
 #include "DrvGPU/memory/svm_buffer.hpp"
 
 namespace drv_gpu_lib {
 
 class MemoryManager;
+class MemoryPool;
 
 namespace detail {
 [[nodiscard]] inline ManagerState& GetState(MemoryManager& memory) noexcept;
@@ -25,19 +27,21 @@ namespace detail {
 /// Pooled, counted memory of every type on one device. All calls are thread-safe.
 ///
 /// Allocation throws OutOfMemory, Unsupported, InvalidArgument or DeviceError, and the manager
-/// stays usable. It is refused on a stream that is capturing a graph.
+/// stays usable. What is allocated on a stream that is capturing a graph stays apart, and is
+/// not reused outside that graph while the graph or an instance of it lives.
 class MemoryManager {
 public:
     /// Keeps `backend` alive if that is held in a shared_ptr, as DrvGPU's is.
     explicit MemoryManager(IBackend* backend) : MemoryManager(backend, MemoryOptions()) {}
     MemoryManager(IBackend* backend, MemoryOptions options)
-        : state_(detail::ManagerState::Create(backend, std::move(options))) {}
+        : state_(detail::ManagerState::Create(backend, std::move(options))),
+          front_(state_->GetMain()) {}
     MemoryManager(const MemoryManager&) = delete;
     MemoryManager& operator=(const MemoryManager&) = delete;
 
-    /// Buffers stay valid. Raw allocations do not: those still live go to the error handler as
-    /// leaks.
-    ~MemoryManager() { state_->Abandon(); }
+    /// Buffers stay valid. Raw allocations do not, once every MemoryPool of it has gone too: those
+    /// still live go to the error handler as leaks.
+    ~MemoryManager() { state_->Close(front_); }
 
     /// Device memory for the default stream, aligned to 256 bytes; null for 0 bytes. On OpenCL the
     /// result is a cl_mem.
@@ -56,14 +60,14 @@ public:
     /// Frees after the work enqueued so far on the stream of the allocation, without waiting for
     /// it. Null is fine. Any other pointer that is not a live raw allocation of this manager goes
     /// to the error handler, and nothing changes.
-    void Free(void* ptr) noexcept { state_->Free(ptr, nullptr); }
+    void Free(void* ptr) noexcept { state_->Free(front_, ptr, nullptr); }
     /// Frees after the work on `stream`, which must come after every other use of the memory.
-    void Free(void* ptr, StreamRef stream) noexcept { state_->Free(ptr, &stream); }
+    void Free(void* ptr, StreamRef stream) noexcept { state_->Free(front_, ptr, &stream); }
 
     /// Frees after the work on all of `streams`, which must between them cover every use. A Stream
     /// here may be another device's.
     void FreeAfter(void* ptr, const std::vector<StreamRef>& streams) noexcept {
-        state_->FreeAfter(ptr, streams);
+        state_->FreeAfter(front_, ptr, streams);
     }
 
     /// The result is an SVMBuffer for SVM, and a GPUBuffer for the other types.
@@ -78,7 +82,7 @@ public:
     [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(std::size_t size,
                                                                 const AllocationOptions& options) {
         if (options.type == MemoryType::SVM) return MakeSvmBuffer(size, options);
-        return detail::PooledStorage::MakeBuffer<GPUBuffer>(*state_, size, options);
+        return detail::PooledStorage::MakeBuffer<GPUBuffer>(*state_, front_, size, options);
     }
 
     [[nodiscard]] std::shared_ptr<SVMBuffer> AllocateSVM(std::size_t size) {
@@ -86,6 +90,13 @@ public:
     }
     [[nodiscard]] std::shared_ptr<SVMBuffer> AllocateSVM(std::size_t size, unsigned int flags) {
         return MakeSvmBuffer(size, {MemoryType::SVM, {}, flags});
+    }
+
+    /// A Device buffer of no bytes for `stream`, which can grow in place to `max_bytes`. Only its
+    /// addresses are reserved now. Throws Unsupported without virtual memory.
+    [[nodiscard]] std::shared_ptr<GrowableBuffer> AllocateGrowable(std::size_t max_bytes,
+                                                                   StreamRef stream = {}) {
+        return std::make_shared<GrowableBuffer>(*state_, front_, max_bytes, stream);
     }
 
     /// Live allocations. This and the next three are exact under threads, count the bytes that
@@ -128,7 +139,7 @@ public:
     /// Gets memory from the driver now, so that `bytes` are free in one block for any stream.
     /// Throws Unsupported where blocks cannot be carved, as for OpenCL buffers.
     void Reserve(std::size_t bytes, MemoryType type = MemoryType::Device) {
-        state_->Reserve(bytes, type);
+        state_->Reserve(front_, bytes, type);
     }
 
     /// Waits for pending frees, and gives idle memory back to the driver until no more than `keep`
@@ -155,18 +166,24 @@ public:
 
 private:
     friend class Arena;
+    friend class MemoryPool;
     friend detail::ManagerState& detail::GetState(MemoryManager& memory) noexcept;
+
+    /// The same manager, allocating from a new pool.
+    MemoryManager(MemoryManager& manager, std::string pool)
+        : state_(manager.state_), front_(state_->OpenPool(std::move(pool))) {}
 
     [[nodiscard, gnu::always_inline]] void* AllocateRaw(std::size_t size,
                                                         const AllocationOptions& options) {
-        return state_->Allocate(size, options, detail::BlockState::Raw).block.pointer;
+        return state_->Allocate(front_, size, options, detail::BlockState::Raw).block.pointer;
     }
     [[nodiscard]] std::shared_ptr<SVMBuffer> MakeSvmBuffer(std::size_t size,
                                                            const AllocationOptions& options) {
-        return detail::PooledStorage::MakeBuffer<SVMBuffer>(*state_, size, options);
+        return detail::PooledStorage::MakeBuffer<SVMBuffer>(*state_, front_, size, options);
     }
 
     std::shared_ptr<detail::ManagerState> state_;
+    detail::PoolFront& front_;
 };
 
 inline detail::ManagerState& detail::GetState(MemoryManager& memory) noexcept {

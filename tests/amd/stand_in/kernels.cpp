@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <thread>
 
 #include "backends/kernel/move_kernel.hpp"
 #include "tests/amd/stand_in/stand_in.hpp"
@@ -77,6 +78,20 @@ struct MoveByShape {
     detail::MoveShape shape;
 };
 
+/// Of the two kernels with which an IPC event is recorded and waited for.
+struct StreamOperation {
+    std::uint32_t* word;
+    std::uint64_t* unused;
+    std::uint64_t value;
+};
+
+void RunStreamOperation(const StreamOperation& operation, bool write) {
+    auto* const word = static_cast<std::uint32_t*>(OnHost(operation.word));
+    const auto value = static_cast<std::uint32_t>(operation.value);
+    if (write) __atomic_store_n(word, value, __ATOMIC_RELEASE);
+    while (!write && __atomic_load_n(word, __ATOMIC_ACQUIRE) != value) std::this_thread::yield();
+}
+
 void Repeat(std::byte* start, std::size_t bytes, const std::byte* pattern, std::size_t period) {
     if (bytes == 0) return;
     start = OnHost(start);
@@ -143,6 +158,8 @@ void RunKernel(const hsa_kernel_dispatch_packet_t& packet) {
         CopyAligned(Read<CopyByOffsets>(arguments));
     } else if (is("copyBufferRect") || is("copyBufferRectAligned")) {
         CopyRect(Read<CopyOfBox>(arguments), is("copyBufferRectAligned"));
+    } else if (is("streamOpsWrite") || is("streamOpsWait")) {
+        RunStreamOperation(Read<StreamOperation>(arguments), is("streamOpsWrite"));
     } else if (name == std::string(detail::kMoveKernelName) + ".kd") {
         const auto move = Read<MoveByShape>(arguments);
         detail::ForEachMove(move.dst, move.src, OnHost(move.table), move.shape, Move);

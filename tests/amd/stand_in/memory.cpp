@@ -161,6 +161,14 @@ hsa_status_t hsa_amd_memory_pool_free(void* ptr) {
     return HSA_STATUS_SUCCESS;
 }
 
+/// No other process could open it: each has a simulated device of its own.
+hsa_status_t hsa_amd_ipc_memory_create(void* ptr, std::size_t /*len*/,
+                                       hsa_amd_ipc_memory_t* handle) {
+    *handle = {};
+    std::memcpy(handle, static_cast<const void*>(&ptr), sizeof ptr);
+    return HSA_STATUS_SUCCESS;
+}
+
 hsa_status_t hsa_amd_agents_allow_access(std::uint32_t /*num_agents*/,
                                          const hsa_agent_t* /*agents*/,
                                          const std::uint32_t* /*flags*/, const void* /*ptr*/) {

@@ -14,6 +14,7 @@ struct TraceRow {
     std::uint64_t stream = 0;
     MemoryType type = MemoryType::Device;
     std::string_view tag;
+    std::string_view pool;
 };
 
 /// What the row of a free must know about that of its allocation.

@@ -18,6 +18,8 @@ struct BackendTraits {
     bool releases_cheaply = false;
     /// Released memory stays with the driver until its queues are done with it.
     bool releases_lazily = false;
+    /// Allocating SVM or Unified memory breaks a graph capture.
+    bool managed_breaks_captures = false;
     /// A borrowed queue keeps its handle valid, whatever the application does with it.
     bool retains_streams = false;
     /// IdentifyStream gives a reliable key only for a stream that is not capturing a graph.

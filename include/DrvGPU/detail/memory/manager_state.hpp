@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -20,6 +21,8 @@
 namespace drv_gpu_lib::detail {
 
 class BlockChecker;
+class GrowablePages;
+class PoolGroup;
 class PoolSet;
 class TypePool;
 
@@ -42,16 +45,22 @@ public:
     ManagerState& operator=(const ManagerState&) = delete;
     ~ManagerState() override;
 
+    /// The manager's own pools. Every call below that takes a `front` also takes a MemoryPool's.
+    [[nodiscard]] PoolFront& GetMain() const noexcept;
+    [[nodiscard]] PoolFront& OpenPool(std::string name);
+    /// For the end of the MemoryManager or MemoryPool that has `front`.
+    void Close(PoolFront& front) noexcept;
+
     /// `owner` is Raw or Buffer.
-    [[nodiscard, gnu::always_inline]] Placement Allocate(std::size_t size,
+    [[nodiscard, gnu::always_inline]] Placement Allocate(PoolFront& front, std::size_t size,
                                                          const AllocationOptions& options,
                                                          BlockState owner) {
-        if (size - 1 < carving_limit_ && options.flags == MemoryFlags::Default &&
-            IndexOf(options.type) < lanes_.size() && IsPowerOfTwo(options.alignment) &&
-            options.alignment <= kGiB && !IsProcessHalted()) {
+        if (size - 1 < front.carving_limit.load(std::memory_order_relaxed) &&
+            options.flags == MemoryFlags::Default && IndexOf(options.type) < front.lanes.size() &&
+            IsPowerOfTwo(options.alignment) && options.alignment <= kGiB && !IsProcessHalted()) {
             const StreamKey stream = device_.FindForAllocation(options.stream);
-            if (Lane* const lane =
-                    lanes_[IndexOf(options.type)].Get(stream.slot, LaneTable::ChooseFor(size))) {
+            if (Lane* const lane = front.lanes[IndexOf(options.type)].Get(
+                    stream.slot, LaneTable::ChooseFor(size))) {
                 const bool for_buffer = owner == BlockState::Buffer;
                 if (!for_buffer) this_thread.stream_slot = stream.slot;
                 const CarvedBlock block = lane->Allocate(
@@ -62,28 +71,46 @@ public:
             }
         }
         return AllocateSlowly(
-            size, {options.type, options.stream, options.flags, options.alignment}, owner);
+            front, size, {options.type, options.stream, options.flags, options.alignment}, owner);
     }
 
     /// Frees a raw block. With `stream` null, on the stream of the allocation.
-    [[gnu::always_inline]] void Free(void* pointer, const StreamRef* stream) noexcept {
+    [[gnu::always_inline]] void Free(PoolFront& front, void* pointer,
+                                     const StreamRef* stream) noexcept {
         const StreamKey key =
             stream != nullptr ? device_.FindForFree(*stream) : StreamKey{this_thread.stream_slot};
-        Lane* const lane = lanes_[IndexOf(MemoryType::Device)].GetForFree(key.slot);
+        Lane* const lane = front.lanes[IndexOf(MemoryType::Device)].GetForFree(key.slot);
         if (lane == nullptr || IsProcessHalted() ||
             !lane->FreeInOrder(pointer, stream != nullptr ? &key : nullptr)) {
-            FreeSlowly(pointer, stream != nullptr ? std::optional(*stream) : std::nullopt);
+            FreeSlowly(front, pointer, stream != nullptr ? std::optional(*stream) : std::nullopt);
         }
     }
-    void FreeAfter(void* pointer, const std::vector<StreamRef>& streams) noexcept;
+    void FreeAfter(PoolFront& front, void* pointer, const std::vector<StreamRef>& streams) noexcept;
 
-    /// Frees the block of a buffer. `lane` is the one to try first, or null.
-    void FreeBuffer(void* pointer, std::size_t size, const FenceSet& fences, bool recycle,
-                    Lane* lane) noexcept;
+    /// Frees the block of a buffer that has pinned `lane`.
+    void FreeBuffer(const CarvedBlock& block, std::size_t size, const FenceSet& fences,
+                    bool recycle, Lane& lane) noexcept;
     /// The same for later. It keeps the pools alive, and nothing else.
-    [[nodiscard]] Storage::LateRelease MakeLateFree(const Block& block, std::size_t size);
+    [[nodiscard]] Storage::LateRelease MakeLateFree(const Block& block, std::size_t size,
+                                                    const Lane& lane);
     /// For the pin of a buffer that may have been allocated after the manager had gone.
     void KeepForPin(Lane& lane) noexcept;
+
+    /// Whether the block of a buffer was allocated in the capture that `stream` is in.
+    [[nodiscard]] bool IsFromCapture(const void* pointer, const Lane& lane, Timeline& stream);
+
+    /// The block of a buffer of no bytes, and the `pages` that Resize takes.
+    [[nodiscard]] Placement AllocateGrowable(PoolFront& front, std::size_t max_bytes,
+                                             StreamRef stream, GrowablePages*& pages);
+    void Resize(Storage& storage, GrowablePages& pages, std::size_t bytes);
+
+    void Suspend(PoolFront& front, SuspendMode mode);
+    void Resume(PoolFront& front);
+    [[nodiscard]] static std::optional<SuspendMode> GetSuspendMode(PoolFront& front) noexcept;
+    [[nodiscard]] PrivatePoolStatistics GetPoolSnapshot(PoolFront& front);
+    /// Trim and Owns for one MemoryPool.
+    std::size_t TrimPool(PoolFront& front, std::size_t keep);
+    [[nodiscard]] bool IsInPool(PoolFront& front, const void* pointer);
 
     [[nodiscard]] DeviceContext& GetDevice() const noexcept { return device_; }
     [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
@@ -97,14 +124,11 @@ public:
     [[nodiscard]] std::size_t GetAvailable(MemoryType type);
     [[nodiscard]] std::size_t GetBudget(MemoryType type);
     void SetBudget(MemoryType type, std::size_t bytes);
-    void Reserve(std::size_t bytes, MemoryType type);
+    void Reserve(PoolFront& front, std::size_t bytes, MemoryType type);
     std::size_t Trim(MemoryType type, std::size_t keep);
     void Synchronize();
     [[nodiscard]] bool Owns(const void* pointer);
     std::size_t Check();
-
-    /// The manager is going: reports its leaks, and keeps no more than its buffers need.
-    void Abandon() noexcept;
 
     void ReleaseIdle(bool wait) override;
     [[nodiscard]] std::string DescribeHolding() override;
@@ -112,20 +136,36 @@ public:
 private:
     using ShortageCallback = decltype(MemoryOptions::on_out_of_memory);
 
-    /// For a miss, and for a request with flags, of no bytes, or that may be wrong.
-    [[nodiscard]] Placement AllocateSlowly(std::size_t size, const AllocationOptions& options,
-                                           BlockState owner);
+    struct Target;
+
+    /// For a miss, and for a request with flags, of no bytes, in a capture, or that may be wrong.
+    [[nodiscard]] Placement AllocateSlowly(PoolFront& front, std::size_t size,
+                                           const AllocationOptions& options, BlockState owner);
+    /// Checks the request against its stream and pool.
+    [[nodiscard]] Target Aim(PoolGroup& group, const AllocationOptions& options);
     /// These give a pinned lane. `size` is the caller's; in checking mode `request` is for more.
-    [[nodiscard]] Placement Place(std::size_t size, const PoolRequest& request,
-                                  const AllocationOptions& options, const TimelinePtr& stream);
+    [[nodiscard]] Placement Place(std::size_t size, const PoolRequest& request, MemoryType type,
+                                  const Target& target);
     [[nodiscard]] Placement PlaceOrAsk(Shortage shortage, const PoolRequest& request,
-                                       const TimelinePtr& stream);
-    void FreeSlowly(void* pointer, std::optional<StreamRef> stream) noexcept;
-    void FreeOrThrow(void* pointer, const FreeOrder& order, Lane* likely);
+                                       const Target& target);
+    /// Repeats `attempt` while it throws OutOfMemory and the application frees memory.
+    void AskUntil(Shortage shortage, const std::function<void()>& attempt);
+    /// Runs `attempt`, which takes memory from the driver all or nothing, with every remedy.
+    void WithRoom(Shortage shortage, const std::function<void()>& attempt);
+    void FreeSlowly(PoolFront& front, void* pointer, std::optional<StreamRef> stream) noexcept;
+    void FreeOrThrow(void* pointer, const FreeOrder& order, PoolGroup& group, Lane* likely);
+    void ReleaseBuffer(void* pointer, std::size_t size, const FreeOrder& order, PoolGroup& group,
+                       Lane* likely) noexcept;
+    /// The manager and its pools have gone: reports the leaks, and keeps only what buffers need.
+    void Abandon() noexcept;
+    std::size_t ReleaseAbove(MemoryType type, std::size_t keep);
+    /// Lets go of what has finished, without waiting.
+    void Tidy() noexcept;
     /// Gives back what is idle, without waiting for anything.
     void Shrink() noexcept;
-    [[nodiscard]] TypePool& GetPool(MemoryType type);
-    /// The one that counts what users asked for.
+    /// Throws InvalidArgument for a type that there is not.
+    [[nodiscard]] static MemoryType CheckType(MemoryType type);
+    [[nodiscard]] PrivatePoolStatistics DescribePool(PoolGroup& group);
     [[nodiscard]] UsageLedger& GetLedger();
     [[nodiscard]] std::string DescribeShortage(std::size_t size, MemoryType type,
                                                const std::string& reason);
@@ -134,15 +174,12 @@ private:
 
     std::shared_ptr<IBackend> backend_;
     DeviceContext& device_;
-    /// The largest request that a lane can serve; 0 in checking mode, where each gets guards first.
-    std::size_t carving_limit_ = 0;
-    /// The pools fill these in. They are here to spare each call a load.
-    LaneTables lanes_;
-
     MemoryOptions options_;
     /// Null once the manager has gone: what it refers to may have gone too.
     std::shared_ptr<ShortageCallback> on_out_of_memory_;
     SpinLock callback_lock_;
+    /// The MemoryManager and its MemoryPools that are left.
+    std::atomic<std::size_t> owners_{1};
     std::atomic<bool> abandoned_{false};
     /// The manager has gone and no arena has allocated since, so nothing needs a cache.
     std::atomic<bool> shrinking_{false};

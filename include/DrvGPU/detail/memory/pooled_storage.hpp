@@ -18,9 +18,10 @@ class DRVGPU_API PooledStorage final : public Storage {
 public:
     /// `Buffer` is a class that is made from a StoragePtr.
     template <typename Buffer>
-    [[nodiscard]] static std::shared_ptr<Buffer> MakeBuffer(ManagerState& manager, std::size_t size,
+    [[nodiscard]] static std::shared_ptr<Buffer> MakeBuffer(ManagerState& manager, PoolFront& front,
+                                                            std::size_t size,
                                                             const AllocationOptions& options) {
-        PooledStorage* const storage = Create(manager, size, options, /*occupants=*/2);
+        PooledStorage* const storage = Create(manager, front, size, options, /*occupants=*/2);
         auto buffer = std::allocate_shared<Buffer>(ControlBlockRoom<Buffer>(storage),
                                                    StoragePtr::Adopt(storage));
         // In place of Device memory, it must be ready for kernels.
@@ -29,8 +30,12 @@ public:
     }
 
     /// With no buffer object, for an arena. That may have outlived its MemoryManager.
-    [[nodiscard]] static StoragePtr MakeAlone(ManagerState& manager, std::size_t size,
-                                              const AllocationOptions& options);
+    [[nodiscard]] static StoragePtr MakeAlone(ManagerState& manager, PoolFront& front,
+                                              std::size_t size, const AllocationOptions& options);
+    /// The same for ManagerState::AllocateGrowable.
+    [[nodiscard]] static StoragePtr MakeGrowable(ManagerState& manager, PoolFront& front,
+                                                 std::size_t max_bytes, StreamRef stream,
+                                                 GrowablePages*& pages);
 
     [[nodiscard]] DeviceContext& GetDevice() const noexcept override {
         return manager_.GetDevice();
@@ -78,14 +83,15 @@ private:
         void operator()(void* record) const noexcept { ReturnRecord(record); }
     };
 
-    [[nodiscard]] static PooledStorage* Create(ManagerState& manager, std::size_t size,
-                                               const AllocationOptions& options,
+    [[nodiscard]] static PooledStorage* Create(ManagerState& manager, PoolFront& front,
+                                               std::size_t size, const AllocationOptions& options,
                                                std::uint32_t occupants) {
         // A program that only wraps foreign memory and allocates buffers has no other call that
         // would let go of the former.
         manager.GetDevice().ReleaseFinishedIfAny();
         std::unique_ptr<void, GiveBack> record(TakeRecord());
-        const ManagerState::Placement placed = manager.Allocate(size, options, BlockState::Buffer);
+        const ManagerState::Placement placed =
+            manager.Allocate(front, size, options, BlockState::Buffer);
         return ::new (record.release())
             PooledStorage(manager, placed, size, options.flags, occupants);
     }
@@ -110,7 +116,12 @@ private:
     [[nodiscard]] Fence GetEarlierUses() const noexcept override {
         return {lane_.GetStream(), earlier_uses_};
     }
-    LateRelease MakeLateRelease() override { return manager_.MakeLateFree(GetBlock(), GetSize()); }
+    LateRelease MakeLateRelease() override {
+        return manager_.MakeLateFree(GetBlock(), GetSize(), lane_);
+    }
+    [[nodiscard]] bool IsFromCapture(Timeline& stream) const override {
+        return node_ == 0 && manager_.IsFromCapture(GetBlock().pointer, lane_, stream);
+    }
 
     void LeaveRecord() noexcept {
         const bool alone = occupants_.load(std::memory_order_acquire) == 1;

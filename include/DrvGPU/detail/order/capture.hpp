@@ -14,7 +14,8 @@ namespace drv_gpu_lib::detail {
     return stream.GetQueue().IsCapturing();
 }
 
-/// Allocation enqueues nothing, so a stream that cannot capture by itself need not be asked.
+/// Whether an allocation on the stream is outside any graph. It enqueues nothing, so a stream that
+/// cannot capture by itself need not be asked.
 [[nodiscard]] inline bool AdmitsAllocation(const Timeline& stream) {
     return !stream.CanCapture() || !IsCapturing(stream);
 }
@@ -33,6 +34,7 @@ enum class Uncapturable : std::uint8_t {
     OverlappingCopy,
     WaitForOwnStream,
     OwnStream,
+    SharedEvent,
 };
 
 /// Throws InvalidArgument with the reason.

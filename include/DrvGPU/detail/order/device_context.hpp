@@ -96,6 +96,8 @@ public:
     [[nodiscard]] Allocation AllocateOnce(const AllocationRequest& request);
     /// For memory outside the pools. It keeps the frees that are pending from piling up.
     [[nodiscard]] Allocation AllocateUnpooled(const AllocationRequest& request);
+    /// Runs the releases that are due, and waits for the others if there are more than `most`.
+    void LimitPendingReleases(std::size_t most) noexcept;
     /// Waits until what was freed outside the pools is back with the driver.
     void AwaitUnpooledFrees() noexcept;
 

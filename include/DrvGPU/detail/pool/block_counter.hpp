@@ -32,7 +32,8 @@ struct Usage {
 
 /// One BlockCounter's part of a Tally. See Note [Quotas] in src/pool/usage_ledger.hpp.
 struct Account {
-    Account(SpinLock& guard, Tally& of) noexcept : lock(guard), tally(of) {}
+    Account(SpinLock& guard, Tally& of, Tally* in = nullptr) noexcept
+        : lock(guard), tally(of), pool(in) {}
 
     /// These two give true if the ledger must hear of it.
     [[nodiscard]] bool Add(std::size_t bytes) noexcept {
@@ -60,7 +61,8 @@ struct Account {
 
     SpinLock& lock;
     Tally& tally;
-    Usage reported;  ///< What the tally has of it.
+    Tally* const pool;  ///< That of its MemoryPool, or null.
+    Usage reported;     ///< What the tally has of it.
     bool listed = false;
     Account* next_listed = nullptr;
 };
@@ -74,7 +76,8 @@ public:
     /// What is left for Publish to do, in bits.
     using Due = unsigned;
 
-    BlockCounter(UsageLedger& ledger, MemoryType type, SpinLock& lock) noexcept;
+    /// `pool` is the tally of a MemoryPool, or null.
+    BlockCounter(UsageLedger& ledger, MemoryType type, Tally* pool, SpinLock& lock) noexcept;
     BlockCounter(const BlockCounter&) = delete;
     BlockCounter& operator=(const BlockCounter&) = delete;
     ~BlockCounter() = default;
@@ -149,6 +152,8 @@ private:
                                                  std::uint64_t stream) noexcept;
     [[nodiscard]] DRVGPU_API Due TraceFree(const LabelEntry& entry, std::size_t bytes,
                                            std::uint64_t stream) noexcept;
+    [[nodiscard]] TraceRow MakeRow(const LabelEntry& entry, std::size_t bytes,
+                                   std::uint64_t stream) const noexcept;
     /// Forgets the tags that it has no live block of, and nothing left to report.
     void DropFinishedTags() noexcept;
 

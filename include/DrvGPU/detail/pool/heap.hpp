@@ -121,7 +121,8 @@ public:
     }
 
     /// Adds free room. It joins the ranges it touches, on the sides where that is allowed.
-    void Add(const Range& range, bool join_left, bool join_right, std::uint32_t ticket) {
+    /// Returns the free block that it is now part of.
+    NodeId Add(const Range& range, bool join_left, bool join_right, std::uint32_t ticket) {
         nodes_.Reserve();
         const auto before = join_left ? ends_.find(range.begin) : ends_.end();
         const auto after = join_right ? starts_.find(range.End()) : starts_.end();
@@ -137,7 +138,7 @@ public:
              id);
         Link(id, after != starts_.end() ? RemoveEdge(starts_, after).right
                                         : AddEdge(ends_, std::move(end)));
-        Coalesce(id, ticket);
+        return Coalesce(id, ticket);
     }
 
     /// Removes `bytes` at `address`, a part of the free block `id`, from the heap altogether.
@@ -383,7 +384,7 @@ private:
         nodes_.Destroy(right);
     }
 
-    void Coalesce(NodeId id, std::uint32_t ticket) noexcept {
+    NodeId Coalesce(NodeId id, std::uint32_t ticket) noexcept {
         if (const NodeId right = nodes_[id].right; nodes_[right].state == BlockState::Free) {
             Delist(right);
             Absorb(id);
@@ -395,6 +396,7 @@ private:
         }
         nodes_[id].free.ticket = ticket;
         Enlist(id);
+        return id;
     }
 
     /// Allocates a map entry ahead of the steps that must not fail.

@@ -113,6 +113,7 @@ public:
     /// The last pin may take the manager with it, and so the lane.
     DRVGPU_API void Unpin() noexcept;
 
+    [[nodiscard]] const PoolContext& GetContext() const noexcept { return context_; }
     /// It does not change while the lane is pinned.
     [[nodiscard]] const TimelinePtr& GetStream() const noexcept { return stream_; }
 
@@ -389,6 +390,13 @@ private:
     std::array<AtomicArray<Lane*>, kChoices> by_choice_;
 };
 
-using LaneTables = std::array<LaneTable, kMemoryTypes.size()>;
+/// What the inline paths read of a manager's own pools, or of those of a MemoryPool.
+struct PoolFront {
+    /// The largest request that a lane may serve at once; 0 in checking mode, and while suspended.
+    std::atomic<std::size_t> carving_limit{0};
+    std::array<LaneTable, kMemoryTypes.size()> lanes;
+    /// The arenas that allocate from it, which they may do after its MemoryPool has gone.
+    std::atomic<std::size_t> arenas{0};
+};
 
 }  // namespace drv_gpu_lib::detail

@@ -54,6 +54,8 @@ public:
     [[nodiscard]] MemoryType GetType() const noexcept { return static_cast<MemoryType>(type_); }
     [[nodiscard]] unsigned GetFlags() const noexcept { return flags_; }
     [[nodiscard]] bool IsMapped() const noexcept;
+    /// Null unless this is a slice.
+    [[nodiscard]] Storage* FindWhole() const noexcept;
 
     /// Whether it is a bare cl_mem, which the driver keeps for as long as queued work needs it.
     [[nodiscard]] bool IsOpaque() const noexcept {
@@ -96,6 +98,11 @@ public:
     void BeginMapping();
     void EndMapping();
 
+    /// Waits for the buffer's streams. Throws InvalidArgument if a slice or a graph has it.
+    void PrepareToShrink();
+    /// For a growable buffer, whose pages are in place.
+    void SetSize(std::size_t size) noexcept { size_ = size; }
+
     /// An asynchronous copy is using the host address, which dies with the mapping.
     void MarkHostSideBusy() noexcept { Mark(kHostSideBusy); }
     void MarkAdvised() noexcept { Mark(kAdvised); }
@@ -120,6 +127,9 @@ protected:
     /// For a graph that outlives the storage. By then the application may have destroyed its
     /// streams, so the result must keep nothing alive that would use them.
     [[nodiscard]] virtual LateRelease MakeLateRelease() = 0;
+
+    /// Whether it was allocated in the capture that `stream` is in, whose graph so has it already.
+    [[nodiscard]] virtual bool IsFromCapture(Timeline& /*stream*/) const { return false; }
 
     /// Whether it has only ever had one reference and one stream, and has no parts.
     [[nodiscard]] bool IsPlain() const noexcept {
@@ -147,13 +157,11 @@ private:
     [[nodiscard]] StorageParts& GetParts();
     [[nodiscard]] StreamUses* FindUses() const noexcept;
     [[nodiscard]] std::vector<TimelinePtr> ListOtherStreams();
-    /// Null unless this is a slice.
-    [[nodiscard]] Storage* FindWhole() const noexcept;
     /// The storage whose hand-over holds for this one.
     [[nodiscard]] Storage& GetSideOwner() noexcept;
     void Mark(std::uint8_t marks) noexcept;
     /// Adds a stream to those of every whole that this is a part of.
-    void TellWholes(const TimelinePtr& stream);
+    void TellWholes(const TimelinePtr& stream) const;
     /// The copies of a slice's bytes that its wholes know to be running.
     [[nodiscard]] std::vector<Event> ListCopiesOfWholes();
     void PrepareMap();

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "DrvGPU/memory/memory_manager.hpp"
+
+namespace drv_gpu_lib {
+
+/// A part of a MemoryManager with addresses and pages of its own. It is counted, budgeted and
+/// traced with that manager, and allocates as fast. Its Device memory can be suspended as a whole,
+/// and the graphs that allocate from it share their freed blocks, so no two of them may run at
+/// once.
+///
+/// The pool, its manager and its memory may die in any order, and the manager's Free takes the
+/// pool's pointers too. All calls are thread-safe.
+class MemoryPool {
+public:
+    /// `name` is for the statistics and the trace; by default "pool 1", "pool 2" and so on.
+    explicit MemoryPool(MemoryManager& memory, std::string name = {})
+        : memory_(memory, std::move(name)) {}
+
+    /// For whatever takes a MemoryManager, such as Buffer<T>, CudaMemoryResource or a pipeline. It
+    /// allocates from this pool; its statistics, budgets and Trim are the whole manager's.
+    // NOLINTNEXTLINE(google-explicit-constructor): a pool stands wherever a manager does.
+    operator MemoryManager&() noexcept { return memory_; }
+
+    /// These are as the manager's.
+    [[nodiscard]] void* Allocate(std::size_t size_bytes, unsigned int flags = 0) {
+        return memory_.Allocate(size_bytes, flags);
+    }
+    [[nodiscard]] void* Allocate(std::size_t size_bytes, StreamRef stream) {
+        return memory_.Allocate(size_bytes, stream);
+    }
+    [[nodiscard]] void* Allocate(std::size_t size_bytes, const AllocationOptions& options) {
+        return memory_.Allocate(size_bytes, options);
+    }
+    void Free(void* ptr) noexcept { memory_.Free(ptr); }
+    void Free(void* ptr, StreamRef stream) noexcept { memory_.Free(ptr, stream); }
+    void FreeAfter(void* ptr, const std::vector<StreamRef>& streams) noexcept {
+        memory_.FreeAfter(ptr, streams);
+    }
+    [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(
+        std::size_t size, MemoryType type = MemoryType::Device) {
+        return memory_.AllocateBuffer(size, type);
+    }
+    [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(std::size_t size,
+                                                                StreamRef stream) {
+        return memory_.AllocateBuffer(size, stream);
+    }
+    [[nodiscard]] std::shared_ptr<IMemoryBuffer> AllocateBuffer(std::size_t size,
+                                                                const AllocationOptions& options) {
+        return memory_.AllocateBuffer(size, options);
+    }
+    [[nodiscard]] std::shared_ptr<GrowableBuffer> AllocateGrowable(std::size_t max_bytes,
+                                                                   StreamRef stream = {}) {
+        return memory_.AllocateGrowable(max_bytes, stream);
+    }
+    void Reserve(std::size_t bytes, MemoryType type = MemoryType::Device) {
+        memory_.Reserve(bytes, type);
+    }
+    [[nodiscard]] IBackend& GetBackend() const noexcept { return memory_.GetBackend(); }
+
+    /// Waits for the device, and gives the pool's Device memory back while its addresses stay. The
+    /// blocks remain live, and leave the Device budget; saved contents count in the Shared budget.
+    /// Until Resume the pool allocates no Device memory. Suspending again in that mode does
+    /// nothing.
+    ///
+    /// Throws Unsupported where the addresses cannot be kept, OutOfMemory if the host has no room,
+    /// and InvalidArgument if it is suspended in another mode. Nothing has then changed.
+    void Suspend(SuspendMode mode = SuspendMode::Keep) { GetState().Suspend(memory_.front_, mode); }
+    /// Brings the memory back to the device, at the same addresses; if it is there, does nothing.
+    /// After OutOfMemory the pool is still suspended, and this can be tried again.
+    void Resume() { GetState().Resume(memory_.front_); }
+    /// Empty unless it is suspended.
+    [[nodiscard]] std::optional<SuspendMode> GetSuspendMode() const noexcept {
+        return detail::ManagerState::GetSuspendMode(memory_.front_);
+    }
+    [[nodiscard]] bool IsSuspended() const noexcept { return GetSuspendMode().has_value(); }
+
+    /// These three are as the manager's, for this pool alone. Trim also gives back the host memory
+    /// that a Suspend has left for the next.
+    [[nodiscard]] PrivatePoolStatistics GetSnapshot() const {
+        return GetState().GetPoolSnapshot(memory_.front_);
+    }
+    std::size_t Trim(std::size_t keep = 0) { return GetState().TrimPool(memory_.front_, keep); }
+    [[nodiscard]] bool Owns(const void* ptr) const {
+        return GetState().IsInPool(memory_.front_, ptr);
+    }
+
+private:
+    [[nodiscard]] detail::ManagerState& GetState() const noexcept { return *memory_.state_; }
+
+    MemoryManager memory_;
+};
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,177 @@
+#include "DrvGPU/memory/sharing.hpp"
+
+#include <string>
+
+#include "src/core/protected_ranges.hpp"
+#include "src/core/shared_pages.hpp"
+#include "src/diagnostics/escape.hpp"
+#include "src/memory/shared_message.hpp"
+#include "src/storage/unpooled_storage.hpp"
+#include "src/system/sockets.hpp"
+
+namespace drv_gpu_lib {
+namespace {
+
+using detail::SharedMessage;
+
+const char* NameApi(SharedKind kind) noexcept {
+    if (kind == SharedKind::Host) return "the host";
+    return kind == SharedKind::Cuda ? "CUDA" : "HIP";
+}
+
+/// Throws Unsupported unless `backend` can open that kind of object, and is on the sender's device.
+void RequireOpenable(const SharedMessage& message, const IBackend& backend, bool opens_kind) {
+    const std::string own = detail::NameSharedDevice(backend.GetDeviceInfo());
+    std::string reason;
+    if (!opens_kind) {
+        reason = std::string("it is one of ") + NameApi(message.pages.kind);
+    } else if (message.pages.kind != SharedKind::Host && message.device != own) {
+        reason = "it is on another device: " + detail::QuoteForMessage(message.device, 80) +
+                 ", not '" + own + "'";
+    } else {
+        return;
+    }
+    const bool is_buffer = message.subject == SharedMessage::Subject::Buffer;
+    throw Unsupported(backend.Describe() + " cannot use the shared " +
+                      (is_buffer ? "buffer" : "event") + ", because " + reason +
+                      (is_buffer ? "; use Copy instead" : ""));
+}
+
+SharedMessage DescribeBuffer(IMemoryBuffer& buffer) {
+    detail::RequireRunningProcess();
+    detail::Storage* const storage = detail::GetStorage(buffer);
+    if (storage == nullptr || (storage->GetFlags() & MemoryFlags::Shareable) == 0) {
+        // A device that can share nothing says so, since the flag would not help.
+        if (storage != nullptr)
+            static_cast<void>(detail::MeasureShareable(storage->GetBackend(), 1));
+        throw InvalidArgument(
+            "the buffer's pages may hold other data: allocate it with MemoryFlags::Shareable");
+    }
+    const std::optional<SharedPages> pages = detail::FindSharedPages(storage->GetBlock().pointer);
+    if (!pages || storage->FindWhole() != nullptr) {
+        throw InvalidArgument("an empty buffer or a slice cannot be shared: share a whole buffer");
+    }
+    storage->Wait();
+    return {SharedMessage::Subject::Buffer, *pages, storage->GetSize(),
+            detail::NameSharedDevice(storage->GetBackend().GetDeviceInfo())};
+}
+
+std::shared_ptr<IMemoryBuffer> OpenBuffer(const SharedMessage& message, MemoryManager& memory) {
+    const std::shared_ptr<IBackend> backend = detail::KeepAlive(&memory.GetBackend());
+    auto* const sharing = backend->Find<ISharedMemory>();
+    RequireOpenable(message, *backend, sharing != nullptr && sharing->CanOpen(message.pages.kind));
+    detail::DeviceContext& device = detail::DeviceContext::Of(*backend);
+    device.LimitPendingReleases(detail::kMostPendingShares);
+    Allocation pages = detail::ListSharedPages(sharing->OpenShared(message.pages));
+    detail::ProtectFromRawFree(pages, MemoryType::Device);
+    return std::make_shared<GPUBuffer>(detail::UnpooledStorage::Make(
+        pages.block, message.size, MemoryType::Device, MemoryFlags::Shareable,
+        {backend, device.GetDefaultStream(), pages.owner, /*foreign=*/true, /*awaited=*/true}));
+}
+
+void Send(int socket, const SharedHandle& handle) {
+    detail::SendMessage(socket, handle.bytes.data(), handle.bytes.size(), handle.descriptor);
+}
+
+/// The handle names `descriptor`.
+SharedHandle Receive(int socket, SharedMessage::Subject subject, detail::Descriptor& descriptor) {
+    detail::RequireRunningProcess();
+    SharedHandle handle;
+    detail::Received received =
+        detail::ReceiveMessage(socket, handle.bytes.data(), handle.bytes.size());
+    descriptor = std::move(received.descriptor);
+    handle.descriptor = descriptor.Get();
+    static_cast<void>(detail::DecodeMessage(handle, received.bytes, subject));
+    return handle;
+}
+
+ISharedEvents& GetSharedEvents(IBackend& backend) {
+    auto* const events = backend.Find<ISharedEvents>();
+    if (events == nullptr)
+        throw Unsupported(backend.Describe() + " has no events for other processes");
+    return *events;
+}
+
+IQueue& GetQueueOutsideCapture(const detail::TimelinePtr& stream) {
+    detail::RefuseInCapture(*stream, detail::Uncapturable::SharedEvent);
+    return stream->GetQueue();
+}
+
+}  // namespace
+
+SharedHandle ExportBuffer(IMemoryBuffer& buffer) {
+    return detail::EncodeMessage(DescribeBuffer(buffer));
+}
+
+std::shared_ptr<IMemoryBuffer> ImportBuffer(const SharedHandle& handle, MemoryManager& memory) {
+    return OpenBuffer(
+        detail::DecodeMessage(handle, handle.bytes.size(), SharedMessage::Subject::Buffer), memory);
+}
+
+void SendBuffer(int socket, IMemoryBuffer& buffer) {
+    Send(socket, ExportBuffer(buffer));
+}
+
+std::shared_ptr<IMemoryBuffer> ReceiveBuffer(int socket, MemoryManager& memory) {
+    // A message is lost if its descriptor finds no room.
+    detail::DeviceContext::Of(memory.GetBackend()).ReleaseFinished();
+    detail::Descriptor descriptor;
+    return ImportBuffer(Receive(socket, SharedMessage::Subject::Buffer, descriptor), memory);
+}
+
+std::shared_ptr<IMemoryBuffer> ShareBuffer(IMemoryBuffer& buffer, MemoryManager& other) {
+    return OpenBuffer(DescribeBuffer(buffer), other);
+}
+
+SharedEvent::SharedEvent(IBackend& backend)
+    : backend_(detail::KeepAlive(&backend)), event_(GetSharedEvents(backend).CreateSharedEvent()) {}
+
+ISharedEvent& SharedEvent::Get() const {
+    detail::RequireRunningProcess();
+    if (!event_) throw InvalidArgument("the SharedEvent was moved from");
+    return *event_;
+}
+
+void SharedEvent::Record(StreamRef stream) const {
+    Get().Record(GetQueueOutsideCapture(stream.Resolve(*backend_)));
+}
+
+void SharedEvent::EnqueueWait(StreamRef stream) const {
+    Get().Precede(GetQueueOutsideCapture(stream.Resolve(*backend_)));
+}
+
+void SharedEvent::Wait() const {
+    Get().Wait();
+}
+
+bool SharedEvent::IsReady() const {
+    return Get().Query();
+}
+
+SharedHandle SharedEvent::Export() const {
+    const IpcHandle handle = Get().GetHandle();
+    return detail::EncodeMessage({SharedMessage::Subject::Event,
+                                  {GetSharedEvents(*backend_).GetSharedKind(), 0, -1, handle},
+                                  0,
+                                  detail::NameSharedDevice(backend_->GetDeviceInfo())});
+}
+
+SharedEvent SharedEvent::Import(const SharedHandle& handle, IBackend& backend) {
+    std::shared_ptr<IBackend> alive = detail::KeepAlive(&backend);
+    const SharedMessage message =
+        detail::DecodeMessage(handle, handle.bytes.size(), SharedMessage::Subject::Event);
+    ISharedEvents& events = GetSharedEvents(backend);
+    RequireOpenable(message, backend, events.GetSharedKind() == message.pages.kind);
+    return {std::move(alive), events.OpenSharedEvent(message.pages.handle)};
+}
+
+void SendEvent(int socket, const SharedEvent& event) {
+    Send(socket, event.Export());
+}
+
+SharedEvent ReceiveEvent(int socket, IBackend& backend) {
+    detail::Descriptor descriptor;
+    return SharedEvent::Import(Receive(socket, SharedMessage::Subject::Event, descriptor), backend);
+}
+
+}  // namespace drv_gpu_lib

@@ -1,0 +1,268 @@
+#include <atomic>
+#include <optional>
+#include <thread>
+
+#include "tests/support/device_test.hpp"
+
+namespace drv_gpu_lib::test {
+namespace {
+
+constexpr std::array<SuspendMode, 3> kSuspendModes = {SuspendMode::Keep, SuspendMode::Discard,
+                                                      SuspendMode::OnHost};
+
+class Suspending : public DeviceTest {
+protected:
+    [[nodiscard]] std::size_t Reserved(MemoryType type = MemoryType::Device) {
+        return Memory().GetSnapshot().types[type].reserved_bytes;
+    }
+    [[nodiscard]] static std::shared_ptr<IMemoryBuffer> Upload(MemoryPool& pool,
+                                                               std::size_t bytes) {
+        auto buffer = pool.AllocateBuffer(bytes);
+        Copy(*buffer, MakeBytes(bytes, bytes).data(), bytes);
+        return buffer;
+    }
+    static void ExpectIntact(IMemoryBuffer& buffer) {
+        EXPECT_TRUE(SameBytes(ReadBytes(buffer), MakeBytes(buffer.GetSize(), buffer.GetSize())));
+    }
+};
+INSTANTIATE_TEST_SUITE_P(, Suspending, ::testing::Values("CPU", "CUDA", "FakeCUDA"),
+                         [](const auto& target) { return target.param; });
+
+TEST_P(Suspending, GivesTheDeviceItsMemoryAndKeepsEveryPointer) {
+    for (const bool checking : {false, true}) {
+        MemoryOptions options;
+        options.checking = checking;
+        Configure(options);
+        MemoryPool pool(Memory());
+        const auto growable = pool.AllocateGrowable(kGiB);
+        growable->Resize((2 * kMiB) + 1);
+        Copy(*growable, MakeBytes(growable->GetSize(), growable->GetSize()).data(),
+             growable->GetSize());
+        const std::vector<std::shared_ptr<IMemoryBuffer>> buffers = {
+            Upload(pool, 1000), Upload(pool, (3 * kMiB) + 1), growable};
+        pool.Free(pool.Allocate(16 * kMiB));
+        const std::size_t live = Memory().GetCurrentMemoryUsage();
+
+        for (const SuspendMode mode : {SuspendMode::Keep, SuspendMode::Keep, SuspendMode::OnHost,
+                                       SuspendMode::OnHost, SuspendMode::Discard}) {
+            SCOPED_TRACE(ToString(mode));
+            for (int twice = 0; twice < 2; ++twice) pool.Suspend(mode);
+            const PrivatePoolStatistics away = pool.GetSnapshot();
+            EXPECT_EQ(away.suspended, mode);
+            EXPECT_EQ(away.suspended_bytes, 10 * kMiB);
+            EXPECT_EQ(Reserved(), 0U);
+            EXPECT_EQ(Memory().GetCurrentMemoryUsage(), live);
+            Memory().Trim();
+            EXPECT_EQ(Memory().Check(), 0U);
+            EXPECT_EQ(Reserved(MemoryType::Shared), mode == SuspendMode::Discard ? 0 : 10 * kMiB);
+
+            for (int twice = 0; twice < 2; ++twice) pool.Resume();
+            EXPECT_FALSE(pool.IsSuspended());
+            EXPECT_EQ(Reserved(), 10 * kMiB);
+            for (const auto& buffer : buffers) {
+                if (mode != SuspendMode::Discard) ExpectIntact(*buffer);
+                EXPECT_TRUE(mode != SuspendMode::Discard ||
+                            SameBytes(ReadBytes(*buffer), Bytes(buffer->GetSize())));
+            }
+        }
+        pool.Suspend();
+        pool.Resume();
+        EXPECT_EQ(Memory().GetSnapshot().types[MemoryType::Shared].largest_free_block, 10 * kMiB);
+        EXPECT_EQ(Memory().Trim(MemoryType::Shared), 10 * kMiB);
+    }
+}
+
+TEST_P(Suspending, WaitsForTheKernelsThatUseThePool) {
+    MemoryPool pool(Memory());
+    const Stream stream(Backend());
+    const auto buffer = pool.AllocateBuffer(64);
+    Memory().Synchronize();
+    SetSlowly(*buffer, 16, 7, stream.GetNative());
+    pool.Suspend(SuspendMode::OnHost);
+    EXPECT_EQ(ReadWords(*buffer), Words(16, 7));
+    SetSlowly(*buffer, 16, 8, stream.GetNative());
+    pool.Resume();
+    EXPECT_EQ(ReadWords(*buffer), Words(16, 8));
+}
+
+TEST_P(Suspending, OnTheHostItIsStillDeviceMemoryToEveryCall) {
+    MemoryPool pool(Memory());
+    const auto buffer = Upload(pool, 3 * kMiB);
+    pool.Suspend(SuspendMode::OnHost);
+    ExternalOptions options;
+    options.type = MemoryType::Device;
+    ExternalPointerAdapter adapter(&Backend(), buffer->Data(), 3 * kMiB, options);
+    ExpectIntact(adapter);
+    const auto copy = Memory().AllocateBuffer(3 * kMiB);
+    Copy(*copy, buffer->Data(), 3 * kMiB);
+    ExpectIntact(*copy);
+}
+
+TEST_P(Suspending, OurCallsRefuseMemoryThatIsAway) {
+    MemoryPool pool(Memory());
+    const Stream stream(Backend());
+    const auto buffer = Upload(pool, 4096);
+    const auto slice = MakeSlice(*buffer, {256}, {});
+    const auto growable = pool.AllocateGrowable(kMiB);
+    const auto other = Memory().AllocateBuffer(4096);
+    pool.Free(pool.Allocate(8));
+    pool.Suspend();
+    Bytes host(4096);
+    const std::uint64_t on_stack = 0;
+    const void* const low = &host[8];
+    const void* const high = &on_stack;
+    const std::vector<std::function<void()>> calls = {
+        [&] { Copy(host.data(), *buffer, 8); },
+        [&] { Copy(*slice, host.data(), 8); },
+        [&] { Copy(*other, buffer->Data(), 8); },
+        [&] { CopyAsync(*other, DevicePointer{Backend(), buffer->Data()}, 8, stream); },
+        [&] { CopyBatch({{*other, host.data(), 8}, {{*other, 8}, *buffer, 8}}); },
+        [&] {
+            CopyBatch({{*other, host.data(), 8},
+                       {{*other, 8}, low, 8},
+                       {{*other, 16}, high, 8},
+                       {{*other, 24}, buffer->Data(), 8}});
+        },
+        [&] { Fill(*buffer, 8, std::uint8_t{0}); },
+        [&] { Backend().MemcpyDeviceToHost(host.data(), buffer->Data(), 8); },
+        [&] { static_cast<void>(buffer->Data(stream)); },
+        [&] { const DeviceAccess access(*buffer); },
+        [&] { static_cast<void>(pool.Allocate(8)); },
+        [&] { pool.Reserve(8 * kMiB); },
+        [&] { growable->Resize(8); },
+        [&] { pool.Suspend(SuspendMode::Discard); },
+    };
+    for (const auto& call : calls) {
+        SCOPED_TRACE(&call - calls.data());
+        EXPECT_THAT(MessageOf<InvalidArgument>(call), HasSubstr("call Resume"));
+    }
+    pool.Resume();
+    ExpectIntact(*buffer);
+}
+
+TEST_P(Suspending, AResumeWithNoRoomChangesNothingAndCanBeRepeated) {
+    for (const SuspendMode mode : {SuspendMode::Keep, SuspendMode::OnHost}) {
+        SetBudget(16 * kMiB);
+        MemoryPool pool(Memory());
+        const auto buffer = Upload(pool, 10 * kMiB);
+        pool.Suspend(mode);
+        auto rival = Memory().AllocateBuffer(12 * kMiB);
+        EXPECT_THAT(MessageOf<OutOfMemory>([&] { pool.Resume(); }), HasSubstr("10 MiB"));
+        EXPECT_EQ(pool.GetSuspendMode(), mode);
+        if (mode == SuspendMode::OnHost) ExpectIntact(*buffer);
+        rival.reset();
+        pool.Resume();
+        ExpectIntact(*buffer);
+    }
+}
+
+TEST_P(Suspending, ASuspendWithNoRoomOnTheHostChangesNothing) {
+    SetBudget(4 * kMiB, MemoryType::Shared);
+    MemoryPool pool(Memory());
+    const auto buffer = Upload(pool, 6 * kMiB);
+    for (const SuspendMode mode : {SuspendMode::Keep, SuspendMode::OnHost}) {
+        EXPECT_THROW(pool.Suspend(mode), OutOfMemory);
+        EXPECT_FALSE(pool.IsSuspended());
+        EXPECT_EQ(Reserved(MemoryType::Shared), 0U);
+        pool.Free(pool.Allocate(kMiB));
+        ExpectIntact(*buffer);
+    }
+}
+
+TEST_P(Suspending, WhatIsFreedMeanwhileDoesNotComeBack) {
+    for (const SuspendMode mode : kSuspendModes) {
+        MemoryPool pool(Memory());
+        const auto kept = Upload(pool, 2 * kMiB);
+        auto dropped = Upload(pool, 8 * kMiB);
+        pool.Suspend(mode);
+        dropped.reset();
+        Memory().Synchronize();
+        pool.Resume();
+        EXPECT_EQ(pool.GetSnapshot().reserved_bytes, 2 * kMiB);
+        if (mode != SuspendMode::Discard) ExpectIntact(*kept);
+    }
+}
+
+TEST_P(Suspending, APoolOrItsManagerMayEndSuspended) {
+    for (const SuspendMode mode : kSuspendModes) {
+        for (const bool manager_first : {false, true}) {
+            std::optional<MemoryPool> pool(std::in_place, Memory());
+            auto buffer = Upload(*pool, kMiB);
+            pool->Suspend(mode);
+            pool.reset();
+            if (mode == SuspendMode::OnHost) ExpectIntact(*buffer);
+            if (manager_first) Configure({});
+            buffer.reset();
+            Memory().Synchronize();
+            EXPECT_EQ(Memory().GetReservedMemory(), 0U);
+            MemoryPool next(Memory());
+            ExpectIntact(*Upload(next, kMiB));
+        }
+    }
+}
+
+TEST_P(Suspending, HostMemoryThatSavesNothingServesAnotherPool) {
+    for (const bool ended : {false, true}) {
+        SetBudget(8 * kMiB, MemoryType::Shared);
+        std::optional<MemoryPool> first(std::in_place, Memory());
+        MemoryPool second(Memory());
+        auto dispensable = Upload(*first, 6 * kMiB);
+        const auto buffer = Upload(second, 6 * kMiB);
+        first->Suspend(SuspendMode::Keep);
+        if (ended) {
+            first.reset();
+            dispensable.reset();
+        } else {
+            first->Resume();
+            first->Suspend(SuspendMode::Discard);
+        }
+        second.Suspend(SuspendMode::Keep);
+        second.Resume();
+        ExpectIntact(*buffer);
+    }
+}
+
+TEST_P(Suspending, OtherThreadsMayAllocateFreeAndTrimMeanwhile) {
+    MemoryPool pool(Memory());
+    const auto buffer = Upload(pool, kMiB);
+    std::atomic<bool> done{false};
+    std::thread rival([&] {
+        for (std::size_t round = 0; !done; ++round) {
+            try {
+                pool.Free(pool.Allocate((round % 5) * kMiB));
+            } catch (const InvalidArgument& error) {
+                EXPECT_THAT(error.what(), HasSubstr("suspended"));
+            }
+            Memory().Trim();
+        }
+    });
+    for (int round = 0; round < 20; ++round) {
+        pool.Suspend(round % 2 == 0 ? SuspendMode::Keep : SuspendMode::OnHost);
+        pool.Resume();
+    }
+    done = true;
+    rival.join();
+    ExpectIntact(*buffer);
+}
+
+class SuspendingAnywhere : public DeviceTest {};
+DRVGPU_RUN_ON_ALL(SuspendingAnywhere);
+
+TEST_P(SuspendingAnywhere, WhatCannotKeepItsAddressIsRefusedAndStaysAsItWas) {
+    for (const bool in_slabs : {true, false}) {
+        MemoryOptions options;
+        options.virtual_memory = !in_slabs;
+        Configure(options);
+        MemoryPool pool(Memory());
+        const unsigned flags = MemoryFlags::Zeroed | (in_slabs ? 0 : MemoryFlags::Dedicated);
+        const auto buffer = pool.AllocateBuffer(64, {MemoryType::Device, {}, flags});
+        const std::size_t reserved = Memory().GetReservedMemory();
+        for (const SuspendMode mode : kSuspendModes) EXPECT_THROW(pool.Suspend(mode), Unsupported);
+        pool.Resume();
+        EXPECT_EQ(Memory().GetReservedMemory(), reserved);
+        EXPECT_EQ(ReadBytes(*buffer), Bytes(64));
+    }
+}
+
+}  // namespace
+}  // namespace drv_gpu_lib::test
