@@ -28,7 +28,7 @@ if(NOT DRVGPU_HAS_NVCC)
   message(STATUS "DrvGPU: the benchmarks have no CUDA peers: nvcc was not found")
   return()
 endif()
-target_sources(drvgpu_benchmarks PRIVATE cuda_peers.cpp cuda_frames.cpp cub_peer.cu)
+target_sources(drvgpu_benchmarks PRIVATE cuda_peers.cpp cuda_frames.cpp graphs.cpp pages.cpp sharing.cpp cub_peer.cu)
 target_link_libraries(drvgpu_benchmarks PRIVATE drvgpu_cuda_sdk CUDA::cudart_static)
 target_compile_definitions(drvgpu_benchmarks PRIVATE DRVGPU_CUDA_PEERS
   LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)

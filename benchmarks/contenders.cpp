@@ -48,6 +48,21 @@ public:
     }
 };
 
+class MemoryPoolDoor final : public ManagerAllocator<tools::Allocator> {
+public:
+    using ManagerAllocator::ManagerAllocator;
+
+    void* Allocate(std::size_t bytes, const Stream& stream) override {
+        return pool_.Allocate(bytes, stream);
+    }
+    void Free(void* pointer, std::size_t /*bytes*/, const Stream& stream) override {
+        pool_.Free(pointer, stream);
+    }
+
+private:
+    MemoryPool pool_{GetManager()};
+};
+
 class BareHandleDoor final : public ManagerAllocator<tools::HandleAllocator> {
 public:
     using ManagerAllocator::ManagerAllocator;
@@ -147,6 +162,8 @@ Contenders ListContenders(IBackend& backend) {
         ListOnBothStreams<TypedBufferAllocator, TypedBufferDoor>("DrvGPU-Buffer", backend)};
     all.on_streams.push_back(
         {"DrvGPU", Role::RawDoor, DoorMaker<tools::PoolAllocator>(backend), backend});
+    all.on_streams.push_back(
+        {"DrvGPU-MemoryPool", Role::OtherDoor, DoorMaker<MemoryPoolDoor>(backend), backend});
     return all;
 }
 

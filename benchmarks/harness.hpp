@@ -38,6 +38,12 @@ void RegisterDiagnostics(const std::shared_ptr<IBackend>& backend, const Contend
 void RegisterManyStreams(const std::shared_ptr<IBackend>& backend, const Contenders& contenders);
 void RegisterManyHoles(const std::shared_ptr<IBackend>& backend, const Contenders& contenders);
 void RegisterPlacement(const std::shared_ptr<IBackend>& backend);
+/// These three need CUDA.
+void RegisterGraphs(const std::shared_ptr<IBackend>& backend);
+void RegisterPages(const std::shared_ptr<IBackend>& backend);
+void RegisterSharing(const std::shared_ptr<IBackend>& backend);
+/// The program, if it was started as the other process of RegisterSharing.
+[[nodiscard]] bool ServeAsReceiver();
 void RegisterProfile(const std::shared_ptr<IBackend>& backend);
 
 /// "256MiB".

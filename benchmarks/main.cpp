@@ -32,6 +32,13 @@ void RegisterAll() {
         RegisterSporadic(rig);
         RegisterFrames(rig);
         RegisterFiles(rig);
+#ifdef DRVGPU_CUDA_PEERS
+        if (type == BackendType::CUDA) {
+            RegisterGraphs(backend);
+            RegisterPages(backend);
+            RegisterSharing(backend);
+        }
+#endif
         RegisterProfile(backend);
     }
     benchmark::AddCustomContext("copy_threads", std::to_string(GetTransferOptions().threads));
@@ -72,6 +79,9 @@ int main(int argc, char** argv) {
     benchmark::Initialize(&argc, argv);
     if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
     try {
+#ifdef DRVGPU_CUDA_PEERS
+        if (drv_gpu_lib::benchmarks::ServeAsReceiver()) return 0;
+#endif
         drv_gpu_lib::benchmarks::RegisterAll();
     } catch (const std::exception& error) {
         std::cerr << error.what() << '\n';

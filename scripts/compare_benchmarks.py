@@ -19,7 +19,7 @@ EARLIER = "DrvGPU-0.1"
 UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "B": 1}
 TIMES = ("real_time", "first_ns", "slowest_ns", "p99_ns", "cpu_ns")
 RANKED = (*TIMES, "GBps", "cold_ms", "footprint", "reserved_MiB")
-FIGURES = (*RANKED, "hit_rate", "completed", "holes", "trims")
+FIGURES = (*RANKED, "hit_rate", "completed", "holes", "trims", "returned")
 # The large and the small form of the workloads that show how a cost grows.
 SCALES = (
     ("/streams/1000/", "/streams/10/"),
@@ -68,7 +68,7 @@ def format_time(nanoseconds: float) -> str:
 def describe(figure: str, value: float) -> str:
     if figure in TIMES:
         return format_time(value)
-    if figure in ("footprint", "hit_rate"):
+    if figure in ("footprint", "hit_rate", "returned"):
         return f"{value:.3f}"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
