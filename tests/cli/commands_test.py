@@ -23,6 +23,10 @@ class Usage(CommandTest):
         self.expect_error("subcommand", status=2)
         self.expect_error("FILE", "replay", status=2)
         self.expect_error("--colour", "info", "--colour", status=2)
+        self.expect_error("--device needs", "info", "--device", status=2)
+        self.expect_error("'1x' is not a number", "info", "--device=1x", status=2)
+        self.expect_error("from 1 to", "info", "--timeout", "0", status=2)
+        self.expect_error("b.csv", "report", "a.csv", "b.csv", status=2)
 
     def test_a_wrong_backend_or_device_is_named(self):
         trace = self.write("t.csv", TAGGED)

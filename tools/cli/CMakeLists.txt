@@ -1,7 +1,6 @@
-find_path(DRVGPU_CLI11_INCLUDE_DIR CLI/CLI.hpp)
 find_path(DRVGPU_JSON_INCLUDE_DIR nlohmann/json.hpp)
-if(NOT DRVGPU_CLI11_INCLUDE_DIR OR NOT DRVGPU_JSON_INCLUDE_DIR)
-  drvgpu_missing("the drvgpu command" "it needs CLI11 and nlohmann-json")
+if(NOT DRVGPU_JSON_INCLUDE_DIR)
+  drvgpu_missing("the drvgpu command" "it needs nlohmann-json")
   return()
 endif()
 
@@ -26,8 +25,7 @@ target_compile_options(drvgpu_checks PRIVATE -Og)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 drvgpu_program(drvgpu_cli SOURCES ${sources} LIBRARIES drvgpu_checks drvgpu_tools)
 target_include_directories(drvgpu_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_include_directories(drvgpu_cli SYSTEM PRIVATE
-  ${DRVGPU_CLI11_INCLUDE_DIR} ${DRVGPU_JSON_INCLUDE_DIR})
-# All that it times is compiled elsewhere, and these two libraries are slow to optimise.
+target_include_directories(drvgpu_cli SYSTEM PRIVATE ${DRVGPU_JSON_INCLUDE_DIR})
+# All that it times is compiled elsewhere, and the JSON library is slow to optimise.
 target_compile_options(drvgpu_cli PRIVATE -Og)
 set_target_properties(drvgpu_cli PROPERTIES OUTPUT_NAME drvgpu)

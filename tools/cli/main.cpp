@@ -1,90 +1,86 @@
+#include <climits>
 #include <cstdlib>
 #include <iostream>
 
-#include <CLI/CLI.hpp>
-
 #include "DrvGPU/core/backends.hpp"
-#include "DrvGPU/version.hpp"
+#include "tools/cli/command_line.hpp"
 #include "tools/cli/commands.hpp"
 
 namespace drv_gpu_lib::cli {
 namespace {
 
-void AddCommonOptions(CLI::App& command, CommonArguments& arguments) {
-    command.add_option("--backend", arguments.backend, "cuda, hip, opencl, cpu or auto")
-        ->type_name("NAME");
-    command.add_option("--device", arguments.device, "The device's index in its backend")
-        ->type_name("N");
-    command.add_flag("--json", arguments.json, "Print JSON");
+Option Flag(const char* name, bool& flag, const char* help) {
+    return {name, nullptr, help, [&flag](const std::string& /*none*/) { flag = true; }};
 }
 
-void AddTimeoutOption(CLI::App& command, CommonArguments& arguments) {
-    command.add_option("--timeout", arguments.timeout_seconds, "Give up on a driver that hangs")
-        ->type_name("SECONDS")
-        ->check(CLI::Range(1, 86400).description(""))
-        ->capture_default_str();
+Option Text(const char* name, const char* value, std::optional<std::string>& text, const char* help,
+            char letter = 0) {
+    return {name, value, help, [&text](const std::string& given) { text = given; }, letter};
+}
+
+std::vector<Option> WithCommonOptions(CommonArguments& arguments, std::vector<Option> options) {
+    const auto take_device = [&arguments](const std::string& given) {
+        arguments.device = ParseNumber(given, INT_MIN, INT_MAX);
+    };
+    options.insert(options.begin(),
+                   {Text("backend", "NAME", arguments.backend, "cuda, hip, opencl, cpu or auto"),
+                    {"device", "N", "The device's index in its backend", take_device},
+                    Flag("json", arguments.json, "Print JSON")});
+    return options;
+}
+
+Option Timeout(CommonArguments& arguments) {
+    return {"timeout", "SECONDS",
+            "Give up on a driver that hangs; by default after " +
+                std::to_string(arguments.timeout_seconds),
+            [&arguments](const std::string& given) {
+                arguments.timeout_seconds = ParseNumber(given, 1, 86400);
+            }};
 }
 
 int Run(int argc, char** argv) {
-    CLI::App app("Looks at GPU memory: the devices, their speed, and allocation traces", "drvgpu");
-    app.set_version_flag("--version", std::string("drvgpu ") + GetVersion());
-    app.require_subcommand(1);
-
+    std::vector<Command> commands;
     CommonArguments info;
-    CLI::App* command = app.add_subcommand("info", "List the devices, and why a backend is absent");
-    AddCommonOptions(*command, info);
-    AddTimeoutOption(*command, info);
-    command->callback([&] { RunInfo(info); });
+    commands.push_back({"info", "List the devices, and why a backend is absent", nullptr,
+                        WithCommonOptions(info, {Timeout(info)}), [&] { RunInfo(info); }});
 
     CommonArguments check;
     bool passed = true;
-    command = app.add_subcommand("check", "Verify memory, copies and their order on each device");
-    AddCommonOptions(*command, check);
-    AddTimeoutOption(*command, check);
-    command->callback([&] { passed = RunCheck(check); });
+    commands.push_back({"check", "Verify memory, copies and their order on each device", nullptr,
+                        WithCommonOptions(check, {Timeout(check)}),
+                        [&] { passed = RunCheck(check); }});
 
     ReplayArguments replay;
-    command =
-        app.add_subcommand("replay", "Play an allocation trace through the pool and the driver");
-    command->add_option("FILE", replay.file, "A trace, or an RMM log")->required();
-    AddCommonOptions(*command, replay);
-    command
-        ->add_option("--budget", replay.budget,
-                     "The most Device memory to reserve: 2G, 1.5GiB, 80%")
-        ->type_name("SIZE");
-    command->add_flag("--slabs", replay.slabs, "Use no virtual memory, as on an AMD GPU");
-    command->add_flag("--no-driver", replay.skip_driver,
-                      "Leave out the slow run on the raw driver");
-    command->callback([&] { RunReplay(replay); });
+    const std::vector<Option> of_replay = {
+        Text("budget", "SIZE", replay.budget, "The most Device memory to reserve: 2G, 1.5GiB, 80%"),
+        Flag("slabs", replay.slabs, "Use no virtual memory, as on an AMD GPU"),
+        Flag("no-driver", replay.skip_driver, "Leave out the slow run on the raw driver")};
+    commands.push_back({"replay", "Play an allocation trace through the pool and the driver",
+                        &replay.file, WithCommonOptions(replay, of_replay),
+                        [&] { RunReplay(replay); }});
 
     ReportArguments report;
-    command =
-        app.add_subcommand("report", "Show where the memory of a trace goes, as an HTML page");
-    command->add_option("FILE", report.file, "A trace, or an RMM log")->required();
-    command->add_option("-o,--output", report.output, "By default FILE's name with .html, here")
-        ->type_name("FILE.html");
-    command->add_flag("--json", report.json, "Print a summary as JSON");
-    command->callback([&] { RunReport(report); });
+    const std::vector<Option> of_report = {
+        Text("output", "FILE.html", report.output, "By default FILE's name with .html, here", 'o'),
+        Flag("json", report.json, "Print a summary as JSON")};
+    commands.push_back({"report", "Show where the memory of a trace goes, as an HTML page",
+                        &report.file, of_report, [&] { RunReport(report); }});
 
     BenchArguments bench;
-    command = app.add_subcommand("bench", "Measure allocation, copies and the device's memory");
-    AddCommonOptions(*command, bench);
-    CLI::Option* const quick =
-        command->add_flag("--quick", bench.quick, "A few sizes and no kernels, in a few seconds");
-    command->add_option("-o,--output", bench.output, "Also write a page of plots")
-        ->type_name("FILE.html");
-    command
-        ->add_option("--kernel", bench.kernels, "Place a kernel on the roofline; may be repeated")
-        ->type_name("NAME:FLOPS:BYTES:SECONDS")
-        ->allow_extra_args(false)
-        ->excludes(quick);
-    command->callback([&] { RunBench(bench); });
+    const std::vector<Option> of_bench = {
+        Flag("quick", bench.quick, "A few sizes and no kernels, in a few seconds"),
+        Text("output", "FILE.html", bench.output, "Also write a page of plots", 'o'),
+        {"kernel", "NAME:FLOPS:BYTES:SECONDS", "Place a kernel on the roofline; may be repeated",
+         [&](const std::string& given) { bench.kernels.push_back(given); }}};
+    commands.push_back({"bench", "Measure allocation, copies and the device's memory", nullptr,
+                        WithCommonOptions(bench, of_bench), [&] {
+                            if (bench.quick && !bench.kernels.empty())
+                                throw UsageError("--quick excludes --kernel");
+                            RunBench(bench);
+                        }});
 
-    try {
-        app.parse(argc, argv);
-    } catch (const CLI::ParseError& error) {
-        return app.exit(error) == 0 ? 0 : 2;
-    }
+    Dispatch("Looks at GPU memory: the devices, their speed, and allocation traces", commands, argc,
+             argv);
     if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
     return passed ? 0 : 1;
 }
@@ -106,6 +102,9 @@ int main(int argc, char** argv) {
     unsetenv("DRVGPU_TRACE");  // NOLINT(concurrency-mt-unsafe): there is one thread yet
     try {
         return drv_gpu_lib::cli::Run(argc, argv);
+    } catch (const drv_gpu_lib::cli::UsageError& error) {
+        std::cerr << "drvgpu: " << error.what() << "; see --help\n";
+        return 2;
     } catch (const std::exception& error) {
         std::cerr << "drvgpu: " << error.what() << '\n';
         return 1;
