@@ -4,6 +4,7 @@ file(GLOB library_sources CONFIGURE_DEPENDS
   src/*/*.cpp backends/*.cpp backends/cpu/*.cpp backends/kernel/*.cpp)
 add_library(DrvGPU ${library_sources})
 add_library(DrvGPU::DrvGPU ALIAS DrvGPU)
+set_source_files_properties(src/facade/c_api.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 drvgpu_configure(DrvGPU)
 target_compile_features(DrvGPU PUBLIC cxx_std_17)
 target_include_directories(DrvGPU PUBLIC
@@ -15,11 +16,13 @@ target_link_options(DrvGPU PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-function
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(DrvGPU PROPERTIES
   OUTPUT_NAME drvgpu
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON
   POSITION_INDEPENDENT_CODE ON)
+if(NOT SKBUILD)  # A wheel holds no symbolic links.
+  set_target_properties(DrvGPU PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 
 # The kernel's source and its PTX become string constants.
 set(kernel ${PROJECT_SOURCE_DIR}/backends/kernel)
@@ -61,9 +64,16 @@ if(DRVGPU_WITH_OPENCL)
 endif()
 
 if(DRVGPU_WITH_CUDA)
-  find_package(CUDAToolkit 11.3 QUIET)
+  if(SKBUILD)  # pip has brought NVIDIA's headers, and the library needs no more of a toolkit.
+    find_path(cuda_includes cudaTypedefs.h PATHS /usr/local/cuda/include)
+  else()
+    find_package(CUDAToolkit 11.3 QUIET)
+  endif()
   if(CUDAToolkit_FOUND)
-    drvgpu_add_sdk(cuda INCLUDES ${CUDAToolkit_INCLUDE_DIRS} DEFINITIONS DRVGPU_HAS_CUDA)
+    set(cuda_includes ${CUDAToolkit_INCLUDE_DIRS})
+  endif()
+  if(cuda_includes)
+    drvgpu_add_sdk(cuda INCLUDES ${cuda_includes} DEFINITIONS DRVGPU_HAS_CUDA)
     drvgpu_add_backend(cuda backends/cuda/*.cpp backends/gpu/*.cpp)
   else()
     # NVIDIA's toolkit is in no distribution's main archive, so even a strict build goes on.

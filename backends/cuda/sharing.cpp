@@ -12,14 +12,6 @@
 namespace drv_gpu_lib::detail {
 namespace {
 
-constexpr auto kAsDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-
-CUmemAllocationProp DescribeShareablePages(const CudaDriver& driver) noexcept {
-    CUmemAllocationProp properties = DescribeDevicePages(driver);
-    properties.requestedHandleTypes = kAsDescriptor;
-    return properties;
-}
-
 SharedAllocation WithDescriptor(const Allocation& mapped, Descriptor descriptor) {
     const SharedPages pages{SharedKind::Cuda, mapped.size, descriptor.Get()};
     return {{mapped.block, mapped.size, KeepTogether(std::move(descriptor), mapped.owner)}, pages};
@@ -28,21 +20,13 @@ SharedAllocation WithDescriptor(const Allocation& mapped, Descriptor descriptor)
 }  // namespace
 
 std::size_t CudaDriver::GetSharedPageSize() {
-    int supported = 0;
-    Check(api_.DeviceGetAttribute(&supported,
-                                  CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
-                                  info_.index),
-          "cuDeviceGetAttribute");
-    return supported == 0 ? 0 : FindPageSize(*this, DescribeShareablePages(*this));
+    const CUmemAllocationProp properties = DescribeDevicePages(*this);
+    return properties.requestedHandleTypes == kAsDescriptor ? FindPageSize(*this, properties) : 0;
 }
 
 SharedAllocation CudaDriver::AllocateShareable(std::size_t bytes) {
-    const auto pages = CudaPages::Create(shared_from_this(), bytes, DescribeShareablePages(*this));
-    const Scope scope(*this);
-    int number = -1;
-    Check(api_.MemExportToShareableHandle(&number, pages->GetHandle(), kAsDescriptor, 0),
-          "cuMemExportToShareableHandle");
-    Descriptor descriptor(number);
+    const auto pages = CudaPages::Create(shared_from_this(), bytes, DescribeDevicePages(*this));
+    Descriptor descriptor = pages->Export();
     return WithDescriptor(pages->MapAnywhere(), std::move(descriptor));
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 struct ContextMappings {
     std::vector<int> peers;
-    std::map<CUdeviceptr, std::size_t> sizes;
+    std::map<CUdeviceptr, const CudaPages*> pages;
 };
 
 /// Process-wide, like the peer access that it mirrors.
@@ -52,8 +52,14 @@ Allocation ReserveCudaAddresses(const std::shared_ptr<CudaDriver>& driver, std::
 
 }  // namespace
 
-CUmemAllocationProp DescribeDevicePages(const CudaDriver& driver) noexcept {
+CUmemAllocationProp DescribeDevicePages(const CudaDriver& driver) {
+    int exportable = 0;
+    driver.Check(driver.GetApi().DeviceGetAttribute(
+                     &exportable, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+                     driver.GetInfo().index),
+                 "cuDeviceGetAttribute");
     CUmemAllocationProp properties{};
+    if (exportable != 0) properties.requestedHandleTypes = kAsDescriptor;
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     properties.location.id = driver.GetInfo().index;
@@ -107,6 +113,14 @@ CudaPages::~CudaPages() {
     });
 }
 
+Descriptor CudaPages::Export() const {
+    const CudaDriver::Scope scope(*driver_);
+    int number = -1;
+    driver_->Check(driver_->GetApi().MemExportToShareableHandle(&number, handle_, kAsDescriptor, 0),
+                   "cuMemExportToShareableHandle");
+    return Descriptor(number);
+}
+
 Allocation CudaPages::MapAt(void* address) {
     const CudaDriver::Scope scope(*driver_);
     const CUdeviceptr begin = ToCudaAddress(address);
@@ -116,7 +130,7 @@ Allocation CudaPages::MapAt(void* address) {
             MappingTable& table = GetMappingTable();
             const std::lock_guard lock(table.mutex);
             const auto known = table.contexts.find(self->driver_->GetContext());
-            if (known != table.contexts.end()) known->second.sizes.erase(ToCudaAddress(dying));
+            if (known != table.contexts.end()) known->second.pages.erase(ToCudaAddress(dying));
         }
         const CudaDriver::Scope current(*self->driver_, CudaDriver::Scope::Mode::Release);
         self->driver_->GetApi().MemUnmap(ToCudaAddress(dying), self->bytes_);
@@ -127,7 +141,7 @@ Allocation CudaPages::MapAt(void* address) {
     const std::lock_guard lock(table.mutex);
     ContextMappings& mappings = table.contexts[driver_->GetContext()];
     for (const int peer : mappings.peers) GrantAccess(*driver_, begin, bytes_, peer);
-    mappings.sizes[begin] = bytes_;
+    mappings.pages[begin] = this;
     return {{address}, bytes_, std::move(mapping)};
 }
 
@@ -140,19 +154,21 @@ Allocation CudaPages::MapAnywhere() {
 
 CudaVirtualMemory::CudaVirtualMemory(std::shared_ptr<CudaDriver> driver)
     : driver_(std::move(driver)),
-      page_size_(FindPageSize(*driver_, DescribeDevicePages(*driver_))) {}
+      device_pages_(DescribeDevicePages(*driver_)),
+      page_size_(FindPageSize(*driver_, device_pages_)) {}
 
 Allocation CudaVirtualMemory::ReserveAddresses(std::size_t bytes) {
     return ReserveCudaAddresses(driver_, bytes, page_size_);
 }
 
 Allocation CudaVirtualMemory::CommitPages(void* address, std::size_t bytes) {
-    return CudaPages::Create(driver_, bytes, DescribeDevicePages(*driver_))->MapAt(address);
+    return CudaPages::Create(driver_, bytes, device_pages_)->MapAt(address);
 }
 
 Allocation CudaVirtualMemory::CreateHostPages(std::size_t bytes) {
 #if CUDA_VERSION >= 12020
-    CUmemAllocationProp properties = DescribeDevicePages(*driver_);
+    CUmemAllocationProp properties = device_pages_;
+    properties.requestedHandleTypes = {};
     int nearest = 0;
     const CUresult known = driver_->GetApi().DeviceGetAttribute(
         &nearest, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, properties.location.id);
@@ -177,14 +193,51 @@ Allocation CudaVirtualMemory::MapHostPages(void* address, const Allocation& page
     return static_cast<CudaPages*>(pages.owner.get())->MapAt(address);
 }
 
+PageRun CudaVirtualMemory::ExportPages(const void* address, std::size_t bytes) {
+    const CUdeviceptr begin = ToCudaAddress(address);
+    PageRun run;
+    std::vector<Descriptor> descriptors;
+    MappingTable& table = GetMappingTable();
+    const std::lock_guard lock(table.mutex);
+    const auto& mapped = table.contexts[driver_->GetContext()].pages;
+    for (CUdeviceptr next = begin; next < begin + bytes;) {
+        const auto after = mapped.upper_bound(next);
+        const auto entry = after == mapped.begin() ? mapped.end() : std::prev(after);
+        if (device_pages_.requestedHandleTypes != kAsDescriptor || entry == mapped.end() ||
+            entry->first + entry->second->GetSize() <= next) {
+            throw Unsupported("the memory does not lie in pages that can be exported");
+        }
+        if (run.pages.empty()) run.offset = begin - entry->first;
+        const int descriptor = descriptors.emplace_back(entry->second->Export()).Get();
+        run.pages.push_back({SharedKind::Cuda, entry->second->GetSize(), descriptor});
+        next = entry->first + entry->second->GetSize();
+    }
+    for (Descriptor& descriptor : descriptors) descriptor.Release();
+    return run;
+}
+
+Allocation CudaVirtualMemory::ImportPages(const std::vector<SharedPages>& pages) {
+    std::size_t bytes = 0;
+    for (const SharedPages& part : pages) bytes = SaturatingAdd(bytes, part.size);
+    const Allocation addresses = ReserveAddresses(bytes);
+    std::vector<Allocation> mappings;
+    auto* next = static_cast<std::byte*>(addresses.block.pointer);
+    for (const SharedPages& part : pages) {
+        mappings.push_back(CudaPages::Import(driver_, part.size, part.descriptor)->MapAt(next));
+        next += part.size;
+    }
+    auto all = std::make_shared<std::vector<Allocation>>(std::move(mappings));
+    return {addresses.block, bytes, KeepTogether(addresses.owner, std::move(all))};
+}
+
 void OpenMappingsToPeer(CudaDriver& accessor, void* owner_context) {
     const int device = accessor.GetInfo().index;
     MappingTable& table = GetMappingTable();
     const std::lock_guard lock(table.mutex);
     ContextMappings& mappings = table.contexts[owner_context];
     if (std::count(mappings.peers.begin(), mappings.peers.end(), device) != 0) return;
-    for (const auto& [address, bytes] : mappings.sizes) {
-        GrantAccess(accessor, address, bytes, device);
+    for (const auto& [address, pages] : mappings.pages) {
+        GrantAccess(accessor, address, pages->GetSize(), device);
     }
     mappings.peers.push_back(device);
 }

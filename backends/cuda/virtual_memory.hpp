@@ -2,13 +2,19 @@
 
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "DrvGPU/core/abilities.hpp"
+#include "DrvGPU/core/sharing_abilities.hpp"
 #include "backends/cuda/driver.hpp"
+#include "src/system/shared_memory.hpp"
 
 namespace drv_gpu_lib::detail {
 
-[[nodiscard]] CUmemAllocationProp DescribeDevicePages(const CudaDriver& driver) noexcept;
+inline constexpr auto kAsDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+/// Pages of the device. They can be exported, which costs nothing, wherever the device allows it.
+[[nodiscard]] CUmemAllocationProp DescribeDevicePages(const CudaDriver& driver);
 /// 0 if the device has no virtual memory.
 [[nodiscard]] std::size_t FindPageSize(const CudaDriver& driver,
                                        const CUmemAllocationProp& properties);
@@ -27,7 +33,8 @@ public:
     CudaPages& operator=(const CudaPages&) = delete;
     ~CudaPages();
 
-    [[nodiscard]] CUmemGenericAllocationHandle GetHandle() const noexcept { return handle_; }
+    [[nodiscard]] std::size_t GetSize() const noexcept { return bytes_; }
+    [[nodiscard]] Descriptor Export() const;
     [[nodiscard]] Allocation MapAt(void* address);
     /// At addresses of their own.
     [[nodiscard]] Allocation MapAnywhere();
@@ -39,7 +46,7 @@ private:
     bool held_ = false;
 };
 
-class CudaVirtualMemory : public IVirtualMemory, public IHostPages {
+class CudaVirtualMemory : public IVirtualMemory, public IHostPages, public IPageExport {
 public:
     explicit CudaVirtualMemory(std::shared_ptr<CudaDriver> driver);
 
@@ -50,8 +57,12 @@ public:
     Allocation CreateHostPages(std::size_t bytes) override;
     Allocation MapHostPages(void* address, const Allocation& pages) override;
 
+    PageRun ExportPages(const void* address, std::size_t bytes) override;
+    Allocation ImportPages(const std::vector<SharedPages>& pages) override;
+
 private:
     std::shared_ptr<CudaDriver> driver_;
+    CUmemAllocationProp device_pages_;
     std::size_t page_size_;
 };
 

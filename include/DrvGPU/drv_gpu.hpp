@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -119,6 +120,19 @@ private:
 
     std::unique_ptr<Parts> parts_;
 };
+
+/// The process's one DrvGPU for a device, which the Python package and the libraries that it serves
+/// use too. It is opened at the first call, with the settings of the environment, and never closed.
+[[nodiscard]] DRVGPU_API DrvGPU& GetSharedDevice(BackendType type = BackendType::AUTO,
+                                                 int device_index = 0);
+
+namespace detail {
+
+/// Adds to what a shared device asks, for good, before an allocation fails. True means that memory
+/// was freed.
+DRVGPU_API void OnSharedShortage(std::function<bool(MemoryManager&)> relieve);
+
+}  // namespace detail
 
 /// Every device of a backend, initialised and with a manager each. Their Shared memory is portable:
 /// any of them (on OpenCL, any of one platform) can use it.

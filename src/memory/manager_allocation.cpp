@@ -214,4 +214,13 @@ void ManagerState::Resize(Storage& storage, GrowablePages& pages, std::size_t by
     pages.Shrink(bytes);
 }
 
+std::size_t ManagerState::Hollow(GrowablePages& pages, const Range& hole, std::size_t counted) {
+    const std::size_t dropped = pages.Drop(hole.begin, hole.End());
+    if (dropped != 0) {
+        pages.GetGroup()[MemoryType::Device].GetOwnBlocks().Recount(pages.GetPointer(),
+                                                                    counted - dropped);
+    }
+    return dropped;
+}
+
 }  // namespace drv_gpu_lib::detail

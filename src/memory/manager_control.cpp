@@ -144,6 +144,10 @@ std::size_t ManagerState::GetReservedBytes() const noexcept {
     return pools_->GetReserved().Get();
 }
 
+std::size_t ManagerState::GetReservedBytes(MemoryType type) const noexcept {
+    return pools_->GetBudget(type).GetReserved().Get();
+}
+
 void ManagerState::Tidy() noexcept {
     device_.ReleaseFinished();
     pools_->Tidy();

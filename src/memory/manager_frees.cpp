@@ -44,6 +44,14 @@ void ManagerState::FreeAfter(PoolFront& front, void* pointer,
     });
 }
 
+void ManagerState::FreeBehind(void* pointer, const FenceSet& fences) noexcept {
+    if (pointer == nullptr || IsProcessHalted()) return;
+    FreeOrder order = FreeOrder::After(BlockState::Raw, fences, /*recycle=*/true);
+    order.late = true;
+    Attempt("MemoryManager::Free",
+            [&] { FreeOrThrow(pointer, order, pools_->GetMain(), nullptr); });
+}
+
 void ManagerState::FreeBuffer(const CarvedBlock& block, std::size_t size, const FenceSet& fences,
                               bool recycle, Lane& lane) noexcept {
     ReleaseBuffer(block.pointer, size, FreeOrder::After(BlockState::Buffer, fences, recycle),

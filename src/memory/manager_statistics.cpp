@@ -55,6 +55,19 @@ PrivatePoolStatistics ManagerState::GetPoolSnapshot(PoolFront& front) {
     return DescribePool(ToGroup(front));
 }
 
+std::vector<Range> ManagerState::ListChunks() const {
+    std::vector<Range> ranges;
+    pools_->ForEachGroup([&](PoolGroup& group) {
+        group[MemoryType::Device].ForEachChunk([&](const Chunk& chunk) {
+            // The flag is set before a Suspend first lists the chunks, and so changes them.
+            if (group.IsSuspended()) return;
+            ranges.push_back({reinterpret_cast<std::uintptr_t>(chunk.allocation.block.pointer),
+                              chunk.allocation.size, chunk.zone});
+        });
+    });
+    return ranges;
+}
+
 Usage ManagerState::GetUsage() {
     return GetLedger().GetTotals().all;
 }

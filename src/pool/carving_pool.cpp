@@ -388,9 +388,9 @@ void CarvingPool::MeasureIdle(IdleMemory& idle, bool largest_too) {
     lanes_.ForEach([&](Lane& lane) { idle.Add(lane.MeasureIdle(largest_too)); });
 }
 
-void CarvingPool::ListChunks(std::vector<Chunk*>& chunks) {
+void CarvingPool::ForEachChunk(const ChunkVisitor& visit) {
     const std::lock_guard lock(mutex_);
-    source_.ListChunks(chunks);
+    source_.ForEachChunk(visit);
 }
 
 void CarvingPool::ForEachLive(const LiveVisitor& visit) {

@@ -56,7 +56,7 @@ public:
     std::size_t ReleaseEmptySlabs(Lane& lane, const Trade& trade);
 
     void MeasureIdle(IdleMemory& idle, bool largest_too);
-    void ListChunks(std::vector<Chunk*>& chunks);
+    void ForEachChunk(const ChunkVisitor& visit);
     /// `visit` is called under a lane's lock.
     void ForEachLive(const LiveVisitor& visit);
 

@@ -152,6 +152,7 @@ public:
         for (auto& entry : fresh) {
             entry.second.charge.Confirm();
             entry.second.growth = growths_;
+            entry.second.zone = plan.zone;
         }
         chunks_.merge(fresh);
         return range;
@@ -159,8 +160,8 @@ public:
     [[nodiscard]] std::size_t CountGrowths() const noexcept { return growths_; }
 
     [[nodiscard]] bool IsEmpty() const noexcept { return chunks_.empty(); }
-    void ListChunks(std::vector<Chunk*>& chunks) {
-        for (auto& entry : chunks_) chunks.push_back(&entry.second);
+    void ForEachChunk(const ChunkVisitor& visit) {
+        for (auto& entry : chunks_) visit(entry.second);
     }
 
     /// Takes the whole chunks out of the holes of `heap` until `wanted` bytes have gone, gives them

@@ -207,9 +207,9 @@ bool GraphHeap::IsEmpty() {
     return graphs_.empty() && source_.IsEmpty();
 }
 
-void GraphHeap::ListChunks(std::vector<Chunk*>& chunks) {
+void GraphHeap::ForEachChunk(const ChunkVisitor& visit) {
     const std::lock_guard lock(mutex_);
-    source_.ListChunks(chunks);
+    source_.ForEachChunk(visit);
 }
 
 void GraphHeap::MeasureIdle(IdleMemory& idle) {

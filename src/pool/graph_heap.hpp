@@ -55,7 +55,7 @@ public:
     /// Gives back the free chunks that were added after every live graph. Returns their bytes.
     std::size_t Release();
     [[nodiscard]] bool IsEmpty();
-    void ListChunks(std::vector<Chunk*>& chunks);
+    void ForEachChunk(const ChunkVisitor& visit);
     void MeasureIdle(IdleMemory& idle);
 
 private:

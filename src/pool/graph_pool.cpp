@@ -112,8 +112,8 @@ std::size_t GraphPool::Release() {
     return released;
 }
 
-void GraphPool::ListChunks(std::vector<Chunk*>& chunks) {
-    for (const HeapPtr& heap : ListHeaps()) heap->ListChunks(chunks);
+void GraphPool::ForEachChunk(const ChunkVisitor& visit) {
+    for (const HeapPtr& heap : ListHeaps()) heap->ForEachChunk(visit);
 }
 
 void GraphPool::MeasureIdle(IdleMemory& idle) {

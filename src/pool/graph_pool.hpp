@@ -25,7 +25,7 @@ public:
     std::size_t Release();
 
     [[nodiscard]] bool IsEmpty() const noexcept { return count_ == 0; }
-    void ListChunks(std::vector<Chunk*>& chunks);
+    void ForEachChunk(const ChunkVisitor& visit);
     void MeasureIdle(IdleMemory& idle);
 
 private:

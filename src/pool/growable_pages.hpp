@@ -38,18 +38,25 @@ public:
     }
 
     /// Gives back the chunks that lie wholly beyond the first `bytes`. Nothing is using them.
-    void Shrink(std::size_t bytes) noexcept {
+    void Shrink(std::size_t bytes) noexcept { Drop(GetStart() + bytes, UINTPTR_MAX); }
+
+    /// The same for those between two addresses. Returns their bytes.
+    std::size_t Drop(std::uintptr_t begin, std::uintptr_t end) noexcept {
         ChunkMap leaving;
+        std::size_t dropped = 0;
         const std::lock_guard lock(mutex_);
-        if (context_.suspended) return;
-        for (auto chunk = chunks_.lower_bound(GetStart() + bytes); chunk != chunks_.end();) {
+        if (context_.suspended) return 0;
+        for (auto chunk = chunks_.lower_bound(begin);
+             chunk != chunks_.end() && chunk->first + chunk->second.allocation.size <= end;) {
+            dropped += chunk->second.allocation.size;
             leaving.insert(chunks_.extract(chunk++));
         }
+        return dropped;
     }
 
-    void ListChunks(std::vector<Chunk*>& chunks) override {
+    void ForEachChunk(const ChunkVisitor& visit) override {
         const std::lock_guard lock(mutex_);
-        for (auto& entry : chunks_) chunks.push_back(&entry.second);
+        for (auto& entry : chunks_) visit(entry.second);
     }
 
 private:

@@ -126,10 +126,10 @@ bool OwnBlocks::HavePages() {
                        [](const Entry& entry) { return entry.source.backing->HasPages(); });
 }
 
-void OwnBlocks::ListChunks(std::vector<Chunk*>& chunks) {
+void OwnBlocks::ForEachChunk(const ChunkVisitor& visit) {
     const std::lock_guard lock(mutex_);
     for (const Entries* const entries : {&live_, &freed_}) {
-        for (const Entry& entry : *entries) entry.source.backing->ListChunks(chunks);
+        for (const Entry& entry : *entries) entry.source.backing->ForEachChunk(visit);
     }
 }
 

@@ -25,7 +25,7 @@ public:
     /// Whether its address would survive a Suspend.
     [[nodiscard]] virtual bool HasPages() const noexcept { return true; }
     /// The chunks that are this block's alone.
-    virtual void ListChunks(std::vector<Chunk*>& /*chunks*/) {}
+    virtual void ForEachChunk(const ChunkVisitor& /*visit*/) {}
 };
 
 /// The blocks that neither a lane nor the cache may recycle: shareable ones, growable ones, and
@@ -60,7 +60,7 @@ public:
     [[nodiscard]] std::optional<std::uint64_t> FindCapture(const void* pointer);
     /// Whether every live block would keep its address through a Suspend.
     [[nodiscard]] bool HavePages();
-    void ListChunks(std::vector<Chunk*>& chunks);
+    void ForEachChunk(const ChunkVisitor& visit);
     void CollectFences(FenceSet& fences, bool live_too);
     void MeasureIdle(IdleMemory& idle);
     /// `visit` is called under a lock.

@@ -183,7 +183,10 @@ struct Chunk {
     Allocation allocation;
     /// Which growth of its ChunkSource added it, counted from 1.
     std::size_t growth = 0;
+    Zone zone = Zone::Large;
 };
+/// It is called with a lock held.
+using ChunkVisitor = std::function<void(Chunk&)>;
 
 /// A counter for blocks that no lane or cache counts as users asked for them.
 struct LockedCounter {

@@ -202,6 +202,7 @@ void Residence::Restore(const Chunks& chunks) {
     for (std::size_t i = 0; i < chunks.size(); ++i) {
         fresh[i].charge.Confirm();
         fresh[i].growth = chunks[i]->growth;
+        fresh[i].zone = chunks[i]->zone;
         *chunks[i] = std::move(fresh[i]);
     }
     Conclude(std::nullopt, {});

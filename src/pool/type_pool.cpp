@@ -133,9 +133,7 @@ std::size_t TypePool::Release(std::size_t wanted) {
 
 std::vector<Chunk*> TypePool::ListChunks() {
     std::vector<Chunk*> chunks;
-    carved_.ListChunks(chunks);
-    graphs_.ListChunks(chunks);
-    own_.ListChunks(chunks);
+    ForEachChunk([&](Chunk& chunk) { chunks.push_back(&chunk); });
     return chunks;
 }
 

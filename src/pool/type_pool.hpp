@@ -105,6 +105,11 @@ public:
     void SetSuspended(bool suspended) noexcept { suspended_ = suspended; }
     /// Those that lie behind reserved addresses.
     [[nodiscard]] std::vector<Chunk*> ListChunks();
+    void ForEachChunk(const ChunkVisitor& visit) {
+        carved_.ForEachChunk(visit);
+        graphs_.ForEachChunk(visit);
+        own_.ForEachChunk(visit);
+    }
 
     void CollectFences(FenceSet& fences, bool live_too) {
         carved_.CollectFences(fences, live_too);

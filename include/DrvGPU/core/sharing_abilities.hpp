@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "DrvGPU/core/allocation.hpp"
 #include "DrvGPU/core/queue.hpp"
@@ -51,6 +52,26 @@ public:
     /// The kind is one that it can open, but the rest is not to be trusted: it throws unless the
     /// pages have that size. The caller keeps its descriptor.
     [[nodiscard]] virtual SharedAllocation OpenShared(const SharedPages& pages) = 0;
+};
+
+/// Pages that lie side by side.
+struct PageRun {
+    /// From the start of the first to the address that was asked for.
+    std::size_t offset = 0;
+    std::vector<SharedPages> pages;
+};
+
+/// Lends pages of IVirtualMemory to another process, with all that lies in them.
+class DRVGPU_API IPageExport {
+public:
+    static constexpr std::size_t kSlot = 17;
+    virtual ~IPageExport() = default;
+
+    /// The pages behind a range. The caller closes their descriptors. Throws Unsupported for other
+    /// memory.
+    [[nodiscard]] virtual PageRun ExportPages(const void* address, std::size_t bytes) = 0;
+    /// Maps them side by side. The caller keeps its descriptors.
+    [[nodiscard]] virtual Allocation ImportPages(const std::vector<SharedPages>& pages) = 0;
 };
 
 /// An event that every process which has opened it can record and wait for. A wait is for the

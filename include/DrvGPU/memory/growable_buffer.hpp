@@ -9,6 +9,12 @@
 
 namespace drv_gpu_lib {
 
+class GrowableBuffer;
+
+namespace detail {
+[[nodiscard]] inline GrowablePages& GetPages(GrowableBuffer& buffer) noexcept;
+}  // namespace detail
+
 /// A Device buffer whose size can change while its address and contents stay. It has that address
 /// even while it is empty. MemoryManager::AllocateGrowable makes one.
 class GrowableBuffer : public detail::StoredBuffer {
@@ -35,6 +41,8 @@ public:
     }
 
 private:
+    friend detail::GrowablePages& detail::GetPages(GrowableBuffer& buffer) noexcept;
+
     GrowableBuffer(detail::ManagerState& manager, detail::PoolFront& front, std::size_t max_bytes,
                    StreamRef stream, detail::GrowablePages* pages)
         : StoredBuffer(
@@ -48,5 +56,9 @@ private:
     detail::GrowablePages& pages_;
     std::size_t max_bytes_;
 };
+
+inline detail::GrowablePages& detail::GetPages(GrowableBuffer& buffer) noexcept {
+    return buffer.pages_;
+}
 
 }  // namespace drv_gpu_lib

@@ -86,6 +86,8 @@ public:
         }
     }
     void FreeAfter(PoolFront& front, void* pointer, const std::vector<StreamRef>& streams) noexcept;
+    /// Frees a raw block after `fences`, and uses none of their handles, which may be gone.
+    void FreeBehind(void* pointer, const FenceSet& fences) noexcept;
 
     /// Frees the block of a buffer that has pinned `lane`.
     void FreeBuffer(const CarvedBlock& block, std::size_t size, const FenceSet& fences,
@@ -103,6 +105,9 @@ public:
     [[nodiscard]] Placement AllocateGrowable(PoolFront& front, std::size_t max_bytes,
                                              StreamRef stream, GrowablePages*& pages);
     void Resize(Storage& storage, GrowablePages& pages, std::size_t bytes);
+    /// Gives back the whole chunks in an unused `hole`, and returns their bytes. The buffer is
+    /// never resized again. It has been counted with `counted` bytes so far.
+    static std::size_t Hollow(GrowablePages& pages, const Range& hole, std::size_t counted);
 
     void Suspend(PoolFront& front, SuspendMode mode);
     void Resume(PoolFront& front);
@@ -116,6 +121,9 @@ public:
     [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
     [[nodiscard]] Usage GetUsage();
     [[nodiscard]] std::size_t GetReservedBytes() const noexcept;
+    [[nodiscard]] std::size_t GetReservedBytes(MemoryType type) const noexcept;
+    /// The chunks of Device memory that blocks are carved from, in no order.
+    [[nodiscard]] std::vector<Range> ListChunks() const;
     [[nodiscard]] MemoryStatistics GetSnapshot();
     void ResetStatistics();
     /// What TagStatistics::copied_bytes shows for a tag.

@@ -71,7 +71,7 @@ public:
     void Synchronize();
     /// Waits for `fences`, and says whether all are reached. For the frees of a transient handle
     /// that no event covers it waits for the whole device, unless that may break a capture.
-    bool Await(const FenceSet& fences);
+    DRVGPU_API bool Await(const FenceSet& fences);
     /// For when Synchronize is refused: waits for each Stream that is not capturing a graph.
     DRVGPU_API void FinishWhatCanBe();
 

@@ -88,9 +88,9 @@ public:
         return ticket <= recorded_.load(std::memory_order_acquire) || Reached(ticket);
     }
     /// Asks the driver, and does not block.
-    bool Poll(Ticket ticket);
+    DRVGPU_API bool Poll(Ticket ticket);
     /// Blocks until `ticket` is reached. False if no event can cover it.
-    bool Wait(Ticket ticket);
+    DRVGPU_API bool Wait(Ticket ticket);
     /// Holds back the later work of `follower` until `ticket`. False if no event can cover it.
     bool Precede(Ticket ticket, Timeline& follower);
     /// Holds back the later work of this stream until `event`. The host waits if the stream cannot,
@@ -115,7 +115,7 @@ public:
     [[nodiscard]] Hold TryHold() noexcept;
 
     /// Covers the open ticket with an event now, if that is possible.
-    void Seal() noexcept;
+    DRVGPU_API void Seal() noexcept;
     /// Whether the last Seal met a capture, and so has to be repeated.
     [[nodiscard]] bool OwesSeal() const noexcept { return !IsCovered(sealed_.load()); }
     /// Seals for the last time, unless nobody holds a ticket. The handle is never used again.
