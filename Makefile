@@ -6,7 +6,7 @@ JOBS ?= $(shell nproc)
 BUILD = build/$(PRESET)
 export DRVGPU_NO_INSTALL
 
-.PHONY: help demo test package-test amd-test gpu-test gpu-check bench configure lint format api-docs clean
+.PHONY: help demo test package-test amd-test gpu-test gpu-check bench configure python-env lint format api-docs clean
 .NOTPARALLEL:
 
 help:
@@ -27,9 +27,9 @@ demo: packages-demo configure
 	$(BUILD)/bin/drvgpu replay benchmarks/traces/fft_batches.csv
 	$(BUILD)/bin/drvgpu bench --quick
 
-test: CHOSEN = --exclude-regex '^package$$'
-package-test: CHOSEN = --tests-regex '^package$$'
-test package-test: packages-test configure
+test: CHOSEN = --exclude-regex '^package'
+package-test: CHOSEN = --tests-regex '^package'
+test package-test: packages-test python-env configure
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS) \
 		$(CHOSEN) $(CTEST_FLAGS)
@@ -57,7 +57,7 @@ bench: packages-test configure
 	$(BUILD)/bin/drvgpu_benchmarks --benchmark_out=$(BUILD)/benchmarks.json $(BENCH_FLAGS)
 	python3 scripts/compare_benchmarks.py $(BUILD)/benchmarks.json
 
-lint: packages-test packages-lint configure
+lint: packages-test packages-lint python-env configure
 	scripts/lint.sh $(BUILD)
 
 format: packages-lint
@@ -70,6 +70,9 @@ api-docs: packages-docs
 configure:
 	CMAKE_GENERATOR="$$(command -v ninja >/dev/null && echo Ninja || echo 'Unix Makefiles')" \
 		cmake --preset $(PRESET) $(CMAKE_FLAGS)
+
+python-env:
+	@scripts/python-env.sh
 
 packages-%:
 	@scripts/install-packages.sh $*

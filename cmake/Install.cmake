@@ -8,7 +8,7 @@ install(DIRECTORY include/DrvGPU TYPE INCLUDE)
 install(FILES LICENSE README.md TYPE DOC)
 install(EXPORT DrvGPUTargets NAMESPACE DrvGPU:: DESTINATION ${package_dir})
 if(TARGET drvgpu_cli)
-  set_target_properties(drvgpu_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+  set_property(TARGET drvgpu_cli APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
   install(TARGETS drvgpu_cli)
 endif()
 

@@ -8,6 +8,7 @@ cd "$(dirname "$0")/.."
 
 peers=build/peers
 wheels=(librmm-cu13==26.10.0 rapids-logger==0.3.0 torch==2.11.0)
+contents="${wheels[*]}, with the host allocator's header"
 commit_0_1=ed1490d3ae2d030396cc132f09a05a1ebe18ee5f
 
 work=$(mktemp -d)
@@ -18,7 +19,7 @@ scripts/fetch-hipfft.sh
 # A stamp names what was unpacked, and is written last.
 is_stamped() { [[ -e $1 && $(<"$1") == "$2" ]]; }
 
-if ! is_stamped $peers/complete "${wheels[*]}"; then
+if ! is_stamped $peers/complete "$contents"; then
     python3 -m venv "$work/venv"
     "$work/venv/bin/pip" download --quiet --no-cache-dir --no-deps --dest "$work" "${wheels[@]}"
     rm -rf $peers/{complete,librmm,rapids_logger,torch}
@@ -26,8 +27,9 @@ if ! is_stamped $peers/complete "${wheels[*]}"; then
     unzip -qDD "$work"/librmm*.whl 'librmm/*' -d $peers
     unzip -qDD "$work"/rapids_logger*.whl 'rapids_logger/*' -d $peers
     unzip -qDD "$work"/torch*.whl 'torch/include/c10/*' 'torch/include/torch/headeronly/*' \
-        torch/include/ATen/dlpack.h torch/lib/libc10.so torch/lib/libc10_cuda.so -d $peers
-    echo "${wheels[*]}" >$peers/complete
+        torch/include/ATen/{dlpack.h,core/CachingHostAllocator.h} \
+        torch/lib/libc10.so torch/lib/libc10_cuda.so -d $peers
+    echo "$contents" >$peers/complete
 fi
 
 source_0_1=$peers/drvgpu-0.1

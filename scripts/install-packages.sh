@@ -6,12 +6,12 @@
 set -euo pipefail
 
 # Each entry is a package, and a command or a header that shows it to be there, however it came.
-demo=(g++:c++ cmake:cmake ninja-build:ninja libcli11-dev:CLI/CLI.hpp
+demo=(g++:c++ cmake:cmake ninja-build:ninja
       nlohmann-json3-dev:nlohmann/json.hpp opencl-headers:CL/cl.h ocl-icd-opencl-dev:
       pocl-opencl-icd: libamdhip64-dev:hip/hip_runtime_api.h)
 test=("${demo[@]}" libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h
       libbenchmark-dev:benchmark/benchmark.h git:git pkg-config:pkg-config python3:python3
-      libhsa-runtime-dev:hsa/hsa.h)
+      libhsa-runtime-dev:hsa/hsa.h python3-dev: python3-venv:)
 lint=(clang-format-19:clang-format-19 clang-tidy-22:clang-tidy-22 clang-tidy-19:clang-tidy-22
       python3-venv:)
 docs=(doxygen:doxygen)

@@ -5,8 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 list() { git ls-files --cached --others --exclude-standard -- "$@"; }
-mapfile -t cpp < <(list '*.cpp' '*.hpp' '*.cu')
-mapfile -t python < <(list '*.py')
+mapfile -t cpp < <(list '*.cpp' '*.hpp' '*.cu' '*.c' '*.h')
+mapfile -t python < <(list '*.py' '*.pyi')
 
 tools=build/lint-tools
 if ! cmp -s scripts/lint-requirements.txt $tools/requirements.txt; then
@@ -24,6 +24,6 @@ fi
 clang-format-19 --dry-run --Werror "${cpp[@]}"
 $tools/bin/ruff format --check "${python[@]}"
 $tools/bin/ruff check "${python[@]}"
-mapfile -t typed < <(list '*.py' ':!tests')
+mapfile -t typed < <(list '*.py' '*.pyi' ':!tests')
 $tools/bin/mypy "${typed[@]}"
 python3 scripts/run_clang_tidy.py "$1" "${cpp[@]}"

@@ -86,7 +86,9 @@ def main() -> int:
     scratch = build / "tidy"
     jobs = join_examples([make_job(entry, scratch) for entry in entries], scratch)
     seen = "".join(entry["file"] + Path(entry["file"]).read_text() for entry in entries)
-    unbuilt = [name for name in sys.argv[2:] if not name.endswith(".hpp") and name not in seen]
+    unbuilt = [
+        name for name in sys.argv[2:] if not name.endswith((".hpp", ".h")) and name not in seen
+    ]
     for name in unbuilt:
         print(f"clang-tidy: {name} is not in this build, so it is read with the default flags")
         jobs.append((Path(name), ["-std=c++17", "-Iinclude", "-I."]))

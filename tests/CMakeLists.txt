@@ -17,7 +17,9 @@ target_link_options(drvgpu_internals INTERFACE LINKER:--as-needed)
 
 file(GLOB sources CONFIGURE_DEPENDS
   support/*.cpp system/*.cpp core/*.cpp order/*.cpp pool/*.cpp memory/*.cpp transfer/*.cpp
-  diagnostics/*.cpp tools/*.cpp backends/*.cpp interop/*.cpp amd/*_test.cpp)
+  diagnostics/*.cpp tools/*.cpp backends/*.cpp interop/*.cpp amd/*_test.cpp
+  ${PROJECT_SOURCE_DIR}/python/torch/*.cpp)
+list(FILTER sources EXCLUDE REGEX python/torch/exports)
 drvgpu_program(drvgpu_tests SOURCES ${sources} LIBRARIES drvgpu_tools drvgpu_internals GTest::gmock GTest::gtest_main)
 # Optimising the tests costs minutes and finds nothing: the library has its own flags.
 target_compile_options(drvgpu_tests PRIVATE -O0)
@@ -144,6 +146,20 @@ elseif(TARGET drvgpu_torch)
   target_link_libraries(drvgpu_dlpack_bridge PRIVATE DrvGPU::DrvGPU)
   drvgpu_test_on(torch cuda ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/torch/test_torch.py)
   set_property(TEST torch.cuda APPEND PROPERTY ENVIRONMENT PYTHONPATH=$<TARGET_FILE_DIR:drvgpu_torch>)
+endif()
+
+# The package is laid out as in a wheel, from what this build has made.
+if(TARGET drvgpu_python AND TARGET drvgpu_cli)
+  set(site ${PROJECT_BINARY_DIR}/site)
+  add_test(NAME python.layout
+    COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --component python --prefix ${site})
+  add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(python.layout PROPERTIES FIXTURES_SETUP site)
+  set_tests_properties(python PROPERTIES FIXTURES_REQUIRED site ENVIRONMENT_MODIFICATION
+    "PYTHONPATH=path_list_prepend:${site};XDG_CACHE_HOME=set:${PROJECT_BINARY_DIR}/cache")
+  add_test(NAME package.wheel
+    COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/package/test_wheel.py)
+  set_tests_properties(package.wheel PROPERTIES TIMEOUT 1200 SKIP_REGULAR_EXPRESSION "^s+ ")
 endif()
 
 find_path(DRVGPU_HSA_INCLUDE_DIR hsa/amd_hsa_queue.h HINTS ${DRVGPU_HIP_INCLUDE_DIR})

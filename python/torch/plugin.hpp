@@ -1,122 +1,126 @@
 #pragma once
 
-#include <algorithm>
-#include <functional>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
-#include "DrvGPU/drv_gpu.hpp"
+#include "python/torch/devices.hpp"
+#include "python/torch/ledger.hpp"
 
-namespace drv_gpu_lib {
+namespace drv_gpu_lib::pytorch {
 
-/// PyTorch's allocator calls, on one manager for each device. Thread-safe. A stream that was
-/// allocated on must outlive it.
-class TorchPlugin {
+/// PyTorch's device memory. The mutex is never held while a manager allocates, frees or waits.
+class Plugin final : public IDeviceAllocator {
 public:
-    using OpenBackend = std::function<std::shared_ptr<IBackend>(int device)>;
+    explicit Plugin(Devices& devices) noexcept : devices_(devices) {}
 
-    /// `open` is called at a device's first use, with the plug-in's lock held.
-    explicit TorchPlugin(OpenBackend open) : open_(std::move(open)) {}
+    Change Allocate(std::size_t bytes, const StreamName& stream, Context context,
+                    bool dedicated) override;
+    std::optional<Change> Free(void* pointer, Context context) noexcept override;
+    void RecordStream(void* pointer, const StreamName& stream) override;
+    void EmptyCache(PoolId pool) override;
 
-    void* Allocate(std::size_t bytes, int device, void* handle) {
-        std::unique_lock lock(mutex_);
-        Device& owner = GetDevice(device);
-        const Stream& stream = GetStream(owner, handle);
-        lock.unlock();
-        // PyTorch keys its blocks by address, so an empty one needs its own too.
-        return owner.gpu.GetMemoryManager().Allocate(std::max<std::size_t>(bytes, 1), stream);
-    }
+    double GetFraction(int device) override;
+    void SetFraction(int device, double fraction) override;
+    std::size_t GetAvailable(int device) override;
+    void OpenToPeer(int device, int peer) override;
 
-    void Free(void* pointer, int device, void* handle) {
-        std::unique_lock lock(mutex_);
-        Device& owner = GetDevice(device);
-        const Stream& own = GetStream(owner, handle);
-        const auto recorded = recorded_.extract(pointer);
-        std::vector<Stream> others;
-        if (recorded) {
-            for (void* const other : recorded.mapped()) BorrowRecorded(owner, other, others);
-        }
-        lock.unlock();
-        if (others.empty()) {
-            owner.gpu.GetMemoryManager().Free(pointer, own);
-            return;
-        }
-        std::vector<StreamRef> streams(others.begin(), others.end());
-        streams.emplace_back(own);
-        owner.gpu.GetMemoryManager().FreeAfter(pointer, streams);
-    }
+    void RetainPool(int device, PoolId pool) override;
+    void ReleasePool(int device, PoolId pool) override;
+    int CountPoolUsers(int device, PoolId pool) override;
+    void ConfigurePool(int device, PoolId pool,
+                       const std::function<void(PoolSettings&)>& change) override;
+    void BeginPool(const StreamName& current, PoolId pool, Filter filter) override;
+    void EndPool(int device, PoolId pool) override;
+    std::vector<BlockInfo> ListPool(int device, PoolId pool) override;
+    std::vector<BlockInfo> RestorePool(int device, PoolId pool,
+                                       const std::vector<BlockInfo>& blocks) override;
 
-    void RecordStream(void* pointer, void* handle) {
-        const std::lock_guard lock(mutex_);
-        // PyTorch also passes memory that it only borrowed, and that will never be freed here.
-        const auto owns = [&](const auto& entry) {
-            return entry.second.gpu.GetMemoryManager().Owns(pointer);
-        };
-        if (std::none_of(devices_.begin(), devices_.end(), owns)) return;
-        std::vector<void*>& streams = recorded_[pointer];
-        if (std::count(streams.begin(), streams.end(), handle) == 0) streams.push_back(handle);
-    }
+    std::optional<BlockInfo> FindBlock(const void* pointer) override;
+    std::vector<Segment> ListSegments() override;
+    Statistics GetStatistics(int device) override;
+    void ResetStatistics(int device, Reset what) override;
+    void SetListener(Listener listener) override;
 
-    void Trim() {
-        std::vector<MemoryManager*> managers;
-        std::unique_lock lock(mutex_);
-        managers.reserve(devices_.size());
-        for (const auto& entry : devices_) managers.push_back(&entry.second.gpu.GetMemoryManager());
-        lock.unlock();
-        for (MemoryManager* const memory : managers) memory->Trim();
-    }
+    /// For a shortage: gives back the memory of private pools that are over. True if there was any.
+    bool Relieve(MemoryManager& memory);
 
-    MemoryManager& GetManager(int device) {
-        const std::lock_guard lock(mutex_);
-        return GetDevice(device).gpu.GetMemoryManager();
-    }
+    /// From now on this thread's tensors on its device, and the private pools that the thread
+    /// makes, come from a MemoryPool; with null, from the manager again.
+    static void UseOnThisThread(std::shared_ptr<MemoryManager> pool) noexcept;
+    /// While this is set, a block that this thread frees outlives each graph that may use it.
+    static void KeepFreesForGraphs(bool keep) noexcept;
 
 private:
+    using HeapPtr = std::shared_ptr<PrivateHeap>;
+
+    struct LiveBlock {
+        BlockInfo info;
+        int device = 0;
+        MemoryManager* memory = nullptr;
+        detail::TimelinePtr stream;
+        /// Null outside private pools.
+        HeapPtr heap{};
+        RecordedStreams recorded{};
+        std::uint64_t serial = 0;
+
+        [[nodiscard]] PoolId GetPool() const { return heap ? heap->GetPool() : PoolId(); }
+    };
+    struct Pool {
+        int users = 0;
+        PoolSettings settings;
+        std::shared_ptr<MemoryManager> memory;
+        std::map<void*, HeapPtr> heaps;
+        /// Its graphs may use the blocks with a lower serial.
+        std::uint64_t captured_before = 0;
+        std::vector<std::shared_ptr<void>> kept;
+    };
+    struct Route {
+        PoolId pool;
+        Filter filter;
+    };
     struct Device {
-        DrvGPU gpu;
-        /// Those that were allocated on. PyTorch never destroys its own, so each is borrowed for
-        /// good, which is the fast path.
-        std::unordered_map<void*, Stream> streams;
+        Device(int index, MemoryManager& manager, const Listener& listener)
+            : memory(manager), ledger(index, manager, listener), budget(manager.GetBudget()) {}
+
+        MemoryManager& memory;
+        Ledger ledger;
+        /// What a fraction can only lower.
+        std::size_t budget;
+        std::map<PoolId, Pool> pools;
+        std::vector<Route> routes;
+        /// What is left of the pools that are over.
+        std::vector<HeapPtr> retired;
+        std::vector<std::shared_ptr<void>> retired_blocks;
     };
 
-    Device& GetDevice(int index) {
-        const auto known = devices_.find(index);
-        if (known != devices_.end()) return known->second;
-        return devices_.emplace(index, Device{DrvGPU(open_(index)), {}}).first->second;
-    }
+    void Place(LiveBlock& block, const StreamName& stream, StreamRef lane, bool dedicated);
+    [[nodiscard]] bool PlaceInSparePool(LiveBlock& block);
+    static void Release(LiveBlock& block) noexcept;
+    bool ReleaseRetired(int index);
+    [[nodiscard]] static std::shared_ptr<MemoryManager> GetThreadPool(int device) noexcept;
+    [[nodiscard]] std::unique_lock<std::mutex> Lock();
 
-    static const Stream& GetStream(Device& device, void* handle) {
-        const auto known = device.streams.find(handle);
-        if (known != device.streams.end()) return known->second;
-        return device.streams.emplace(handle, Stream::Borrow(device.gpu.GetBackend(), handle))
-            .first->second;
-    }
+    // These need the mutex.
+    [[nodiscard]] Device& GetDevice(int index);
+    [[nodiscard]] Pool& GetPool(int device, PoolId pool);
+    [[nodiscard]] HeapPtr FindRoute(const StreamName& stream);
+    Pool& AddUser(int device, PoolId pool);
+    Change Enter(LiveBlock& block);
+    void KeepForGraphs(LiveBlock& block, std::shared_ptr<void>& kept);
+    static void Update(Device& device);
 
-    /// Only for one free, since the owner of an ExternalStream may destroy it after that. After a
-    /// copy between devices the stream may be another's, and 0 is the default stream of any of
-    /// them.
-    void BorrowRecorded(Device& likely, void* handle, std::vector<Stream>& streams) {
-        const auto borrow = [&](Device& device) {
-            streams.push_back(Stream::Borrow(device.gpu.GetBackend(), handle));
-        };
-        if (handle == nullptr) {
-            for (auto& entry : devices_) borrow(entry.second);
-            return;
-        }
-        for (auto& entry : devices_) {
-            if (&entry.second != &likely && detail::Succeeds([&] { borrow(entry.second); })) return;
-        }
-        borrow(likely);
-    }
+    Devices& devices_;
+    std::atomic<std::size_t> route_count_{0};
 
-    OpenBackend open_;
     std::mutex mutex_;
-    std::map<int, Device> devices_;
-    std::unordered_map<void*, std::vector<void*>> recorded_;
+    Listener listener_;
+    std::map<int, Device> by_index_;
+    std::unordered_map<const void*, LiveBlock> blocks_;
+    std::uint64_t serial_ = 0;
 };
 
-}  // namespace drv_gpu_lib
+}  // namespace drv_gpu_lib::pytorch

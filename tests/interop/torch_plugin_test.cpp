@@ -1,143 +1,324 @@
+#include <map>
+
+#include "python/torch/pinned.hpp"
 #include "python/torch/plugin.hpp"
 #include "tests/support/framework_test.hpp"
+#include "tests/support/test_graphs.hpp"
 
 namespace drv_gpu_lib::test {
 namespace {
 
 class TorchAllocator : public FrameworkTest {
 protected:
+    static constexpr pytorch::PoolId kPool{1, 0};
+
     void TearDown() override {
-        plugin_.reset();
+        parts_.reset();
         FrameworkTest::TearDown();
     }
 
-    [[nodiscard]] TorchPlugin& Plugin() { return *plugin_; }
+    [[nodiscard]] pytorch::Plugin& Plugin() { return parts_->plugin; }
+    [[nodiscard]] pytorch::Pinned& Pinned() { return parts_->pinned; }
+    [[nodiscard]] MemoryManager& Manager(int device) { return parts_->devices.Get(device); }
     [[nodiscard]] std::size_t CountOpened() const { return opened_.size(); }
 
+    void* Allocate(std::size_t bytes, int device, void* stream, bool lasting = true) {
+        return Plugin().Allocate(bytes, {stream, device, lasting}, nullptr, false).pointer;
+    }
+    void Free(void* pointer) { EXPECT_TRUE(Plugin().Free(pointer, nullptr).has_value()); }
+    /// As the pluggable hook does, which is not told the stream's device.
+    void RecordStream(void* pointer, void* stream) {
+        Plugin().RecordStream(pointer, {stream, pytorch::StreamName::kUnknownDevice, false});
+    }
+    void BeginPool(void* stream) {
+        Plugin().BeginPool({stream, 0}, kPool,
+                           [](const pytorch::StreamName& /*any*/) { return true; });
+    }
+    [[nodiscard]] void* AllocatePinned(std::size_t bytes, void* stream) {
+        return Pinned().Allocate(bytes, [&] { return pytorch::StreamName{stream, 0}; });
+    }
+
 private:
+    struct Parts {
+        explicit Parts(TorchAllocator& test)
+            : devices([this, &test](int device) -> MemoryManager& {
+                  MemoryOptions options;
+                  options.on_out_of_memory = [this, device](const Shortage& /*shortage*/) {
+                      return plugin.Relieve(devices.Get(device));
+                  };
+                  const auto backend = test.opened_.emplace_back(Driver().open(device, nullptr));
+                  return gpus.try_emplace(device, backend, options)
+                      .first->second.GetMemoryManager();
+              }) {}
+
+        std::map<int, DrvGPU> gpus;
+        pytorch::Devices devices;
+        pytorch::Plugin plugin{devices};
+        pytorch::Pinned pinned{devices};
+    };
+
     /// Kept for the streams, which outlive the plug-in.
     std::vector<std::shared_ptr<IBackend>> opened_;
-    std::unique_ptr<TorchPlugin> plugin_ = std::make_unique<TorchPlugin>(
-        [this](int device) { return opened_.emplace_back(Driver().open(device, nullptr)); });
+    std::unique_ptr<Parts> parts_ = std::make_unique<Parts>(*this);
 };
 DRVGPU_RUN_ON(TorchAllocator, "FakeCUDA");
 
 TEST_P(TorchAllocator, OpensEachDeviceOnceAndGivesEmptyTensorsTheirOwnAddresses) {
     EXPECT_EQ(CountOpened(), 0U);
-    void* const first = Plugin().Allocate(0, 1, nullptr);
-    void* const second = Plugin().Allocate(0, 1, nullptr);
+    void* const first = Allocate(0, 1, nullptr);
+    void* const second = Allocate(0, 1, nullptr);
     EXPECT_NE(first, second);
-    EXPECT_EQ(Plugin().GetManager(1).GetBackend().GetDeviceInfo().index, 1);
-    EXPECT_EQ(Plugin().GetManager(1).GetAllocationCount(), 2U);
+    EXPECT_EQ(Manager(1).GetBackend().GetDeviceInfo().index, 1);
+    EXPECT_EQ(Manager(1).GetAllocationCount(), 2U);
     EXPECT_EQ(CountOpened(), 1U);
-    Plugin().Free(first, 1, nullptr);
-    Plugin().Free(second, 1, nullptr);
-    EXPECT_EQ(Plugin().GetManager(1).GetAllocationCount(), 0U);
+    Free(first);
+    Free(second);
+    EXPECT_EQ(Manager(1).GetAllocationCount(), 0U);
 }
 
 TEST_P(TorchAllocator, ReusesABlockOnAnotherStreamAfterItsLastKernel) {
-    Plugin().GetManager(0).SetBudget(kBlock);
+    Manager(0).SetBudget(kBlock);
     void* const first = NewStream();
     void* const second = NewStream();
-    void* const old = Plugin().Allocate(kBlock, 0, first);
+    void* const old = Allocate(kBlock, 0, first);
     Write(old, 1, first);
-    Plugin().Free(old, 0, first);
-    void* const block = Plugin().Allocate(kBlock, 0, second);
+    Free(old);
+    void* const block = Allocate(kBlock, 0, second);
     ExpectSafeToUse(block, second);
-    Plugin().Free(block, 0, second);
+    Free(block);
 }
 
 TEST_P(TorchAllocator, ReusesABlockAfterEachRecordedStream) {
-    Plugin().GetManager(0).SetBudget(kBlock);
+    Manager(0).SetBudget(kBlock);
     void* const own = NewStream();
     const std::vector<void*> others = {NewStream(), NewStream(), nullptr};
     for (void* const busy : others) {
-        void* const old = Plugin().Allocate(kBlock, 0, own);
-        for (void* const other : others) Plugin().RecordStream(old, other);
+        void* const old = Allocate(kBlock, 0, own);
+        for (void* const other : others) RecordStream(old, other);
         Write(old, 1, busy);
-        Plugin().Free(old, 0, own);
-        void* const block = Plugin().Allocate(kBlock, 0, own);
+        Free(old);
+        void* const block = Allocate(kBlock, 0, own);
         ExpectSafeToUse(block, own);
-        Plugin().Free(block, 0, own);
+        Free(block);
     }
 }
 
 TEST_P(TorchAllocator, StillFollowsABlocksOwnStreamWhenAnotherIsRecorded) {
-    Plugin().GetManager(0).SetBudget(kBlock);
+    Manager(0).SetBudget(kBlock);
     void* const own = NewStream();
     void* const other = NewStream();
-    void* const old = Plugin().Allocate(kBlock, 0, own);
-    Plugin().RecordStream(old, other);
+    void* const old = Allocate(kBlock, 0, own);
+    RecordStream(old, other);
     Write(old, 1, own);
-    Plugin().Free(old, 0, own);
-    void* const block = Plugin().Allocate(kBlock, 0, other);
+    Free(old);
+    void* const block = Allocate(kBlock, 0, other);
     ExpectSafeToUse(block, other);
-    Plugin().Free(block, 0, other);
+    Free(block);
 }
 
 TEST_P(TorchAllocator, ReusesABlockAfterARecordedStreamOfAnotherDevice) {
-    Plugin().GetManager(0).SetBudget(kBlock);
-    const auto done = Plugin().GetManager(1).AllocateBuffer(4, MemoryType::Shared);
+    Manager(0).SetBudget(kBlock);
+    const auto done = Manager(1).AllocateBuffer(4, MemoryType::Shared);
     *done->Data<std::uint32_t>() = 0;
     void* const own = NewStream();
     void* const theirs = NewStream(1);
-    void* const old = Plugin().Allocate(kBlock, 0, own);
-    Plugin().RecordStream(old, theirs);
+    void* const old = Allocate(kBlock, 0, own);
+    RecordStream(old, theirs);
     Write(done->Data(), 1, theirs);
-    Plugin().Free(old, 0, own);
-    void* const block = Plugin().Allocate(kBlock, 0, own);
+    Free(old);
+    void* const block = Allocate(kBlock, 0, own);
     Write(block, 2, own);
     Finish(own);
     EXPECT_EQ(*done->Data<std::uint32_t>(), 1U);
-    Plugin().Free(block, 0, own);
+    Free(block);
 }
 
 // The double reports any use of a destroyed stream when the test ends.
 TEST_P(TorchAllocator, ForgetsARecordedStreamAtTheFreeAndIgnoresMemoryThatIsNotItsOwn) {
-    Plugin().GetManager(0).SetBudget(kBlock);
+    Manager(0).SetBudget(kBlock);
     void* const own = NewStream();
     void* const external = NewStream();
-    void* const old = Plugin().Allocate(kBlock, 0, own);
-    Plugin().RecordStream(old, external);
+    void* const old = Allocate(kBlock, 0, own);
+    RecordStream(old, external);
     Write(old, 1, external);
-    Plugin().Free(old, 0, own);
-    Plugin().RecordStream(old, external);
+    Free(old);
+    RecordStream(old, external);
     DestroyStream(external);
-    void* const block = Plugin().Allocate(kBlock, 0, own);
+    void* const block = Allocate(kBlock, 0, own);
     EXPECT_EQ(block, old);
     ExpectSafeToUse(block, own);
-    Plugin().Free(block, 0, own);
+    Free(block);
 }
 
 TEST_P(TorchAllocator, TrimsEveryDeviceAndKeepsLiveTensors) {
     void* const stream = NewStream();
-    void* const live = Plugin().Allocate(kBlock, 0, stream);
-    void* const busy = Plugin().Allocate(8 * kBlock, 0, stream);
+    void* const live = Allocate(kBlock, 0, stream);
+    void* const busy = Allocate(8 * kBlock, 0, stream);
     Write(live, 1, stream);
     Write(busy, 2, stream);
-    Plugin().Free(busy, 0, stream);
-    Plugin().Free(Plugin().Allocate(kBlock, 1, nullptr), 1, nullptr);
-    ASSERT_GE(Plugin().GetManager(1).GetReservedMemory(), kBlock);
-    Plugin().Trim();
-    EXPECT_LT(Plugin().GetManager(0).GetReservedMemory(), 8 * kBlock);
-    EXPECT_EQ(Plugin().GetManager(1).GetReservedMemory(), 0U);
+    Free(busy);
+    Free(Allocate(kBlock, 1, nullptr));
+    ASSERT_GE(Manager(1).GetReservedMemory(), kBlock);
+    Plugin().EmptyCache({});
+    EXPECT_LT(Manager(0).GetReservedMemory(), 8 * kBlock);
+    EXPECT_EQ(Manager(1).GetReservedMemory(), 0U);
     EXPECT_EQ(Read(live), 1U);
-    Plugin().Free(live, 0, stream);
-    Plugin().Trim();
-    EXPECT_EQ(Plugin().GetManager(0).GetReservedMemory(), 0U);
+    Free(live);
+    Plugin().EmptyCache({});
+    EXPECT_EQ(Manager(0).GetReservedMemory(), 0U);
 }
 
 TEST_P(TorchAllocator, ThrowsAtExhaustionAndGoesOn) {
     void* const stream = NewStream();
-    EXPECT_THROW(Plugin().Allocate(2 * fake::Gpu::kMemory, 0, stream), OutOfMemory);
-    Plugin().GetManager(0).SetBudget(kBlock);
-    void* const held = Plugin().Allocate(kBlock, 0, stream);
-    EXPECT_THAT(MessageOf<OutOfMemory>([&] { Plugin().Allocate(kBlock, 0, stream); }),
+    EXPECT_THROW(Allocate(2 * fake::Gpu::kMemory, 0, stream), OutOfMemory);
+    Manager(0).SetBudget(kBlock);
+    void* const held = Allocate(kBlock, 0, stream);
+    EXPECT_THAT(MessageOf<OutOfMemory>([&] { Allocate(kBlock, 0, stream); }),
                 HasSubstr("budget 8 MiB"));
-    Plugin().Free(held, 0, stream);
-    void* const block = Plugin().Allocate(kBlock, 0, stream);
+    Free(held);
+    void* const block = Allocate(kBlock, 0, stream);
     ExpectSafeToUse(block, stream);
-    Plugin().Free(block, 0, stream);
+    Free(block);
+}
+
+TEST_P(TorchAllocator, AnExternalStreamMayGoBeforeItsBlocks) {
+    Manager(0).SetBudget(kBlock);
+    void* const external = NewStream();
+    void* const own = NewStream();
+    void* const old = Allocate(kBlock, 0, external, /*lasting=*/false);
+    Free(old);
+    EXPECT_EQ(Allocate(kBlock, 0, external, /*lasting=*/false), old);
+    Write(old, 1, external);
+    DestroyStream(external);
+    Free(old);
+    void* const block = Allocate(kBlock, 0, own);
+    ExpectSafeToUse(block, own);
+    Free(block);
+}
+
+TEST_P(TorchAllocator, BlocksAreAlignedBesideOthersAndCountedAsPyTorchCounts) {
+    const auto other = Manager(0).AllocateBuffer(1);
+    void* const small = Allocate(513, 0, nullptr);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(small) % 512, 0U);
+    Free(Allocate(kBlock + 1, 0, nullptr));
+    pytorch::Statistics counts = Plugin().GetStatistics(0);
+    EXPECT_EQ(counts.bytes[0].peak, kBlock + 1536);
+    EXPECT_EQ(counts.bytes[1].current, 1024);
+    EXPECT_EQ(counts.requested[2].removed, kBlock + 1);
+    EXPECT_EQ(counts.reserved[0].current, Manager(0).GetReservedMemory());
+    EXPECT_EQ(counts.segments[0].current, 2);
+
+    Plugin().EmptyCache({});
+    Plugin().ResetStatistics(0, pytorch::Reset::Peaks);
+    counts = Plugin().GetStatistics(0);
+    EXPECT_EQ(counts.reserved[0].peak, counts.reserved[1].current);
+    EXPECT_EQ(counts.unmaps, 1);
+    const std::vector<pytorch::Segment> segments = Plugin().ListSegments();
+    ASSERT_EQ(segments.size(), 1U);
+    EXPECT_EQ(segments[0].blocks.at(0).requested, 513U);
+    Free(small);
+}
+
+TEST_P(TorchAllocator, AGraphsPoolReusesItsBlocksAndKeepsThemFromEveryoneElse) {
+    void* const stream = NewStream();
+    BeginPool(stream);
+    void* const warm = Allocate(kBlock, 0, stream);
+    Free(warm);
+    void* result = nullptr;
+    const auto graph = CaptureGraph(Manager(0).GetBackend(), stream, [&] {
+        void* const temporary = Allocate(kBlock, 0, stream);
+        EXPECT_EQ(temporary, warm);
+        result = Allocate(kBlock, 0, stream);
+        Write(temporary, 1, stream);
+        Write(result, 2, stream);
+        Free(temporary);
+    });
+    ASSERT_NE(graph, nullptr);
+    Plugin().EndPool(0, kPool);
+    Plugin().EmptyCache({});
+    Manager(0).SetBudget(2 * kBlock);
+    EXPECT_THROW(Allocate(kBlock, 0, stream), OutOfMemory);
+
+    graph->Launch(stream);
+    Plugin().ReleasePool(0, kPool);
+    void* const later = Allocate(kBlock * 3 / 4, 0, stream);
+    ExpectSafeToUse(later, stream);
+    EXPECT_EQ(Read(result), 2U);
+    Free(later);
+    Free(result);
+    Plugin().EmptyCache({});
+    EXPECT_EQ(Manager(0).GetReservedMemory(), 0U);
+}
+
+TEST_P(TorchAllocator, APrivateBlockWaitsForItsRecordedStreams) {
+    void* const own = NewStream();
+    void* const other = NewStream();
+    BeginPool(own);
+    void* const old = Allocate(kBlock, 0, own);
+    RecordStream(old, other);
+    Write(old, 1, other);
+    Free(old);
+    void* const second = Allocate(kBlock, 0, own);
+    ExpectSafeToUse(second, own);
+    void* const third = Allocate(kBlock, 0, own);
+    EXPECT_EQ(third, old);
+    Free(second);
+    Free(third);
+}
+
+TEST_P(TorchAllocator, ACheckpointPutsBlocksBackWhereTheyWere) {
+    BeginPool(nullptr);
+    std::vector<void*> blocks;
+    for (const std::size_t size : {kBlock, kBlock, kKiB, kBlock, kKiB})
+        blocks.push_back(Allocate(size, 0, nullptr));
+    Free(blocks[0]);
+    Free(blocks[2]);
+    const std::vector<pytorch::BlockInfo> saved = Plugin().ListPool(0, kPool);
+    for (const std::size_t live : {1U, 3U, 4U}) Free(blocks[live]);
+    void* const between = Allocate(2 * kBlock, 0, nullptr);
+
+    const std::vector<pytorch::BlockInfo> freed = Plugin().RestorePool(0, kPool, saved);
+    ASSERT_EQ(freed.size(), 1U);
+    EXPECT_EQ(reinterpret_cast<void*>(freed[0].address), between);
+    EXPECT_EQ(Plugin().GetStatistics(0).bytes[0].current, (2 * kBlock) + kKiB);
+    EXPECT_EQ(Allocate(kBlock, 0, nullptr), blocks[0]);
+    EXPECT_EQ(Allocate(kKiB, 0, nullptr), blocks[2]);
+    for (void* const block : blocks) Free(block);
+}
+
+TEST_P(TorchAllocator, AWorkspaceThatIsClearedOutlivesTheGraphsThatMayUseIt) {
+    void* const earlier = Allocate(kBlock, 0, nullptr);
+    BeginPool(nullptr);
+    Plugin().EndPool(0, kPool);
+    void* const later = Allocate(2 * kBlock, 0, nullptr);
+    pytorch::Plugin::KeepFreesForGraphs(true);
+    Free(earlier);
+    Free(later);
+    pytorch::Plugin::KeepFreesForGraphs(false);
+    Plugin().EmptyCache({});
+    EXPECT_EQ(Manager(0).GetCurrentMemoryUsage(), kBlock);
+    Plugin().ReleasePool(0, kPool);
+    Plugin().EmptyCache({});
+    EXPECT_EQ(Manager(0).GetReservedMemory(), 0U);
+}
+
+TEST_P(TorchAllocator, PinnedMemoryWaitsForItsCopiesAndForGraphs) {
+    void* const stream = NewStream();
+    auto* const old = static_cast<std::byte*>(AllocatePinned(kBlock, stream));
+    EXPECT_FALSE(Pinned().RecordStream(old + kBlock, {stream, 0}));
+    EXPECT_TRUE(Pinned().RecordStream(old + 1, {stream, 0}));
+    Write(old, 1, stream);
+    Pinned().Free(old);
+    Pinned().BeginPool(kPool, [](const pytorch::StreamName& /*any*/) { return true; });
+    void* const captured = AllocatePinned(kBlock, stream);
+    EXPECT_NE(captured, old);
+    Pinned().EndPool(kPool);
+    Pinned().Free(captured);
+    Pinned().EmptyCache();
+    EXPECT_EQ(Manager(0).GetCurrentMemoryUsage(), kBlock);
+    Pinned().ReleasePool(kPool);
+    Pinned().EmptyCache();
+    EXPECT_EQ(Pinned().GetStatistics().reserved.current, 0);
 }
 
 }  // namespace

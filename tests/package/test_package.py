@@ -241,11 +241,11 @@ class Package(unittest.TestCase):
         library = self.libraries / "libdrvgpu.so"
         self.require(library.exists(), "a shared build")
         symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)
-        headers = "".join(path.read_text() for path in self.prefix.rglob("*.hpp"))
+        headers = "".join(path.read_text() for path in self.prefix.rglob("*.h*"))
         known = set(re.findall(r"\w+", headers))
         self.assertGreater(len(symbols.splitlines()), 100)
         for symbol in symbols.splitlines():
-            name = re.match(r"(?:[\w ]+ for )?(drv_gpu_lib::[\w:~]+)", symbol)
+            name = re.match(r"(?:[\w ]+ for )?(drv_gpu_lib::[\w:~]+|drvgpu_\w+$)", symbol)
             self.assertTrue(name and set(re.findall(r"\w+", name[1])) <= known, symbol)
 
     def compile_headers(self, headers, *options):

@@ -30,6 +30,7 @@ ELSEWHERE = {
     "DrvGPU/core/errors.hpp": "system",
     "DrvGPU/core/sizes.hpp": "system",
     "DrvGPU/version.hpp": "system",
+    "DrvGPU/drv_gpu.h": "facade",
     "DrvGPU/drv_gpu.hpp": "facade",
 }
 TOOLS_MAY_SHARE = {"src/system/text.hpp", "src/diagnostics/escape.hpp", "src/diagnostics/table.hpp"}

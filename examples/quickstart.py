@@ -1,0 +1,7 @@
+import numpy as np
+
+import drvgpu
+
+gpu = drvgpu.open("auto", 0)
+array = gpu.array(np.full(1 << 24, 42, np.float32))  # pooled, and near the speed of pinned memory
+print(array.numpy(), gpu.statistics()["live_bytes"])

@@ -1,0 +1,106 @@
+"""Reads a safetensors file straight into device memory."""
+
+import itertools
+import json
+import math
+import os
+import stat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from drvgpu import _core, _device, _dtypes
+from drvgpu._array import Array, Shape, to_shape
+from drvgpu._dtypes import DType
+
+_PREFIX = 8
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+_DTYPES: dict[str, DType] = {
+    f"{letter.upper()}{8 * size}": np.dtype(f"<{letter}{size}")
+    for letter, sizes in (("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)), ("f", (2, 4, 8)), ("c", (8,)))
+    for size in sizes
+} | {
+    "BOOL": np.dtype(bool),
+    "BF16": _dtypes.bfloat16,
+    "F8_E4M3": _dtypes.float8_e4m3fn,
+    "F8_E5M2": _dtypes.float8_e5m2,
+    "F8_E8M0": _dtypes.float8_e8m0fnu,
+}
+
+
+class _Tensor(NamedTuple):
+    begin: int
+    end: int
+    name: str
+    shape: Shape
+    dtype: DType
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    entries = dict(pairs)
+    if len(entries) != len(pairs):
+        raise ValueError("its header has a name twice")
+    return entries
+
+
+def _are_whole_numbers(values: object) -> bool:
+    return isinstance(values, list) and all(type(value) is int for value in values)
+
+
+def _describe(name: str, entry: object) -> _Tensor:
+    fields = entry if isinstance(entry, dict) else {}
+    kind, extents, offsets = (fields.get(key, 0) for key in ("dtype", "shape", "data_offsets"))
+    if not (_are_whole_numbers(extents) and _are_whole_numbers(offsets) and len(offsets) == 2):
+        raise ValueError(f"tensor {name[:200]!r} needs a shape, and two data_offsets")
+    if not isinstance(kind, str) or kind not in _DTYPES:
+        raise ValueError(f"the dtype of tensor {name[:200]!r} is not one of {', '.join(_DTYPES)}")
+    tensor = _Tensor(offsets[0], offsets[1], name, to_shape(extents, _DTYPES[kind]), _DTYPES[kind])
+    if tensor.end - tensor.begin != math.prod(tensor.shape) * tensor.dtype.itemsize:
+        raise ValueError(f"the data_offsets of tensor {name[:200]!r} do not fit its shape")
+    return tensor
+
+
+def _read_header(path: bytes) -> tuple[int, list[_Tensor]]:
+    """Where the data starts, and the tensors, which fill the rest of the file."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it is not a regular file")
+    with open(path, "rb") as file:
+        length = int.from_bytes(file.read(_PREFIX), "little")
+        if length > min(_LONGEST_HEADER, status.st_size - _PREFIX):
+            raise ValueError(f"it has {status.st_size} bytes, and a header of {length}")
+        text = file.read(length)
+    try:
+        header = json.loads(text.decode(), object_pairs_hook=_refuse_repeats)
+    except (UnicodeDecodeError, json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"its header is not JSON: {error}") from None
+    if not isinstance(header, dict):
+        raise ValueError("its header is not a JSON object")
+    tensors = [_describe(name, entry) for name, entry in header.items() if name != "__metadata__"]
+
+    start = _PREFIX + length
+    spans = [(0, 0), *sorted(tensor[:2] for tensor in tensors), (status.st_size - start, 0)]
+    if any(before[1] != after[0] for before, after in itertools.pairwise(spans)):
+        raise ValueError("its tensors overlap, leave a gap, or do not end where the file does")
+    return start, tensors
+
+
+def load_safetensors(
+    path: str | bytes | os.PathLike[str],
+    device: _device.Device | _device.Pool | None = None,
+    memory: _device.Memory = "device",
+) -> dict[str, Array]:
+    """The file's tensors, on a Device or in a Pool; by default on drvgpu.open().
+
+    torch.from_dlpack takes each with no copy. A damaged file raises ValueError.
+    """
+    name = os.fsencode(path)
+    try:
+        start, tensors = _read_header(name)
+    except ValueError as error:
+        raise ValueError(f"cannot load {os.fsdecode(name)!r} as safetensors: {error}") from None
+    source = device or _device.open()
+    arrays = {tensor.name: source.empty(tensor.shape, tensor.dtype, memory) for tensor in tensors}
+    in_file_order = sorted(tensors, key=lambda tensor: tensor.begin)
+    _core.read_file(name, [(arrays[t.name]._bytes, start + t.begin) for t in in_file_order])
+    return arrays

@@ -1,0 +1,73 @@
+"""Compiles our allocator classes against the installed PyTorch, once."""
+
+import fcntl
+import hashlib
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from drvgpu.torch._hooks import PLUGIN
+
+_SOURCE = PLUGIN.with_name("source")
+_TORCH = Path(torch.__file__).parent
+
+
+def _list_cuda_includes() -> list[Path]:
+    """PyTorch's own CUDA headers come first. They lack the folder crt, which Triton has."""
+    folders = []
+    for site in (_TORCH.parent, *map(Path, sys.path)):
+        folders += sorted(site.glob("nvidia/cu[0-9]*/include"), reverse=True)
+        folders += [site / "nvidia/cuda_runtime/include", site / "triton/backends/nvidia/include"]
+    folders += [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")]
+    return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+
+
+def _name_library() -> Path:
+    """It names no folder of this environment, so environments of one PyTorch share it."""
+    digest = hashlib.sha256(
+        repr((torch.__version__, torch.version.git_version, torch.version.cuda)).encode()
+    )
+    digest.update(repr((os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION"))).encode())
+    for path in sorted(_SOURCE.rglob("*.?pp")):
+        digest.update(path.read_bytes())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "drvgpu")
+    return cache / f"torch-{digest.hexdigest()[:24]}.so"
+
+
+def _compile(output: Path) -> None:
+    command = [
+        *shlex.split(os.environ.get("CXX") or "c++"),
+        "-std=c++20",
+        "-O2",
+        "-shared",
+        "-fPIC",
+    ]
+    command += ["-fvisibility=hidden", f"-I{_SOURCE}", f"-isystem{_TORCH / 'include'}"]
+    command += [f"-isystem{folder}" for folder in _list_cuda_includes()]
+    command += [str(_SOURCE / "python/torch/abi/allocator.cpp"), "-o", str(output)]
+    # These are loaded by the time that the result is, so it needs no search path.
+    command += [f"-L{PLUGIN.parent}", f"-L{_TORCH / 'lib'}"]
+    command += ["-ldrvgpu_torch", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode != 0:
+        lines = result.stderr.splitlines()
+        first = next((line for line in lines if "error" in line), "".join(lines[-1:]))
+        raise OSError(f"{command[0]} exited with {result.returncode}: {first}")
+
+
+def find_library() -> Path:
+    """Raises OSError if it cannot be compiled. Of many processes that start at once, one compiles."""
+    library = _name_library()
+    if library.exists():
+        return library
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not library.exists():
+            _compile(library.with_suffix(".part"))
+            library.with_suffix(".part").replace(library)
+    return library

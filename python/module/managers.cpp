@@ -1,0 +1,192 @@
+#include "python/module/module.hpp"
+
+namespace drv_gpu_lib::python {
+namespace {
+
+/// How much may wait for an idle device before an allocation waits for that.
+constexpr std::size_t kMostUntilIdle = 64 * kMiB;
+
+struct Pool : Manager {
+    MemoryPool* pool = nullptr;  // `memory` keeps it
+};
+
+/// Each call for a device makes a list of its own, so the package asks once.
+Manager OpenShared(const std::string& backend, int index) {
+    MemoryManager& memory = GetSharedDevice(ParseBackendType(backend), index).GetMemoryManager();
+    Manager manager{{std::shared_ptr<void>(), &memory}, std::make_shared<UntilIdle>()};
+    detail::OnSharedShortage([manager](MemoryManager& short_one) {
+        return &short_one == manager.memory.get() && manager.ReleaseIdle(0);
+    });
+    return manager;
+}
+
+Manager AdoptOpenCl(std::uintptr_t context, std::uintptr_t device, std::uintptr_t queue) {
+    const auto gpu = std::make_shared<DrvGPU>(AdoptBackend(
+        BackendType::OPENCL, 0, {ToPointer(context), ToPointer(device), ToPointer(queue)}));
+    return {{gpu, &gpu->GetMemoryManager()}, std::make_shared<UntilIdle>()};
+}
+
+Pool OpenPool(const Manager& self, const std::string& name) {
+    const auto pool = std::make_shared<MemoryPool>(*self.memory, name);
+    return {{{pool, &static_cast<MemoryManager&>(*pool)}, self.until_idle}, pool.get()};
+}
+
+Bytes AllocateBytes(const Manager& self, std::size_t bytes, MemoryType type, const Stream* stream,
+                    bool zeroed, bool shareable, bool may_wait) {
+    if (may_wait) self.ReleaseIdle(kMostUntilIdle);
+    const unsigned flags =
+        (zeroed ? MemoryFlags::Zeroed : 0) | (shareable ? MemoryFlags::Shareable : 0);
+    return {self.memory->AllocateBuffer(bytes, {type, Name(stream), flags}), self.until_idle};
+}
+
+nb::dict DescribePool(const Pool& self) {
+    const PrivatePoolStatistics pool = self.pool->GetSnapshot();
+    nb::dict figures;
+    figures["name"] = pool.name;
+    figures["live_bytes"] = pool.live_bytes;
+    figures["live_count"] = pool.live_count;
+    figures["peak_bytes"] = pool.peak_bytes;
+    figures["total_bytes"] = pool.total_bytes;
+    figures["total_count"] = pool.total_count;
+    figures["reserved_bytes"] = pool.reserved_bytes;
+    figures["peak_reserved_bytes"] = pool.peak_reserved_bytes;
+    figures["host_bytes"] = pool.host_bytes;
+    figures["suspended_bytes"] = pool.suspended_bytes;
+    return figures;
+}
+
+IBackend& BackendOf(const Manager& self) {
+    return self.memory->GetBackend();
+}
+
+void BindFacts(nb::class_<Manager>& manager) {
+    manager
+        .def_prop_ro("backend",
+                     [](const Manager& self) { return ToString(BackendOf(self).GetType()); })
+        .def_prop_ro("index",
+                     [](const Manager& self) { return BackendOf(self).GetDeviceInfo().index; })
+        .def_prop_ro("name",
+                     [](const Manager& self) { return BackendOf(self).GetDeviceInfo().name; })
+        .def_prop_ro(
+            "total_memory",
+            [](const Manager& self) { return BackendOf(self).GetDeviceInfo().total_memory; })
+        .def(
+            "statistics", [](const Manager& self) { return ToJson(self.memory->GetSnapshot()); },
+            WithoutGil())
+        .def(
+            "report", [](const Manager& self) { return self.memory->GetStatistics(); },
+            WithoutGil())
+        .def("reset_statistics", [](const Manager& self) { self.memory->ResetStatistics(); })
+        .def(
+            "available",
+            [](const Manager& self, MemoryType type) {
+                return self.memory->GetAvailableMemory(type);
+            },
+            WithoutGil())
+        .def("budget",
+             [](const Manager& self, MemoryType type) { return self.memory->GetBudget(type); });
+}
+
+void BindControl(nb::class_<Manager>& manager) {
+    manager
+        .def(
+            "set_budget",
+            [](const Manager& self, std::size_t bytes, MemoryType type) {
+                self.memory->SetBudget(bytes, type);
+            },
+            WithoutGil())
+        .def(
+            "reserve",
+            [](const Manager& self, std::size_t bytes, MemoryType type) {
+                self.memory->Reserve(bytes, type);
+            },
+            WithoutGil())
+        .def(
+            "trim",
+            [](const Manager& self, std::size_t keep) {
+                self.ReleaseIdle(0);
+                return self.memory->Trim(keep);
+            },
+            WithoutGil())
+        .def(
+            "synchronize",
+            [](const Manager& self) {
+                self.ReleaseIdle(0);
+                self.memory->Synchronize();
+            },
+            WithoutGil());
+}
+
+void BindMaking(nb::class_<Manager>& manager) {
+    manager
+        .def("allocate", &AllocateBytes, nb::arg("size"), nb::arg("type"), nb::arg("stream").none(),
+             nb::arg("zeroed") = false, nb::arg("shareable") = false, nb::arg("may_wait") = true,
+             WithoutGil())
+        .def("create_pool", &OpenPool, WithoutGil())
+        .def("create_stream",
+             [](const Manager& self, bool timing, int priority) {
+                 return Stream(BackendOf(self), {timing, priority});
+             })
+        // The stream keeps the owner of its handle.
+        .def(
+            "borrow_stream",
+            [](const Manager& self, std::uintptr_t handle, bool timing, nb::handle /*owner*/) {
+                return Stream::Borrow(BackendOf(self), ToPointer(handle), {timing});
+            },
+            nb::keep_alive<0, 4>())
+        .def("create_shared_event",
+             [](const Manager& self) { return SharedEvent(BackendOf(self)); })
+        .def(
+            "receive_event",
+            [](const Manager& self, int socket) { return ReceiveEvent(socket, BackendOf(self)); },
+            WithoutGil())
+        .def(
+            "receive",
+            [](const Manager& self, int socket) {
+                return Bytes{ReceiveBuffer(socket, *self.memory), self.until_idle};
+            },
+            WithoutGil())
+        .def(
+            "share",
+            [](const Manager& self, const Bytes& bytes) {
+                return Bytes{ShareBuffer(*bytes.buffer, *self.memory), self.until_idle};
+            },
+            WithoutGil());
+}
+
+}  // namespace
+
+void BindManagers(nb::module_& module) {
+    nb::class_<Manager> manager(module, "Manager");
+    BindFacts(manager);
+    BindControl(manager);
+    BindMaking(manager);
+
+    nb::class_<Pool, Manager>(module, "Pool")
+        .def(
+            "suspend", [](const Pool& self, SuspendMode mode) { self.pool->Suspend(mode); },
+            WithoutGil())
+        .def(
+            "resume", [](const Pool& self) { self.pool->Resume(); }, WithoutGil())
+        .def(
+            "trim_pool", [](const Pool& self, std::size_t keep) { return self.pool->Trim(keep); },
+            WithoutGil())
+        .def("describe", &DescribePool)
+        .def_prop_ro("mode", [](const Pool& self) { return self.pool->GetSuspendMode(); })
+        // For the PyTorch plug-in, which takes a share of the pool.
+        .def_prop_ro("address", [](const Pool& self) { return ToNumber(&self.memory); });
+
+    module.def(
+        "choose_backend",
+        [](const std::string& name) {
+            const BackendType type = ParseBackendType(name);
+            return ToString(type == BackendType::AUTO ? ProbeBackend(type).type : type);
+        },
+        WithoutGil());
+    module.def("open_shared", &OpenShared, WithoutGil());
+    module.def("adopt_opencl", &AdoptOpenCl, WithoutGil());
+    module.def("parse_size",
+               [](const std::string& text, std::size_t whole) { return ParseSize(text, whole); });
+}
+
+}  // namespace drv_gpu_lib::python

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+#include <string>
+
+#include "DrvGPU/drv_gpu.hpp"
+#include "python/common/until_idle.hpp"
+
+// drvgpu._core: the library's objects as Python's. The package gives them their public shape.
+namespace drv_gpu_lib::python {
+
+namespace nb = nanobind;
+
+/// For each call that may wait. A stream may be running Python code.
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+struct Manager {
+    std::shared_ptr<MemoryManager> memory;
+    std::shared_ptr<UntilIdle> until_idle;
+
+    /// See UntilIdle::Release.
+    bool ReleaseIdle(std::size_t allowed) const {
+        return until_idle->Release(allowed, [&] { return TrySynchronize(*memory); });
+    }
+};
+
+struct Bytes {
+    std::shared_ptr<IMemoryBuffer> buffer;
+    std::shared_ptr<UntilIdle> until_idle;
+
+    /// The same buffer, for streams that we do not know. When the result goes, the memory stays
+    /// until the device has been idle.
+    [[nodiscard]] Bytes Lend() const;
+};
+
+[[nodiscard]] inline StreamRef Name(const Stream* stream) noexcept {
+    return stream == nullptr ? StreamRef() : StreamRef(*stream);
+}
+[[nodiscard]] inline std::uintptr_t ToNumber(const void* pointer) noexcept {
+    return reinterpret_cast<std::uintptr_t>(pointer);
+}
+[[nodiscard]] inline void* ToPointer(std::uintptr_t number) noexcept {
+    return reinterpret_cast<void*>(number);
+}
+
+void BindStreams(nb::module_& module);
+void BindBuffers(nb::module_& module);
+void BindManagers(nb::module_& module);
+void BindDlPack(nb::module_& module);
+void BindLibraries(nb::module_& module);
+
+}  // namespace drv_gpu_lib::python

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "DrvGPU/drv_gpu.hpp"
+#include "python/torch/interface.hpp"
+
+namespace drv_gpu_lib::pytorch {
+
+/// The managers and streams behind PyTorch's numbers and handles. Thread-safe.
+class Devices {
+public:
+    using Open = std::function<MemoryManager&(int device)>;
+
+    struct Lane {
+        MemoryManager& memory;
+        StreamRef stream;
+        detail::TimelinePtr timeline;
+    };
+
+    /// `open` is called at a device's first use, with a lock held.
+    explicit Devices(Open open) : open_(std::move(open)) {}
+
+    [[nodiscard]] MemoryManager& Get(int device) {
+        detail::RequireRunningProcess();
+        const std::lock_guard lock(mutex_);
+        return GetLocked(device);
+    }
+
+    [[nodiscard]] std::map<int, MemoryManager*> ListOpen() {
+        detail::RequireRunningProcess();
+        const std::lock_guard lock(mutex_);
+        return managers_;
+    }
+
+    /// A lasting stream is borrowed for good. That is the fast path, lets other streams take its
+    /// holes, and shows us its captures.
+    [[nodiscard]] Lane Find(const StreamName& name) {
+        detail::RequireRunningProcess();
+        const std::lock_guard lock(mutex_);
+        MemoryManager& memory = GetLocked(name.device);
+        auto known = streams_.find({name.device, name.handle});
+        if (known == streams_.end() && name.lasting) {
+            Stream stream = Stream::Borrow(memory.GetBackend(), name.handle);
+            known = streams_.emplace(std::pair(name.device, name.handle), std::move(stream)).first;
+        }
+        const StreamRef stream =
+            known == streams_.end() ? StreamRef::FromNative(name.handle) : known->second;
+        const detail::TimelinePtr* const timeline = stream.Peek();
+        return {memory, stream,
+                timeline != nullptr ? *timeline : stream.Resolve(memory.GetBackend())};
+    }
+
+    /// For a stream of an unknown device: each that it may be. 0 is a stream of every device.
+    [[nodiscard]] std::vector<detail::TimelinePtr> FindAll(StreamName name) {
+        if (name.device != StreamName::kUnknownDevice) return {Find(name).timeline};
+        std::vector<detail::TimelinePtr> found;
+        for (const auto& entry : ListOpen()) {
+            name.device = entry.first;
+            // A device refuses the streams of the others.
+            detail::Succeeds([&] { found.push_back(Find(name).timeline); });
+        }
+        if (found.empty()) throw InvalidArgument("the stream is of no device that has tensors");
+        return found;
+    }
+
+private:
+    MemoryManager& GetLocked(int device) {
+        const auto known = managers_.find(device);
+        if (known != managers_.end()) return *known->second;
+        return *managers_.emplace(device, &open_(device)).first->second;
+    }
+
+    Open open_;
+    std::mutex mutex_;
+    std::map<int, MemoryManager*> managers_;
+    std::map<std::pair<int, void*>, Stream> streams_;
+};
+
+/// The streams that a block is used on, besides its own.
+class RecordedStreams {
+public:
+    void Add(const detail::TimelinePtr& stream) {
+        if (std::count(streams_.begin(), streams_.end(), stream) == 0) streams_.push_back(stream);
+    }
+    [[nodiscard]] bool IsEmpty() const noexcept { return streams_.empty(); }
+
+    /// Each gets an event now, so that the block does not wait for later work too.
+    [[nodiscard]] detail::FenceSet Seal() const {
+        detail::FenceSet fences;
+        for (const detail::TimelinePtr& stream : streams_) {
+            fences.Add({stream, stream->Now()});
+            stream->Seal();
+        }
+        return fences;
+    }
+
+private:
+    std::vector<detail::TimelinePtr> streams_;
+};
+
+}  // namespace drv_gpu_lib::pytorch

@@ -1,0 +1,209 @@
+"""CuPy and Numba on a GPU, and the three libraries together. Each program has its own process."""
+
+RUN = ["-m", "drvgpu", "run"]
+
+# A kernel that takes about 50 ms, and then copies.
+SLOW_COPY = '''
+        import cupy, numpy, drvgpu
+        gpu = drvgpu.open("cuda")
+        kernel = cupy.RawKernel("""extern "C" __global__ void slow(int* to, const int* from) {
+            for (long long start = clock64(); clock64() - start < 100000000;) {}
+            to[threadIdx.x] = from[threadIdx.x]; }""", "slow")
+        def slow_copy(to, source): kernel((1,), (256,), (to, source))
+        slow_copy(cupy.full(256, 1, "i4"), cupy.zeros(256, "i4"))
+        cupy.cuda.Device().synchronize()
+'''
+
+
+def test_cupy_has_device_and_pinned_memory_and_its_own_error(need_on_cuda, python):
+    need_on_cuda("cupy")
+    python(
+        """
+        import cupy, cupyx, drvgpu, numpy, pytest
+        gpu = drvgpu.open("cuda")
+        odd = gpu.empty(1, "u1")
+        array, pinned = cupy.arange(1000, dtype="i4"), cupyx.empty_pinned(1000, "i4")
+        assert array.data.ptr % 512 == 0 and cupy.empty(0).size == 0
+        assert array.get(out=pinned).sum() == 499500
+        live = {name: kind["live_bytes"] for name, kind in gpu.statistics()["types"].items()}
+        assert (live["Device"], live["Shared"]) == (4097, 4000), live
+        assert cupy.asarray(numpy.ones(1 << 22)).sum() == 1 << 22
+        assert cupy.get_default_memory_pool().total_bytes() == 0
+
+        gpu.set_budget("64M")
+        cycle = [cupy.empty(40 << 20, "u1")]
+        cycle.append(cycle)
+        del cycle
+        kept = cupy.empty(40 << 20, "u1")
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="41,943,040"):
+            cupy.empty(40 << 20, "u1")
+        gpu.set_budget("32M", "pinned")
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+            cupyx.empty_pinned(1 << 30, "u1")
+        """,
+        before=RUN,
+    )
+
+
+def test_cupy_follows_its_current_stream_which_may_go_first(need_on_cuda, python):
+    need_on_cuda("cupy")
+    python(
+        SLOW_COPY
+        + """
+        copy = cupy.zeros(256, "i4")
+        cupy.cuda.Device().synchronize()
+        gpu.set_budget(gpu.statistics()["types"]["Device"]["reserved_bytes"] + (8 << 20))
+        for goes_first in (False, True):
+            stream = cupy.cuda.Stream(non_blocking=True)
+            with stream:
+                source = cupy.full(2 << 20, 7, "i4")
+                slow_copy(copy, source)
+            if goes_first:
+                del stream
+            address = source.data.ptr
+            del source
+            with cupy.cuda.Stream(non_blocking=True):
+                later = cupy.full(2 << 20, 9, "i4")
+            cupy.cuda.Device().synchronize()
+            assert later.data.ptr == address and (copy.get() == 7).all()
+            del later
+
+        gpu.set_budget("1G")
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            result = (copy + 1) * 2
+            stream.begin_capture()
+            result = (copy + 1) * 2
+            graph = stream.end_capture()
+            others = [cupy.zeros(256, "i4") for _ in range(8)]
+            graph.launch()
+            assert (result.get() == 16).all() and not any(other.get().any() for other in others)
+        """,
+        before=RUN,
+    )
+
+
+def test_an_array_is_ordered_for_the_stream_that_takes_it(need_on_cuda, python):
+    need_on_cuda("cupy", "torch")
+    python(
+        SLOW_COPY
+        + """
+        import torch
+        sevens, copy = cupy.full(256, 7, "i4"), cupy.zeros(256, "i4")
+        for take in (cupy.from_dlpack, cupy.asarray):
+            own = cupy.cuda.Stream(non_blocking=True)
+            stream = gpu.borrow_stream(own)
+            array = gpu.zeros(256, "i4", stream=stream)
+            cupy.cuda.Device().synchronize()
+            with own:
+                slow_copy(numpy.uint64(array.pointer(stream)), sevens)
+            with cupy.cuda.Stream(non_blocking=True):
+                taken = take(array)
+                assert taken.data.ptr == array.pointer(stream) and (taken.get() == 7).all()
+
+        with cupy.cuda.Stream(non_blocking=True):
+            slow_copy(copy, cupy.from_dlpack(gpu.array(numpy.full(256, 5, "i4"))))
+        later = [gpu.zeros(256, "i4") for _ in range(8)]
+        gpu.synchronize()
+        assert (copy.get() == 5).all()
+
+        for memory, place in (("device", "cuda"), ("unified", "cuda"), ("pinned", "cpu")):
+            bits = numpy.array([0x3FC0], "u2").view(drvgpu.bfloat16)
+            array = gpu.array(bits, memory=memory)
+            tensor = torch.from_dlpack(array)
+            assert (tensor.item(), tensor.dtype, tensor.device.type) == (1.5, torch.bfloat16, place)
+            assert tensor.data_ptr() == array.pointer()
+        assert torch.as_tensor(gpu.array([1, 2]), device="cuda").tolist() == [1, 2]
+        assert gpu.from_dlpack(torch.arange(3, device="cuda")).numpy().tolist() == [0, 1, 2]
+        """
+    )
+
+
+def test_pytorch_takes_loaded_weights_without_a_copy(need_on_cuda, python, tmp_path):
+    need_on_cuda("torch", "safetensors")
+    python(
+        """
+        import sys, drvgpu, safetensors.torch, torch
+        kinds = (torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.float8_e5m2, torch.int64)
+        saved = {str(kind): (torch.rand(33, 5) * 9).to(kind) for kind in kinds}
+        safetensors.torch.save_file(saved, sys.argv[1])
+        for name, array in drvgpu.load_safetensors(sys.argv[1]).items():
+            tensor = torch.from_dlpack(array)
+            assert (tensor.dtype, tensor.data_ptr()) == (saved[name].dtype, array.pointer())
+            assert torch.equal(tensor.cpu().float(), saved[name].float())
+        """,
+        tmp_path / "m.safetensors",
+    )
+
+
+def test_numba_has_the_pool_on_every_stream_and_its_own_error(need_on_cuda, python):
+    need_on_cuda("numba")
+    python(
+        """
+        import numpy, pytest
+        numpy.row_stack = numpy.vstack  # Some releases of Numba need this, and NumPy 2.5 lacks it.
+        from numba import cuda
+        import drvgpu
+        gpu = drvgpu.open("cuda")
+
+        @cuda.jit
+        def slow_copy(to, source):
+            for _ in range(100):
+                cuda.nanosleep(500_000)
+            to[cuda.grid(1)] = source[cuda.grid(1)]
+
+        copy = cuda.to_device(numpy.zeros(256, "i4"))
+        assert gpu.statistics()["live_bytes"] == 1024
+        slow_copy[1, 256](copy, copy)
+        gpu.set_budget(gpu.statistics()["reserved_bytes"] + (8 << 20))
+        first, second = cuda.stream(), cuda.stream()
+        source = cuda.to_device(numpy.full(2 << 20, 7, "i4"))[256:]
+        slow_copy[1, 256, first](copy, source)
+        del source
+        later = cuda.to_device(numpy.full(2 << 20, 9, "i4"), stream=second)
+        cuda.synchronize()
+        assert (copy.copy_to_host() == 7).all()
+
+        with pytest.raises(cuda.cudadrv.driver.CudaAPIError, match="OUT_OF_MEMORY") as failure:
+            cuda.device_array(1 << 30)
+        assert int(failure.value.code) == 2
+        with pytest.raises(drvgpu.UnsupportedError):
+            later.get_ipc_handle()
+        with cuda.defer_cleanup():
+            assert cuda.pinned_array(3).size == 3 and cuda.device_array(0).size == 0
+        assert cuda.current_context().get_memory_info().total == gpu.total_memory
+        drvgpu.numba.install()
+        """,
+        before=RUN,
+        quiet=False,
+    )
+    python(
+        """
+        import drvgpu, pytest
+        from numba import cuda
+        cuda.device_array(1)
+        with pytest.raises(RuntimeError, match="before"):
+            drvgpu.numba.install()
+        """,
+        quiet=False,
+    )
+
+
+def test_each_library_fills_most_of_the_card_in_turn(need_on_cuda, python):
+    need_on_cuda("torch", "cupy", "numba")
+    python(
+        """
+        import cupy, torch
+        from numba import cuda
+        piece = torch.cuda.mem_get_info()[1] * 6 // 1000
+        for _ in range(2):
+            tensors = [torch.ones(piece, dtype=torch.uint8, device="cuda") for _ in range(100)]
+            del tensors
+            arrays = [cupy.ones(piece, "u1") for _ in range(100)]
+            assert arrays[-1][-1] == 1
+            del arrays
+            arrays = [cuda.device_array(piece, "u1") for _ in range(100)]
+            del arrays
+        """,
+        before=RUN,
+        quiet=False,
+    )
