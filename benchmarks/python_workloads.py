@@ -15,7 +15,7 @@ import torch
 
 # It does the same work at each call. It returns its count of steps, and what it computed.
 Round = Callable[[], tuple[int, Any]]
-CALLS = 20_000
+CALLS = 5_000
 
 
 def make_gpt2() -> Any:

@@ -106,9 +106,11 @@ Space GpuBackend::GetSpace(MemoryType type) const noexcept {
 }
 
 /// Faulting in huge pages on several threads and registering them is much faster than NVIDIA's
-/// own allocator, which takes small pages one by one.
+/// own allocator, which takes small pages one by one. But a fork would copy all such pages at once,
+/// so children do not get them.
 std::optional<Allocation> GpuBackend::PinHugePages(const AllocationRequest& request) {
-    if (request.size < kHugePage || request.flags != 0 || GetDeviceInfo().vendor != "NVIDIA") {
+    if (request.size < kHugePage || request.flags != 0 || request.pinned_in_children ||
+        GetDeviceInfo().vendor != "NVIDIA") {
         return std::nullopt;
     }
     const Allocation pages = AllocateHostMemory(request.size, request.alignment);

@@ -11,7 +11,14 @@ from drvgpu import _core
 from drvgpu._array import Array
 from drvgpu._core import DeviceError, Event, Stream, UnsupportedError
 from drvgpu._device import Device, Pool, SharedEvent, open, tag
-from drvgpu._dtypes import bfloat16, float8_e4m3fn, float8_e5m2, float8_e8m0fnu
+from drvgpu._dtypes import (
+    bfloat16,
+    float8_e4m3fn,
+    float8_e4m3fnuz,
+    float8_e5m2,
+    float8_e5m2fnuz,
+    float8_e8m0fnu,
+)
 from drvgpu._safetensors import load_safetensors
 
 __version__: str = _core.VERSION
@@ -30,7 +37,9 @@ __all__ = [
     "UnsupportedError",
     "bfloat16",
     "float8_e4m3fn",
+    "float8_e4m3fnuz",
     "float8_e5m2",
+    "float8_e5m2fnuz",
     "float8_e8m0fnu",
     "load_safetensors",
     "open",

@@ -1,6 +1,7 @@
 """The drvgpu command: `run`, and the subcommands of the compiled one."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ _RUN = "Run a Python program with the pool under PyTorch, CuPy, Numba and PyOpen
 _RUN_USAGE = (
     f"{_RUN}\nUsage: drvgpu run [PYTHON'S OPTIONS] SCRIPT | -m MODULE | -c CODE [ARGUMENTS]"
 )
+# Python's options, up to one that makes it ignore PYTHONPATH or sitecustomize.
+_ISOLATING = r"(?:-[bBdiOPqRsuvx]*(?:[WX]\0?[^\0]+)?\0)*-[bBdiOPqRsuvx]*([EIS])"
 
 
 def _become(program: str, arguments: list[str]) -> NoReturn:
@@ -25,8 +28,8 @@ def _run(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
         print(_RUN_USAGE, file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else 2
-    if arguments[0] in ("-E", "-I", "-S"):
-        print(f"drvgpu: Python would not load the pool with {arguments[0]}", file=sys.stderr)
+    if isolating := re.match(_ISOLATING, "\0".join(arguments)):
+        print(f"drvgpu: Python would not load the pool with -{isolating[1]}", file=sys.stderr)
         return 2
     paths = [str(_PACKAGE / "_startup"), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -5,7 +5,7 @@ import operator
 import socket
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -14,10 +14,14 @@ from drvgpu import _core
 from drvgpu._dtypes import DType, to_dtype, to_kind
 
 if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
     from drvgpu._device import Device
 
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]
 Shape = tuple[int, ...]
+Channel: TypeAlias = "socket.socket | Connection"
+"""A Unix socket, or an end of a multiprocessing.Pipe."""
 
 DL_CPU, DL_CUDA, DL_ROCM = 1, 2, 10
 MOST_DIMENSIONS = 32 if np.__version__.startswith("1.") else 64
@@ -77,6 +81,14 @@ class Array(_core.Viewable):
         """The kind of memory: "device", "host", "shared", "svm" or "unified"."""
         return self._bytes.type.name
 
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("an Array of no dimensions has no length")
+        return self._shape[0]
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("an Array has no truth value: use size, or numpy()")
+
     def __repr__(self) -> str:
         return f"<drvgpu.Array {self.shape} {self.dtype} in {self.memory} memory of {self.device}>"
 
@@ -125,7 +137,7 @@ class Array(_core.Viewable):
     def is_ready(self) -> bool:
         return self._bytes.is_ready()
 
-    def send(self, connection: socket.socket) -> None:
+    def send(self, connection: Channel) -> None:
         """Gives the memory of a shareable array to the other end of a Unix socket."""
         self._bytes.send(connection.fileno())
 

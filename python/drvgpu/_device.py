@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from drvgpu import _core
-from drvgpu._array import DL_CUDA, Array, ShapeLike, to_shape
+from drvgpu._array import DL_CUDA, Array, Channel, ShapeLike, to_shape
 from drvgpu._core import Stream
-from drvgpu._dtypes import from_kind, to_dtype
+from drvgpu._dtypes import from_kind, is_stand_in, to_dtype
 
 Memory = Literal["device", "host", "shared", "pinned", "svm", "unified"]
 SuspendMode = Literal["keep", "discard", "on_host"]
@@ -36,9 +36,12 @@ def _to_type(memory: str) -> _core.MemoryType:
     return _choose(_core.MemoryType, "shared" if memory == "pinned" else memory)
 
 
-def _await_message(connection: socket.socket) -> int:
+def _await_message(connection: Channel) -> int:
     """Waits as the socket is set to, and so that a signal interrupts it."""
-    connection.recv(1, socket.MSG_PEEK)
+    if isinstance(connection, socket.socket):
+        connection.recv(1, socket.MSG_PEEK)
+    else:
+        connection.poll(None)
     return connection.fileno()
 
 
@@ -61,7 +64,7 @@ class SharedEvent:
     def is_ready(self) -> bool:
         return self._event.is_ready()
 
-    def send(self, connection: socket.socket) -> None:
+    def send(self, connection: Channel) -> None:
         """Keep the event until the other end has received it."""
         self._event.send(connection.fileno())
 
@@ -111,7 +114,12 @@ class _Source:
         kind = None if dtype is None else to_dtype(dtype)
         as_it_is = isinstance(source, Array) and (kind is None or kind == source.dtype)
         values: Any = source if as_it_is else np.asarray(source, kind)
-        if kind is not None and kind.names and not as_it_is and np.asarray(source).dtype != kind:
+        if (
+            kind is not None
+            and is_stand_in(kind)
+            and not as_it_is
+            and np.asarray(source).dtype != kind
+        ):
             raise TypeError(f"NumPy cannot convert numbers to {kind}")
         result = self._allocate(values.shape, values.dtype, memory, stream, False, shareable)
         result.copy_from(values, stream)
@@ -233,7 +241,7 @@ class Device(_Source):
         return self._manager.trim(self._to_bytes(keep))
 
     def receive(
-        self, connection: socket.socket, dtype: DTypeLike = np.uint8, shape: ShapeLike | None = None
+        self, connection: Channel, dtype: DTypeLike = np.uint8, shape: ShapeLike | None = None
     ) -> Array:
         """The memory from Array.send, or from SendBuffer in C++. Only its size travels."""
         kind = to_dtype(dtype)
@@ -243,7 +251,7 @@ class Device(_Source):
     def shared_event(self) -> SharedEvent:
         return SharedEvent(self._manager.create_shared_event())
 
-    def receive_event(self, connection: socket.socket) -> SharedEvent:
+    def receive_event(self, connection: Channel) -> SharedEvent:
         return SharedEvent(self._manager.receive_event(_await_message(connection)))
 
 

@@ -12,6 +12,8 @@ Kind = tuple[int, int]  # DLPack's code, and the bits
 bfloat16: DType = np.dtype([("bfloat16", "u2")])
 float8_e4m3fn: DType = np.dtype([("float8_e4m3fn", "u1")])
 float8_e5m2: DType = np.dtype([("float8_e5m2", "u1")])
+float8_e4m3fnuz: DType = np.dtype([("float8_e4m3fnuz", "u1")])
+float8_e5m2fnuz: DType = np.dtype([("float8_e5m2fnuz", "u1")])
 float8_e8m0fnu: DType = np.dtype([("float8_e8m0fnu", "u1")])
 
 _KINDS: dict[DType, Kind] = {
@@ -24,7 +26,14 @@ _KINDS: dict[DType, Kind] = {
         ("b", 6, (1,)),
     )
     for size in sizes
-} | {bfloat16: (4, 16), float8_e4m3fn: (10, 8), float8_e5m2: (12, 8), float8_e8m0fnu: (14, 8)}
+} | {
+    bfloat16: (4, 16),
+    float8_e4m3fn: (10, 8),
+    float8_e4m3fnuz: (11, 8),
+    float8_e5m2: (12, 8),
+    float8_e5m2fnuz: (13, 8),
+    float8_e8m0fnu: (14, 8),
+}
 _DTYPES = {kind: dtype for dtype, kind in _KINDS.items()}
 _BY_NAME = {dtype.names[0]: dtype for dtype in _KINDS if dtype.names}
 
@@ -34,6 +43,10 @@ def to_dtype(like: DTypeLike) -> DType:
     if dtype.hasobject or dtype.itemsize == 0 or dtype.shape:
         raise TypeError(f"an Array cannot have elements of type {dtype}")
     return dtype
+
+
+def is_stand_in(dtype: DType) -> bool:
+    return dtype in _BY_NAME.values()
 
 
 def to_kind(dtype: DType) -> Kind:

@@ -24,6 +24,8 @@ _DTYPES: dict[str, DType] = {
     "BF16": _dtypes.bfloat16,
     "F8_E4M3": _dtypes.float8_e4m3fn,
     "F8_E5M2": _dtypes.float8_e5m2,
+    "F8_E4M3FNUZ": _dtypes.float8_e4m3fnuz,
+    "F8_E5M2FNUZ": _dtypes.float8_e5m2fnuz,
     "F8_E8M0": _dtypes.float8_e8m0fnu,
 }
 
@@ -79,18 +81,20 @@ def _read_header(path: bytes) -> tuple[int, list[_Tensor]]:
     tensors = [_describe(name, entry) for name, entry in header.items() if name != "__metadata__"]
 
     start = _PREFIX + length
-    spans = [(0, 0), *sorted(tensor[:2] for tensor in tensors), (status.st_size - start, 0)]
+    spans = [(0, 0), *sorted(tensor[:2] for tensor in tensors)]
     if any(before[1] != after[0] for before, after in itertools.pairwise(spans)):
-        raise ValueError("its tensors overlap, leave a gap, or do not end where the file does")
+        raise ValueError("its tensors overlap, or leave a gap")
+    if start + spans[-1][1] != status.st_size:
+        raise ValueError(f"it has {status.st_size} bytes, and should have {start + spans[-1][1]}")
     return start, tensors
 
 
 def load_safetensors(
     path: str | bytes | os.PathLike[str],
-    device: _device.Device | _device.Pool | None = None,
+    device: _device.Device | _device.Pool | str = "auto",
     memory: _device.Memory = "device",
 ) -> dict[str, Array]:
-    """The file's tensors, on a Device or in a Pool; by default on drvgpu.open().
+    """The file's tensors, in a Pool or on a Device, which may be named as "cuda" or "cuda:1".
 
     torch.from_dlpack takes each with no copy. A damaged file raises ValueError.
     """
@@ -99,8 +103,10 @@ def load_safetensors(
         start, tensors = _read_header(name)
     except ValueError as error:
         raise ValueError(f"cannot load {os.fsdecode(name)!r} as safetensors: {error}") from None
-    source = device or _device.open()
-    arrays = {tensor.name: source.empty(tensor.shape, tensor.dtype, memory) for tensor in tensors}
+    if isinstance(device, str):
+        backend, _, index = device.partition(":")
+        device = _device.open(backend, int(index or 0))
+    arrays = {tensor.name: device.empty(tensor.shape, tensor.dtype, memory) for tensor in tensors}
     in_file_order = sorted(tensors, key=lambda tensor: tensor.begin)
     _core.read_file(name, [(arrays[t.name]._bytes, start + t.begin) for t in in_file_order])
     return arrays

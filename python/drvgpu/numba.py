@@ -5,7 +5,7 @@ import ctypes
 import weakref
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from numba import cuda
 from numba.cuda.cudadrv import driver
@@ -19,6 +19,7 @@ class MemoryManager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
     for the device. Numba's own frees wait for the device too.
     """
 
+    _contexts: ClassVar[dict[int, Any]] = {}
     _deferring = 0
 
     @cached_property
@@ -34,6 +35,9 @@ class MemoryManager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         return 1
 
     def initialize(self) -> None:
+        # Numba makes a second context for a device only after it has reset the device.
+        if self._contexts.setdefault(self._gpu.index, self.context) is not self.context:
+            raise drvgpu.UnsupportedError("DrvGPU's pool cannot be used after cuda.close()")
         self.deallocations.memory_capacity = self._gpu.total_memory
 
     def memalloc(self, size: int) -> Any:
@@ -49,6 +53,8 @@ class MemoryManager(cuda.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
         return cuda.MemoryPointer(weakref.proxy(self.context), address, size, owner=block.lend())
 
     def get_memory_info(self) -> Any:
+        if not self._deferring:
+            self._gpu.synchronize()  # so that what has been freed counts as free
         return cuda.MemoryInfo(free=self._gpu.available(), total=self._gpu.total_memory)
 
     def get_ipc_handle(self, memory: Any) -> NoReturn:

@@ -55,6 +55,25 @@ def _find(queue: Any) -> _Queue:
     return found
 
 
+@functools.cache
+def _make_parts_keep_their_buffers() -> None:
+    """A mapping or a sub-buffer retains only the cl_mem, which the pool would hand out again."""
+
+    def keeping(call: Callable[..., Any], position: int, holder: Callable[[Any], Any]) -> Any:
+        @functools.wraps(call)
+        def kept(*arguments: Any, **options: Any) -> Any:
+            result = call(*arguments, **options)
+            whole = arguments[position] if len(arguments) > position else options["buf"]
+            holder(result)._drvgpu = getattr(whole, "_drvgpu", None)
+            return result
+
+        return kept
+
+    cl.enqueue_map_buffer = keeping(cl.enqueue_map_buffer, 1, lambda result: result[0].base)
+    for name in ("get_sub_region", "__getitem__"):
+        setattr(cl.Buffer, name, keeping(getattr(cl.Buffer, name), 0, lambda part: part))
+
+
 class Allocator:
     """For the `allocator` argument of pyopencl.array. Those of one context and device share a pool.
 
@@ -65,6 +84,7 @@ class Allocator:
         if not isinstance(queue, cl.CommandQueue):
             raise TypeError("an Allocator needs a pyopencl.CommandQueue")
         self._queue = _find(queue)
+        _make_parts_keep_their_buffers()
 
     @property
     def device(self) -> drvgpu.Device:

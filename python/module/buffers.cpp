@@ -23,7 +23,7 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
 
 NumPyBytes MapBytes(const Bytes& self) {
     {
-        const nb::gil_scoped_release release;
+        const GilRelease release;
         detail::GetStorage(*self.buffer)->Map();
     }
     return {self.buffer->GetMappedPointer(), {self.buffer->GetSize()}, nb::find(self)};
@@ -46,7 +46,7 @@ void CopyOn(const Stream* stream, const Destination& dst, const Source& src, std
 
 void ReadRanges(const nb::bytes& path, const std::vector<std::pair<Bytes, std::size_t>>& ranges) {
     const std::string name(path.c_str(), path.size());
-    const nb::gil_scoped_release release;
+    const GilRelease release;
     std::vector<FileItem> items;
     items.reserve(ranges.size());
     for (const auto& [bytes, offset] : ranges)

@@ -41,7 +41,7 @@ nb::object ExportCapsule(const Bytes& bytes, Kind kind, std::vector<std::int64_t
     DLManagedTensor* plain = nullptr;
     DLManagedTensorVersioned* with_version = nullptr;
     {
-        const nb::gil_scoped_release release;
+        const GilRelease release;
         DLPackExport options{std::nullopt, /*plain_device_types=*/true};
         std::optional<Stream> stream;
         // Nothing keeps the consumer's stream alive, so it can only be named during this call.

@@ -70,7 +70,7 @@ RawBlock AllocateForGroup(const Manager& manager, std::size_t bytes, const Strea
                           const StreamGroup& group) {
     RawBlock block(manager.memory, bytes);
     block.group = group.streams;
-    const nb::gil_scoped_release release;
+    const GilRelease release;
     block.pointer = manager.memory->Allocate(bytes, stream);
     return block;
 }
@@ -101,7 +101,7 @@ struct CuPyAllocator {
         for (bool collected = false; block.size != 0 && block.pointer == nullptr;
              collected = true) {
             try {
-                const nb::gil_scoped_release release;
+                const GilRelease release;
                 block.stream = stream.Resolve(block.memory->GetBackend());
                 block.pointer =
                     AllocateUnits(*block.memory, block.size, {MemoryType::Device, stream});

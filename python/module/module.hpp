@@ -5,6 +5,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include <memory>
 #include <string>
@@ -17,8 +18,27 @@ namespace drv_gpu_lib::python {
 
 namespace nb = nanobind;
 
+/// Lets go of the GIL. Python ends a daemon thread that wants it back during the exit by unwinding
+/// its stack, and that would abort the process here. So such a thread sleeps until the end.
+class GilRelease {
+public:
+    GilRelease() noexcept : thread_(PyEval_SaveThread()) {}
+    GilRelease(const GilRelease&) = delete;
+    GilRelease& operator=(const GilRelease&) = delete;
+    ~GilRelease() {
+        try {
+            PyEval_RestoreThread(thread_);
+        } catch (...) {
+            for (;;) pause();
+        }
+    }
+
+private:
+    PyThreadState* thread_;
+};
+
 /// For each call that may wait. A stream may be running Python code.
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<GilRelease>;
 
 struct Manager {
     std::shared_ptr<MemoryManager> memory;

@@ -80,10 +80,14 @@ struct Segment {
     void* stream = nullptr;
     /// The start of the addresses that it can grow in; 0 outside private pools.
     std::uintptr_t run = 0;
+    /// Counts the runs as they are made. NCCL's ranks register their segments in this order.
+    int serial = 0;
+    /// It is one allocation of a custom allocator.
+    bool is_foreign = false;
     std::vector<BlockInfo> blocks{};
 };
 
-enum class Action : std::uint8_t { Allocate, Free, Map, Unmap };
+enum class Action : std::uint8_t { Allocate, Free, Map, Unmap, AddForeign, RemoveForeign };
 
 /// It is called with the allocator's lock held.
 using Listener = std::function<void(Action, int device, const BlockInfo&, PoolId)>;

@@ -105,10 +105,12 @@ void Ledger::Announce(Action action, const std::vector<Segment>& in,
     std::set_difference(in.begin(), in.end(), not_in.begin(), not_in.end(),
                         std::back_inserter(changed), IsBefore);
     for (const Segment& part : JoinChunks(changed)) {
-        ++(action == Action::Map ? statistics_.maps : statistics_.unmaps);
-        if (listener_)
-            listener_(action, device_, {part.address, part.size, part.size, part.stream},
-                      part.pool);
+        const bool added = action == Action::Map;
+        ++(added ? statistics_.maps : statistics_.unmaps);
+        if (!listener_) continue;
+        const Action of_foreign = added ? Action::AddForeign : Action::RemoveForeign;
+        listener_(part.is_foreign ? of_foreign : action, device_,
+                  {part.address, part.size, part.size, part.stream}, part.pool);
     }
 }
 

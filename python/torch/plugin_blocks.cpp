@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "python/common/library_blocks.hpp"
+#include "python/common/until_idle.hpp"
 #include "python/torch/plugin.hpp"
 
 namespace drv_gpu_lib::pytorch {
@@ -164,7 +165,10 @@ void Plugin::RecordStream(void* pointer, const StreamName& stream) {
 }
 
 void Plugin::EmptyCache(PoolId pool) {
+    if (detail::IsProcessHalted()) return;  // Destructors call this.
     for (const auto& [index, memory] : devices_.ListOpen()) {
+        // Programs rely on the wait of cudaFree for streams that they have not recorded.
+        if (pool == PoolId() && !python::TrySynchronize(*memory)) continue;
         if (ReleaseRetired(index) || pool == PoolId()) {
             // Runs that have just gone are idle memory of the manager now.
             memory->Trim(MemoryType::Device, pool == PoolId() ? 0 : kUnlimited);

@@ -53,7 +53,8 @@ int Plugin::CountPoolUsers(int device, PoolId pool) {
 
 void Plugin::ConfigurePool(int device, PoolId pool,
                            const std::function<void(PoolSettings&)>& change) {
-    const std::unique_lock lock = Lock();
+    if (detail::IsProcessHalted()) return;  // Destructors call this.
+    const std::lock_guard lock(mutex_);
     change(GetPool(device, pool).settings);
 }
 
@@ -141,9 +142,10 @@ bool Plugin::ReleaseRetired(int index) {
     for (const HeapPtr& heap : heaps) holes.push_back(heap->ListHoles());
     if (heaps.empty() || !python::TrySynchronize(device.memory)) return released;
     for (std::size_t i = 0; i < heaps.size(); ++i)
-        released = heaps[i]->Release(holes[i]) || released;
+        released = heaps[i]->Release(holes[i], blocks) || released;
 
     lock.lock();
+    Update(device);  // NCCL must hear of a slab's end before it is freed.
     device.retired.erase(std::remove_if(device.retired.begin(), device.retired.end(),
                                         [](const HeapPtr& heap) { return heap->IsEmpty(); }),
                          device.retired.end());

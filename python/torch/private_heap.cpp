@@ -56,7 +56,8 @@ std::optional<PrivateHeap::Range> PrivateHeap::Take(std::size_t bytes) {
 }
 
 PrivateHeap::Run PrivateHeap::MakeRun(std::size_t bytes, std::size_t held) const {
-    Run run{nullptr, nullptr, detail::GetZone(bytes), GetSlabSize(bytes)};
+    static std::atomic<int> runs_made{0};
+    Run run{nullptr, nullptr, detail::GetZone(bytes), GetSlabSize(bytes), ++runs_made};
     if (settings_.allocate) {
         run.slab = settings_.allocate(run.size, stream_);
     } else if (page_ == 0) {
@@ -65,8 +66,10 @@ PrivateHeap::Run PrivateHeap::MakeRun(std::size_t bytes, std::size_t held) const
         run.slab = {buffer, buffer->Data()};
     } else {
         run.size = detail::AlignUp(bytes, page_);
-        // There may be hundreds of pools, and a process has no addresses for that many devices.
-        const std::size_t room = std::min(std::max(kGiB, 64 * std::max(held, run.size)),
+        // The end of a full run is wasted. But there may be a thousand pools, and a process has no
+        // addresses for that many devices.
+        const std::size_t least = run.zone == detail::Zone::Small ? kGiB : 16 * kGiB;
+        const std::size_t room = std::min(std::max(least, 64 * std::max(held, run.size)),
                                           memory_->GetBackend().GetDeviceInfo().total_memory);
         run.pages =
             memory_->AllocateGrowable(settings_.no_split ? run.size : std::max(room, run.size));
@@ -176,7 +179,8 @@ std::vector<PrivateHeap::Range> PrivateHeap::ListHoles() {
     return holes;
 }
 
-bool PrivateHeap::Release(const std::vector<Range>& holes) {
+bool PrivateHeap::Release(const std::vector<Range>& holes,
+                          std::vector<std::shared_ptr<void>>& slabs) {
     Runs leaving;
     bool hollowed = false;
     const std::lock_guard lock(mutex_);
@@ -186,6 +190,7 @@ bool PrivateHeap::Release(const std::vector<Range>& holes) {
         Run& run = entry->second;
         if (hole.size == run.size) {
             heap_.Remove(heap_.FindFreeAfter(hole.begin), hole.begin, hole.size);
+            slabs.push_back(run.slab);
             leaving.insert(runs_.extract(entry));
         } else if (run.pages) {
             const std::size_t dropped = detail::ManagerState::Hollow(detail::GetPages(*run.pages),
@@ -205,7 +210,8 @@ bool PrivateHeap::IsEmpty() {
 void PrivateHeap::ListRuns(std::map<std::uintptr_t, Segment>& runs, std::vector<Range>& foreign) {
     const std::lock_guard lock(mutex_);
     for (const auto& [begin, run] : runs_) {
-        runs[begin] = {0, begin, run.size, run.zone == detail::Zone::Small, pool_, stream_, begin};
+        runs[begin] = {0,       begin, run.size,   run.zone == detail::Zone::Small, pool_,
+                       stream_, begin, run.serial, settings_.allocate != nullptr};
         if (settings_.allocate) foreign.push_back({begin, run.size, run.zone});
     }
 }

@@ -39,9 +39,9 @@ public:
     [[nodiscard]] bool TakeAt(const BlockInfo& block);
 
     /// For a pool that is over, list the holes, wait for the device, and release them. True if
-    /// memory has gone.
+    /// memory has gone, or goes when the caller lets go of `slabs`.
     [[nodiscard]] std::vector<Range> ListHoles();
-    bool Release(const std::vector<Range>& holes);
+    bool Release(const std::vector<Range>& holes, std::vector<std::shared_ptr<void>>& slabs);
     [[nodiscard]] bool IsEmpty();
 
     /// Whether a foreign allocator has given it a run since the last call.
@@ -57,6 +57,7 @@ private:
         std::shared_ptr<void> slab;
         detail::Zone zone = detail::Zone::Small;
         std::size_t size = 0;
+        int serial = 0;
         std::size_t hollowed = 0;
         bool growing = false;
     };

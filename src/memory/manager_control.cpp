@@ -26,7 +26,7 @@ PoolOptions GetPoolOptions(const IBackend& backend, const MemoryOptions& options
     for (const MemoryType type : kMemoryTypes) {
         by_type[IndexOf(type)] = {Limit(backend, type, options.budget[type].value_or(kUnlimited)),
                                   options.max_pending, options.pooling.value_or(true),
-                                  options.virtual_memory};
+                                  options.virtual_memory, options.pinned_in_children};
     }
     return by_type;
 }

@@ -308,9 +308,8 @@ private:
         entry.alignment = request.alignment;
         entry.recycle = recycle;
         entry.chunk.charge = context_.Claim(size);
-        entry.chunk.allocation = context_.device.AllocateOnce(
-            {size, context_.type, request.flags & (kDriverFlags | MemoryFlags::Dedicated),
-             request.alignment});
+        entry.chunk.allocation = context_.AllocateFromDriver(
+            size, request.flags & (kDriverFlags | MemoryFlags::Dedicated), request.alignment);
         entry.chunk.charge.Confirm();
         return fresh;
     }

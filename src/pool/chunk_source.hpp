@@ -268,8 +268,7 @@ private:
     }
 
     [[nodiscard]] ChunkMap AllocateSlab(std::size_t bytes) {
-        Chunk slab{context_.Claim(bytes),
-                   context_.device.AllocateOnce({bytes, context_.type, 0, granule_})};
+        Chunk slab{context_.Claim(bytes), context_.AllocateFromDriver(bytes, 0, granule_)};
         ChunkMap fresh;
         const std::uintptr_t begin = ToAddress(slab.allocation);
         fresh.emplace(begin, std::move(slab));

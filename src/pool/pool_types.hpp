@@ -65,7 +65,12 @@ struct PoolContext {
     IVirtualMemory* virtual_memory;
     /// Whether it is Device memory in slabs, which gives idle ones back before it grows.
     bool trades_slabs;
+    bool pinned_in_children;
 
+    [[nodiscard]] Allocation AllocateFromDriver(std::size_t bytes, unsigned flags,
+                                                std::size_t alignment) const {
+        return device.AllocateOnce({bytes, type, flags, alignment, pinned_in_children});
+    }
     [[nodiscard]] bool IsPrivate() const noexcept { return tally != nullptr; }
     [[nodiscard]] Budget::Charge Claim(std::size_t bytes) const {
         return budget.Claim(bytes, reserved);

@@ -50,7 +50,8 @@ TypePool::TypePool(const Owner& owner, MemoryType type, const TypePoolOptions& o
                uncovered_bytes_,
                options.max_pending,
                FindVirtualMemory(owner.home.device.GetBackend(), type, options),
-               TradesSlabs(owner.home.device.GetBackend(), type, options)},
+               TradesSlabs(owner.home.device.GetBackend(), type, options),
+               options.pinned_in_children},
       carved_(context_, lanes),
       cache_(context_),
       graphs_(context_),
@@ -80,7 +81,7 @@ Block TypePool::AllocateOwn(const TimelinePtr& stream, const PoolRequest& reques
     const unsigned flags =
         request.flags & (kDriverFlags | MemoryFlags::Dedicated | MemoryFlags::Shareable);
     Chunk chunk{context_.Claim(bytes),
-                context_.device.AllocateOnce({bytes, context_.type, flags, request.alignment})};
+                context_.AllocateFromDriver(bytes, flags, request.alignment)};
     chunk.charge.Confirm();
     const Block block = chunk.allocation.block;
     const auto backing = std::make_shared<WholeBlock>(std::move(chunk));

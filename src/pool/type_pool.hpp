@@ -20,6 +20,7 @@ struct TypePoolOptions {
     std::size_t max_pending = 0;
     bool pooling = true;
     bool use_virtual_memory = true;
+    bool pinned_in_children = false;
 };
 
 /// How long Reclaim waits for what has been freed.

@@ -116,6 +116,10 @@ TimelinePtr Storage::GetOwnStream() {
     return fallback;
 }
 
+void Storage::RequireNotSuspended() const {
+    RequirePresent(block_.pointer);
+}
+
 void Storage::Use(const TimelinePtr& stream) {
     RequirePresent(block_.pointer);
     const TimelinePtr own = GetOwnStream();

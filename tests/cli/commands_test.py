@@ -27,6 +27,13 @@ class Usage(CommandTest):
         self.expect_error("'1x' is not a number", "info", "--device=1x", status=2)
         self.expect_error("from 1 to", "info", "--timeout", "0", status=2)
         self.expect_error("b.csv", "report", "a.csv", "b.csv", status=2)
+        self.expect_error("-x was not", "info", "-xy", status=2)
+        self.expect_error("neither true", "info", "--json=perhaps", status=2)
+
+    def test_a_flag_may_have_a_value_and_a_number_a_sign_or_base(self):
+        for flag, device, is_json in (("--json=true", "+0", True), ("--json=OFF", "0x0", False)):
+            text = self.run_command("info", "--backend=cpu", "--device", device, flag).stdout
+            self.assertEqual(text.startswith("{"), is_json)
 
     def test_a_wrong_backend_or_device_is_named(self):
         trace = self.write("t.csv", TAGGED)

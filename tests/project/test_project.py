@@ -107,7 +107,7 @@ class Layers(unittest.TestCase):
         for path in list_sources("include", "src"):
             name, text = name_of(path), path.read_text()
             if layer_of(name) not in ("interop", "core"):
-                self.assertNotRegex(text, r"[!=]= BackendType::", path)
+                self.assertNotRegex(text, r"[!=]= BackendType::(?!AUTO)", path)
             if name != "DrvGPU/detail/order/capture.hpp":
                 self.assertNotRegex(text, r"(\.|->)IsCapturing\(", path)
 

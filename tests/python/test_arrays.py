@@ -144,3 +144,10 @@ def test_another_thread_runs_during_a_copy(cpu):
         sys.setswitchinterval(interval)
     watcher.join()
     assert seen == [True]
+
+
+def test_records_come_from_tuples_and_an_array_has_a_length_but_no_truth(cpu):
+    array = cpu.array([(1, 2.5)], [("a", "i4"), ("b", "f8")])
+    assert (array.numpy().tolist(), len(array)) == ([(1, 2.5)], 1)
+    with pytest.raises(TypeError, match="truth"):
+        bool(array)

@@ -19,7 +19,13 @@ def test_it_has_the_compiled_subcommands_and_run():
     assert command("--version").stdout == f"drvgpu {drvgpu.__version__}\n"
     assert "CPU" in command("info", "--backend", "cpu").stdout
     assert {"replay", "run"} <= set(command("--help").stdout.split())
-    assert [command(*words).returncode for words in ([], ["run"], ["run", "-I", "x.py"])] == [2] * 3
+    assert [command(*words).returncode for words in ([], ["run"])] == [2] * 2
+
+
+def test_run_refuses_the_options_that_would_lose_the_pool():
+    for options in (["-I"], ["-uE"], ["-u", "-X", "dev", "-Wignore", "-S"]):
+        assert "would not load the pool" in command("run", *options, "-c", "pass").stderr
+    assert command("run", "-u", "-c", "pass", "-E").returncode == 0
 
 
 def test_run_leaves_the_program_as_it_is_and_imports_nothing(python, tmp_path):

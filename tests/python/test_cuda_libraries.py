@@ -172,6 +172,10 @@ def test_numba_has_the_pool_on_every_stream_and_its_own_error(need_on_cuda, pyth
             assert cuda.pinned_array(3).size == 3 and cuda.device_array(0).size == 0
         assert cuda.current_context().get_memory_info().total == gpu.total_memory
         drvgpu.numba.install()
+        del copy, later, first, second
+        cuda.close()
+        with pytest.raises(drvgpu.UnsupportedError, match="cuda.close"):
+            cuda.device_array(1)
         """,
         before=RUN,
         quiet=False,

@@ -1,4 +1,5 @@
 import errno
+import multiprocessing
 import gc
 import importlib.resources
 import socket
@@ -190,3 +191,36 @@ def test_a_forked_child_is_refused_and_harms_nothing(gpu, python):
         """,
         gpu.backend,
     )
+
+
+def test_daemon_threads_may_be_in_our_calls_at_the_exit(gpu, python):
+    python(
+        """
+        import sys, threading, time
+        import drvgpu
+        gpu = drvgpu.open(sys.argv[1])
+
+        def repeat(call):
+            while True:
+                call()
+
+        for call in (gpu.zeros(9).wait, gpu.zeros(9).numpy, lambda: gpu.empty(9)):
+            threading.Thread(target=repeat, args=(call,), daemon=True).start()
+        time.sleep(0.1)
+        """,
+        gpu.backend,
+    )
+
+
+def test_a_suspended_array_is_not_exported(paged):
+    pool = paged.pool()
+    array = pool.zeros(1 << 20)
+    pool.suspend()
+    with pytest.raises(ValueError, match="suspended"):
+        array.__dlpack__(stream=-1)
+
+
+def test_a_pipe_of_multiprocessing_carries_an_array(paged):
+    ours, theirs = multiprocessing.Pipe()
+    paged.array([4, 2], np.uint8, shareable=True).send(ours)
+    assert paged.receive(theirs).numpy().tolist() == [4, 2]

@@ -102,3 +102,28 @@ def test_run_gives_the_pool_to_an_unmodified_program(device, python):
         quiet=False,
     )
     assert result.stdout == "[0 2 4 6] 16\n[0 2 4 6]\n"
+
+
+def test_run_installs_the_pool_when_our_module_is_imported_first(device, python):
+    python(
+        """
+        import drvgpu.pyopencl, pyopencl as cl
+        queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+        assert isinstance(cl.array.zeros(queue, 4, "i4").allocator, drvgpu.pyopencl.Allocator)
+        """,
+        before=["-m", "drvgpu", "run"],
+        quiet=False,
+    )
+
+
+def test_a_mapping_or_a_sub_buffer_keeps_its_block(context):
+    queue = cl.CommandQueue(context)
+    allocator, values = drvgpu.pyopencl.Allocator(queue), np.arange(4096, dtype=np.int32)
+    mapped = cl.array.to_device(queue, values, allocator).map_to_host()
+    part = cl.array.to_device(queue, values, allocator).base_data[0:4096]
+    later = [cl.array.zeros(queue, 4096, np.int32, allocator=allocator) for _ in range(2)]
+    read = np.empty(1024, np.int32)
+    cl.enqueue_copy(queue, read, part)
+    assert (mapped == values).all() and (read == values[:1024]).all()
+    del mapped, part, later
+    assert allocator.device.statistics()["live_bytes"] == 0

@@ -40,6 +40,12 @@ def test_types_that_numpy_lacks_keep_their_bits_and_may_go_to_a_pool(cpu, tmp_pa
     assert pool.statistics()["live_bytes"] == 8
 
 
+def test_a_device_may_be_named(tmp_path):
+    (tmp_path / "m").write_bytes(pack({"a": entry(dtype="F8_E5M2FNUZ")}, b"1234"))
+    array = drvgpu.load_safetensors(tmp_path / "m", "cpu:0")["a"]
+    assert (array.device.backend, array.dtype) == ("cpu", drvgpu.float8_e5m2fnuz)
+
+
 def test_a_file_with_no_tensors_is_fine(tmp_path):
     (tmp_path / "m").write_bytes(pack(b"{}    "))
     assert drvgpu.load_safetensors(tmp_path / "m") == {}
@@ -62,8 +68,8 @@ DAMAGED = {
     "wrong size": (pack({"a": entry(dtype="F32")}, b"1234"), "do not fit"),
     "before the data": (pack({"a": entry(data_offsets=[-4, 0])}), "overlap"),
     "overlap": (pack({"a": entry(), "b": entry()}, b"1234"), "overlap"),
-    "cut data": (pack({"a": entry()}, b"123"), "end where the file does"),
-    "trailing bytes": (pack({"a": entry()}, b"12345"), "end where the file does"),
+    "cut data": (pack({"a": entry()}, b"123"), "should have"),
+    "trailing bytes": (pack({"a": entry()}, b"12345"), "should have"),
 }
 
 

@@ -15,10 +15,11 @@ PROGRAMS = {
     "memory": """statistics profiler history fraction_and_exhaustion fraction_from_the_environment
         batch_size_search convolution_search device_map raw_and_uncached""",
     "streams": """record_stream external_streams pinned_memory pinned_data_in_forked_workers
-        tensors_between_processes tensors_between_unlike_processes""",
+        tensors_between_processes tensors_between_unlike_processes
+        one_handle_for_unrelated_processes emptying_the_cache_waits""",
     "graphs": """reduce_overhead plain_graph graph_with_branches_and_pinned_memory shared_graph_pool
         graph_takes_the_room_of_the_cache graphed_callables mem_pool mem_pool_options
-        mem_pool_of_a_custom_allocator""",
+        mem_pool_of_a_custom_allocator nccl_registers_a_pool""",
 }
 NAMES = [f"{module}.{name}" for module, names in PROGRAMS.items() for name in names.split()]
 NEEDS = {
@@ -35,7 +36,7 @@ def run_program(name, before):
     }
     command = [sys.executable, *before, Path(__file__).with_name("programs") / "main.py", name]
     return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=240
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=150
     )
 
 
@@ -67,6 +68,7 @@ def test_pinned_memory_has_the_size_that_was_asked_for(need_on_cuda, python):
     python("""
         import drvgpu, torch
         drvgpu.torch.install()
+        torch.cuda.init()
         size = 513 << 20
         tensor = torch.empty(size, dtype=torch.uint8, pin_memory=True)
         pinned = drvgpu.open("cuda").statistics()["types"]["Shared"]

@@ -1,9 +1,10 @@
 #include "tools/cli/command_line.hpp"
 
 #include <getopt.h>
+#include <strings.h>
 
 #include <algorithm>
-#include <charconv>
+#include <cstdlib>
 #include <iomanip>
 #include <iostream>
 
@@ -31,11 +32,13 @@ void PrintHelp(const Command& command) {
 /// False if it has printed the help instead.
 bool Parse(const Command& command, int argc, char** argv) {
     constexpr int kFirstWithoutLetter = 256;
-    std::string letters = ":h";
+    constexpr int kNoOption = 1;  // The dash asks for this code.
+    std::string letters = "-:h";
+    std::vector<std::string> files;
     std::vector<option> table;
     for (const Option& known : command.options) {
         const int code = kFirstWithoutLetter + static_cast<int>(table.size());
-        table.push_back({known.name, known.value != nullptr ? required_argument : no_argument,
+        table.push_back({known.name, known.value != nullptr ? required_argument : optional_argument,
                          nullptr, known.letter != 0 ? known.letter : code});
         if (known.letter != 0) letters += {known.letter, ':'};
     }
@@ -51,20 +54,25 @@ bool Parse(const Command& command, int argc, char** argv) {
             PrintHelp(command);
             return false;
         }
+        if (code == kNoOption) {
+            files.emplace_back(optarg);
+            continue;
+        }
         const auto entry = std::find_if(table.begin(), table.end(),
                                         [&](const option& known) { return known.val == code; });
         if (entry == table.end()) {
-            throw UsageError(argv[optind - 1] +
-                             std::string(code == ':' ? " needs a value" : " was not expected"));
+            if (code == ':') throw UsageError(argv[optind - 1] + std::string(" needs a value"));
+            const std::string letter{'-', static_cast<char>(optopt)};
+            throw UsageError((optopt != 0 ? letter : argv[optind - 1]) + " was not expected");
         }
         command.options.at(static_cast<std::size_t>(entry - table.begin()))
             .take(optarg != nullptr ? optarg : "");
     }
-    if (command.file != nullptr) {
-        if (optind == argc) throw UsageError("FILE is required");
-        *command.file = argv[optind++];
-    }
-    if (optind != argc) throw UsageError(argv[optind] + std::string(" was not expected"));
+    files.insert(files.end(), argv + optind, argv + argc);
+    const std::size_t wanted = command.file != nullptr ? 1 : 0;
+    if (files.size() < wanted) throw UsageError("FILE is required");
+    if (files.size() > wanted) throw UsageError(files[wanted] + " was not expected");
+    if (wanted != 0) *command.file = files[0];
     return true;
 }
 
@@ -87,11 +95,22 @@ void Dispatch(const std::string& about, const std::vector<Command>& commands, in
     }
 }
 
+bool ParseFlag(const std::string& text) {
+    const auto is = [&](const char* word) { return strcasecmp(text.c_str(), word) == 0; };
+    for (const char* const word : {"", "true", "on", "yes", "enable", "t", "y", "1"}) {
+        if (is(word)) return true;
+    }
+    for (const char* const word : {"false", "off", "no", "disable", "f", "n", "0"}) {
+        if (is(word)) return false;
+    }
+    throw UsageError("'" + text + "' is neither true nor false");
+}
+
 int ParseNumber(const std::string& text, int least, int most) {
-    int number = 0;
-    const char* const last = text.data() + text.size();
-    const auto [end, error] = std::from_chars(text.data(), last, number);
-    if (error == std::errc() && end == last && number >= least && number <= most) return number;
+    char* end = nullptr;
+    const long number = std::strtol(text.c_str(), &end, 0);
+    if (!text.empty() && *end == 0 && number >= least && number <= most)
+        return static_cast<int>(number);
     throw UsageError("'" + text + "' is not a number from " + std::to_string(least) + " to " +
                      std::to_string(most));
 }

@@ -37,6 +37,8 @@ struct Command {
 void Dispatch(const std::string& about, const std::vector<Command>& commands, int argc,
               char** argv);
 
+/// What follows the equals sign of a flag, if it has one.
+[[nodiscard]] bool ParseFlag(const std::string& text);
 [[nodiscard]] int ParseNumber(const std::string& text, int least, int most);
 
 }  // namespace drv_gpu_lib::cli

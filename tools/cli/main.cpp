@@ -10,7 +10,7 @@ namespace drv_gpu_lib::cli {
 namespace {
 
 Option Flag(const char* name, bool& flag, const char* help) {
-    return {name, nullptr, help, [&flag](const std::string& /*none*/) { flag = true; }};
+    return {name, nullptr, help, [&flag](const std::string& text) { flag = ParseFlag(text); }};
 }
 
 Option Text(const char* name, const char* value, std::optional<std::string>& text, const char* help,

@@ -50,6 +50,8 @@ struct AllocationRequest {
     MemoryType type = MemoryType::Device;
     unsigned flags = MemoryFlags::Default;
     std::size_t alignment = kMinAlignment;
+    /// See MemoryOptions::pinned_in_children.
+    bool pinned_in_children = false;
 };
 
 }  // namespace drv_gpu_lib

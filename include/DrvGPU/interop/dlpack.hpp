@@ -134,6 +134,7 @@ template <typename Managed>
         throw InvalidArgument("the tensor starts before its buffer");
     const DLDevice device =
         GetDLDevice(storage->GetBackend(), buffer->GetType(), options.plain_device_types);
+    storage->RequireNotSuspended();
     if (options.consumer) storage->UseAfterAll(options.consumer->Resolve(storage->GetBackend()));
     if (device.device_type == kDLCPU && buffer->GetType() != MemoryType::Device) {
         storage->Map();

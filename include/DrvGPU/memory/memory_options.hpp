@@ -47,6 +47,9 @@ struct MemoryOptions {
     /// Called, with no lock held, before an allocation fails. True means: memory was freed, try
     /// again. It is destroyed with the manager.
     std::function<bool(const Shortage&)> on_out_of_memory;
+    /// A forked child can read all pinned memory, as it can the driver's own. On NVIDIA, large
+    /// blocks then take longer to get.
+    bool pinned_in_children = false;
 };
 
 struct AllocationOptions {

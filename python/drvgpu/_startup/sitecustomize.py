@@ -18,16 +18,18 @@ _SERVED = {
     "numba.cuda": "drvgpu.numba",
     "pyopencl": "drvgpu.pyopencl",
 }
+_WATCHED = {*_SERVED, *_SERVED.values()}
 
 
 def _install(name: str) -> None:
-    """A program that the pool cannot serve still runs."""
+    """A library brings our module, and that installs itself, whichever the program imports first."""
     try:
-        ours = importlib.import_module(_SERVED[name])
-        if hasattr(ours, "install"):  # If not, the program is importing it, to call that itself.
+        ours = importlib.import_module(_SERVED.get(name, name))
+        if name not in _SERVED:
             ours.install()
-    except (ImportError, RuntimeError) as error:
-        print(f"drvgpu: {name} keeps its own allocator: {error}", file=sys.stderr)
+    except Exception as error:  # A program that the pool cannot serve still runs.
+        library = name.removeprefix("drvgpu.")
+        print(f"drvgpu: {library} keeps its own allocator: {error}", file=sys.stderr)
 
 
 class _Loader(importlib.abc.Loader):
@@ -52,7 +54,7 @@ class _Finder(importlib.abc.MetaPathFinder):
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if name not in _SERVED or target is not None or getattr(self._thread, "asking", False):
+        if name not in _WATCHED or target is not None or getattr(self._thread, "asking", False):
             return None
         self._thread.asking = True
         try:

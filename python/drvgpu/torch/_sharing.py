@@ -1,14 +1,18 @@
 """CUDA tensors between processes.
 
-Pooled pages have no CUDA IPC handle, so their descriptors travel as those of CPU tensors do. The
-tensor stays where it is, PyTorch counts its holders as ever, and the receiver may use any allocator.
+Pooled pages have no CUDA IPC handle, so a receiver asks a thread of the sender for their
+descriptors. The tensor stays where it is, PyTorch counts its holders as ever, and the receiver may
+use any allocator.
 """
 
 import contextlib
 import functools
 import os
+import threading
 import weakref
-from multiprocessing.resource_sharer import DupFd
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Listener
+from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any
 
 import torch
@@ -21,49 +25,59 @@ _plain_open = torch.UntypedStorage._new_shared_cuda
 
 
 class _Handle(bytes):
-    """PyTorch's name for a block. Each pickle of it lends the block's pages to one receiver."""
+    """PyTorch's name for a block, and where to ask for its pages."""
 
-    device: int
     address: int
-    size: int
-
-    def export(self) -> tuple[int, list[tuple[int, int]]]:
-        manager = drvgpu.open("cuda", self.device)._manager
-        return _core.export_pages(manager, self.address, self.size)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        offset, pages = self.export()
-        with _closing(pages):
-            lent = [(size, DupFd(descriptor)) for size, descriptor in pages]
-        return _Received, (bytes(self), offset, lent)
+    lender: Any
+    key: bytes
 
 
-class _Received(bytes):
-    """The same name in the receiver, with the descriptors."""
-
-    offset: int
-    pages: list[tuple[int, int]]
-
-    def __new__(cls, name: bytes, offset: int, lent: list[tuple[int, DupFd]]) -> "_Received":
-        self = super().__new__(cls, name)
-        self.offset, self.pages = offset, []
-        for size, descriptor in lent:
-            self.pages.append((size, descriptor.detach()))
-        return self
-
-    def __del__(self) -> None:
-        self.close()
-
-    def close(self) -> None:
-        with _closing(self.pages):
-            self.pages = []
-
-
-def _closing(pages: list[tuple[int, int]]) -> contextlib.ExitStack:
-    stack = contextlib.ExitStack()
+def _lend(connection: Any, descriptors: contextlib.ExitStack) -> None:
+    device, address, size = connection.recv()
+    try:
+        offset, pages = _core.export_pages(drvgpu.open("cuda", device)._manager, address, size)
+    except (OSError, RuntimeError, ValueError) as error:
+        connection.send(f"the sender cannot share the tensor: {error}")
+        return
     for _, descriptor in pages:
-        stack.callback(os.close, descriptor)
-    return stack
+        descriptors.callback(os.close, descriptor)
+    connection.send((offset, [size for size, _ in pages]))
+    for _, descriptor in pages:
+        send_handle(connection, descriptor, 0)
+
+
+def _serve(listener: Listener) -> None:
+    while True:
+        with (
+            # A receiver that fails gets its own error.
+            contextlib.suppress(OSError, EOFError, AuthenticationError),
+            listener.accept() as connection,
+            contextlib.ExitStack() as descriptors,
+        ):
+            _lend(connection, descriptors)
+
+
+@functools.cache
+def _start_lender() -> tuple[Any, bytes]:
+    key = os.urandom(32)
+    listener = Listener(family="AF_UNIX", backlog=128, authkey=key)
+    threading.Thread(target=_serve, args=(listener,), name="drvgpu-lender", daemon=True).start()
+    return listener.address, key
+
+
+def _borrow(handle: _Handle, device: int, size: int) -> tuple[_core.ImportedPages, int]:
+    """The block's pages, and its offset in them."""
+    with Client(handle.lender, authkey=handle.key) as sender, contextlib.ExitStack() as descriptors:
+        sender.send((device, handle.address, size))
+        answer = sender.recv()
+        if isinstance(answer, str):
+            raise RuntimeError(answer)
+        offset, sizes = answer
+        pages = []
+        for part in sizes:
+            pages.append((part, recv_handle(sender)))
+            descriptors.callback(os.close, pages[-1][1])
+        return _core.import_pages(drvgpu.open("cuda", device)._manager, pages), offset
 
 
 class _Mapping:
@@ -81,7 +95,8 @@ def _share(storage: Any) -> tuple[Any, ...]:
     if name is None or not name.startswith(b"drvgpu:"):
         return device, name, size, *rest
     handle = _Handle(name)
-    handle.device, handle.address, handle.size = device, storage.data_ptr(), size
+    handle.address = storage.data_ptr()
+    handle.lender, handle.key = _start_lender()
     return device, handle, size, *rest
 
 
@@ -93,12 +108,11 @@ def _let_go(pages: _core.ImportedPages, process: int, device: int, *counter: Any
 
 
 def _open(device: int, handle: Any, size: int, offset: int, *rest: Any) -> Any:
-    if not isinstance(handle, _Received):
+    if not isinstance(handle, _Handle):
         return _plain_open(device, handle, size, offset, *rest)
     *counter, event, must_wait = rest
-    pages = _core.import_pages(drvgpu.open("cuda", device)._manager, handle.pages)
-    handle.close()  # PyTorch keeps the handle as a key.
-    mapping = _Mapping(pages.ptr + handle.offset, size)
+    pages, start = _borrow(handle, device, size)
+    mapping = _Mapping(pages.ptr + start, size)
     weakref.finalize(mapping, _let_go, pages, os.getpid(), device, *counter)
     if must_wait:
         torch.cuda.current_stream(device).wait_event(

@@ -32,6 +32,16 @@ void* ToPointer(const BlockInfo& block) noexcept {
     return reinterpret_cast<void*>(block.address);
 }
 
+std::ptrdiff_t GetOffsetInAllocation(void* pointer) {
+    constexpr unsigned kCuda12 = 12000;
+    int (*get_range)(char** base, std::size_t* size, void* pointer) = nullptr;
+    C10_CUDA_CHECK(cudaGetDriverEntryPointByVersion(
+        "cuMemGetAddressRange", reinterpret_cast<void**>(&get_range), kCuda12, cudaEnableDefault));
+    char* base = nullptr;
+    TORCH_CHECK(get_range(&base, nullptr, pointer) == 0, "invalid device pointer: ", pointer);
+    return static_cast<char*>(pointer) - base;
+}
+
 /// For memory that other processes have let go of.
 bool RunFreeMemoryCallbacks() {
     bool freed = false;
@@ -49,7 +59,10 @@ public:
     }
 
     std::string name() override { return "drvgpu"; }
-    void init(int device_count) override { device_count_ = device_count; }
+    void init(int device_count) override {
+        native_.init(device_count);
+        device_count_ = device_count;
+    }
     bool initialized() override { return device_count_ != 0; }
     void enable(bool value) override { caching_ = value; }
     [[nodiscard]] bool isEnabled() const override { return caching_; }
@@ -259,9 +272,13 @@ public:
     bool supportsUserMetadata() override { return true; }
 #endif
 
-    /// The handle only names the block. drvgpu.torch sends its pages along, and opens them.
+    /// Pooled pages have no CUDA IPC handle. Theirs only names the block, for drvgpu.torch.
     caching::ShareableHandle shareIpcHandle(void* pointer) override {
         TORCH_CHECK(ours_.FindBlock(pointer), "invalid device pointer: ", pointer);
+        cudaIpcMemHandle_t handle{};
+        if (cudaIpcGetMemHandle(&handle, pointer) == cudaSuccess)
+            return {GetOffsetInAllocation(pointer), {handle.reserved, sizeof(handle.reserved)}};
+        static_cast<void>(cudaGetLastError());
         return {0, c10::str("drvgpu:", getpid(), ":", pointer)};
     }
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override {

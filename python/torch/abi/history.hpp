@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <deque>
@@ -61,15 +62,11 @@ public:
     }
 
     void Hear(Action action, int device, const BlockInfo& block, PoolId pool) {
-        if (action == Action::Free) {
-            Add(Entry::FREE_REQUESTED, device, block, pool);
-            Add(Entry::FREE_COMPLETED, device, block, pool);
-        } else if (action == Action::Allocate) {
-            Add(Entry::ALLOC, device, block, pool);
-        } else {
-            Add(action == Action::Map ? Entry::SEGMENT_MAP : Entry::SEGMENT_UNMAP, device, block,
-                pool);
-        }
+        constexpr std::array kByAction{Entry::ALLOC,         Entry::FREE_REQUESTED,
+                                       Entry::SEGMENT_MAP,   Entry::SEGMENT_UNMAP,
+                                       Entry::SEGMENT_ALLOC, Entry::SEGMENT_FREE};
+        Add(kByAction.at(static_cast<std::size_t>(action)), device, block, pool);
+        if (action == Action::Free) Add(Entry::FREE_COMPLETED, device, block, pool);
     }
 
     void Add(Entry::Action action, int device, const BlockInfo& block, PoolId pool = {}) {

@@ -1,6 +1,8 @@
 """PyTorch programs with graphs and private pools."""
 
+import ctypes
 import gc
+import os
 import subprocess
 import tempfile
 
@@ -170,9 +172,8 @@ void give(void* p, unsigned long size) { cuMemFree_v2(p); live -= size; }
 """
 
 
-def mem_pool_of_a_custom_allocator():
-    import ctypes
-
+def load_custom_allocator():
+    """It, and the count of its bytes."""
     ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/custom.so"
@@ -182,6 +183,11 @@ def mem_pool_of_a_custom_allocator():
         custom = torch.cuda.memory.CUDAPluggableAllocator(path, "take", "give")
         live = ctypes.c_int.in_dll(ctypes.CDLL(path), "live")
     torch.cuda.synchronize()
+    return custom, live
+
+
+def mem_pool_of_a_custom_allocator():
+    custom, live = load_custom_allocator()
     pool = torch.cuda.MemPool(custom.allocator())
     with torch.cuda.use_mem_pool(pool):
         kept = [torch.ones(size, device="cuda") for size in (1, 2, MIB, 8 * MIB)]
@@ -189,3 +195,28 @@ def mem_pool_of_a_custom_allocator():
     del kept, pool
     gc.collect()
     return [*seen, live.value]
+
+
+def nccl_registers_a_pool():
+    import torch.distributed as distributed
+
+    os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    device, store = torch.device("cuda", 0), distributed.HashStore()
+    distributed.init_process_group("nccl", store=store, rank=0, world_size=1, device_id=device)
+    backend = distributed.group.WORLD._get_backend(device)
+    custom, _ = load_custom_allocator()
+    pool = torch.cuda.MemPool(custom.allocator())
+    torch.cuda.memory._record_memory_history(stacks="python")
+    with torch.cuda.use_mem_pool(pool):
+        kept = [torch.ones(8 * MIB, device="cuda")]
+        backend.register_mem_pool(pool)
+        kept.append(torch.ones(9 * MIB, device="cuda"))
+    for tensor in kept:
+        distributed.all_reduce(tensor)
+    backend.deregister_mem_pool(pool)
+    trace = torch.cuda.memory._snapshot()["device_traces"][0]
+    seen = [entry["size"] for entry in trace if entry["action"] == "segment_alloc"]
+    model = torch.nn.parallel.DistributedDataParallel(make_model())
+    seen += train(model, model, [64] * 3)
+    distributed.destroy_process_group()
+    return [*seen, [tensor.sum().item() for tensor in kept]]

@@ -3,6 +3,9 @@
 import ctypes
 import gc
 import os
+import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -37,6 +40,18 @@ def record_stream():
         seen += race(torch.cuda.Stream())
     assert pool.snapshot()
     return seen
+
+
+def emptying_the_cache_waits():
+    for _ in range(2):
+        with torch.cuda.stream(side := torch.cuda.Stream()):
+            source = torch.ones(64 * MIB, device="cuda")
+        side.synchronize()
+        stall()
+        total = source.sum()
+        del source
+        torch.cuda.empty_cache()
+    return total.item()
 
 
 def external_streams():
@@ -86,13 +101,13 @@ def double_each(first, inbox, outbox, uses_cuda_first):
         torch.ones(1, device="cuda")
     first.mul_(2)
     del first
-    while (tensor := inbox.get()) is not None:
+    while (tensor := inbox.get(timeout=60)) is not None:
         outbox.put(tensor.min().item() if tensor.numel() else None)
         tensor.mul_(2)
         torch.cuda.synchronize()
         del tensor
     outbox.put(torch.arange(5, device="cuda"))
-    inbox.get()
+    inbox.get(timeout=60)
 
 
 def tensors_between_processes():
@@ -127,3 +142,23 @@ def tensors_between_unlike_processes():
         "PLAIN_PYTHONPATH"
     ]  # The child keeps PyTorch's allocator.
     return tensors_between_processes()
+
+
+READER = "import pickle, sys; print([f(*a).sum().item() for f, a in pickle.load(sys.stdin.buffer)])"
+
+
+def one_handle_for_unrelated_processes():
+    """As the ranks of an inference server get their weights."""
+    from graphs import load_custom_allocator
+
+    pooled = torch.ones(3 * MIB, device="cuda")
+    custom, _ = load_custom_allocator()
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(custom.allocator())):
+        foreign = [torch.full((9,), value, device="cuda") for value in (2, 3)]
+    handles = pickle.dumps(
+        [multiprocessing.reductions.reduce_tensor(t) for t in (pooled, *foreign)]
+    )
+    command = [sys.executable, "-c", READER]
+    return [subprocess.check_output(command, input=handles).decode() for _ in range(2)] + [
+        len(pool.snapshot())
+    ]

@@ -73,6 +73,8 @@ public:
     }
     /// Makes `stream` wait for the buffer's own, and adds it to those that the buffer is used on.
     void Use(const TimelinePtr& stream);
+    /// Throws InvalidArgument in a suspended pool.
+    void RequireNotSuspended() const;
     /// As Use, and `stream` also waits for the buffer's other streams.
     void UseAfterAll(const TimelinePtr& stream);
     /// As UseAfterAll, and `stream` becomes the buffer's own and only one.
