@@ -1,6 +1,6 @@
 """Ordinary programs for python_libraries.py. All but `safetensors` know nothing of DrvGPU.
 
-Usage: python_workloads.py NAME. Each line on standard input runs one round, and gets a line of JSON.
+Usage: python_workloads.py NAME. Each line of input runs one round, and gets a line of JSON.
 """
 
 import json

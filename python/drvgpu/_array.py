@@ -29,9 +29,9 @@ MOST_DIMENSIONS = 32 if np.__version__.startswith("1.") else 64
 
 def to_shape(like: ShapeLike, dtype: DType) -> Shape:
     """Refuses what NumPy could not hold."""
-    listed: Any = like if np.iterable(like) else (like,)
+    listed: Any = like if isinstance(like, tuple | list) or np.iterable(like) else (like,)
     shape = tuple(map(operator.index, listed))
-    if len(shape) > MOST_DIMENSIONS or min(shape, default=0) < 0:
+    if len(shape) > MOST_DIMENSIONS or (shape and min(shape) < 0):
         raise ValueError(f"a shape has at most {MOST_DIMENSIONS} extents, and none is negative")
     if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
         raise ValueError(f"the shape {shape} is too large for any array")
@@ -104,7 +104,7 @@ class Array(_core.Viewable):
     def copy_from(self, source: "Array | ArrayLike", stream: _core.Stream | None = None) -> None:
         """Copies an array of the same shape and type.
 
-        With a stream, a copy from another Array runs in order on it. Any other is complete on return.
+        With a stream, a copy from another Array runs in order on it. Any other copy blocks.
         """
         array = source if isinstance(source, Array) else np.asarray(source)
         if (array.shape, array.dtype) != (self._shape, self._dtype):
@@ -161,7 +161,7 @@ class Array(_core.Viewable):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        """It waits for the array's streams, since some consumers ignore the stream that it names."""
+        """It waits for the array's streams, since some consumers ignore the one it names."""
         if _core.dlpack_device(self._bytes)[0] != DL_CUDA:
             raise AttributeError("only the memory of a CUDA device has __cuda_array_interface__")
         self.wait()

@@ -136,19 +136,15 @@ class ImportedPages:
     @property
     def ptr(self) -> int: ...
 
-class CuPyAllocator:
-    def __init__(
-        self,
-        open: Callable[[int], Manager],
-        get_device: Callable[[], int],
-        get_stream: Callable[[int], Any],
-        make_memory: Callable[[int, int, RawBlock, int], Any],
-        make_pointer: Callable[[Any, int], Any],
-        refuse: Callable[[int, int, str], NoReturn],
-        /,
-    ) -> None: ...
-    def __call__(self, size: int, /) -> Any: ...
-
+def make_cupy_allocator(
+    open: Callable[[int], Manager],
+    get_device: Callable[[], int],
+    get_stream: Callable[[int], Any],
+    make_memory: Callable[[int, int, object, int], Any],
+    make_pointer: Callable[[Any, int], Any],
+    refuse: Callable[[int, int, str], NoReturn],
+    /,
+) -> Callable[[int], Any]: ...
 def choose_backend(name: str, /) -> str: ...
 def open_shared(backend: str, index: int, /) -> Manager: ...
 def adopt_opencl(context: int, device: int, queue: int, /) -> Manager: ...

@@ -32,7 +32,7 @@ def _choose(members: type[_Member], name: str) -> _Member:
         raise ValueError(f"{name!r} is not one of {', '.join(members.__members__)}") from None
 
 
-def _to_type(memory: str) -> _core.MemoryType:
+def to_type(memory: str) -> _core.MemoryType:
     return _choose(_core.MemoryType, "shared" if memory == "pinned" else memory)
 
 
@@ -127,7 +127,7 @@ class _Source:
 
     def reserve(self, size: Size, memory: Memory = "device") -> None:
         """Gets memory from the driver now, so that later allocations need not."""
-        self._manager.reserve(self._to_bytes(size), _to_type(memory))
+        self._manager.reserve(self._to_bytes(size), to_type(memory))
 
     def _allocate(
         self,
@@ -141,7 +141,7 @@ class _Source:
         kind = to_dtype(dtype)
         extents = to_shape(shape, kind)
         size = math.prod(extents) * kind.itemsize
-        block = self._manager.allocate(size, _to_type(memory), stream, zeroed, shareable)
+        block = self._manager.allocate(size, to_type(memory), stream, zeroed, shareable)
         return Array(self.device, block, extents, kind)
 
     def _to_bytes(self, size: Size) -> int:
@@ -226,15 +226,15 @@ class Device(_Source):
         self._manager.reset_statistics()
 
     def budget(self, memory: Memory = "device") -> int:
-        return self._manager.budget(_to_type(memory))
+        return self._manager.budget(to_type(memory))
 
     def set_budget(self, size: Size, memory: Memory = "device") -> None:
         """Limits what is held from the driver. A percentage is of the device's memory."""
-        self._manager.set_budget(self._to_bytes(size), _to_type(memory))
+        self._manager.set_budget(self._to_bytes(size), to_type(memory))
 
     def available(self, memory: Memory = "device") -> int:
         """The bytes that could still be allocated."""
-        return self._manager.available(_to_type(memory))
+        return self._manager.available(to_type(memory))
 
     def trim(self, keep: Size = 0) -> int:
         """Gives idle memory back to the driver, and returns its bytes."""
@@ -276,8 +276,8 @@ class Pool(_Source):
     def suspend(self, mode: SuspendMode = "keep") -> None:
         """Waits for the device, and gives the pool's device memory back.
 
-        "keep" saves the contents on the host, and "discard" leaves zeros; no kernel may then use the
-        memory. After "on_host" kernels still may, across the link.
+        "keep" saves the contents on the host, and "discard" leaves zeros; no kernel may then use
+        the memory. After "on_host" kernels still may, across the link.
         """
         self._manager.suspend(_choose(_core.SuspendMode, mode))
 

@@ -46,12 +46,12 @@ def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _are_whole_numbers(values: object) -> bool:
-    return isinstance(values, list) and all(type(value) is int for value in values)
+    return isinstance(values, list) and set(map(type, values)) <= {int}
 
 
 def _describe(name: str, entry: object) -> _Tensor:
-    fields = entry if isinstance(entry, dict) else {}
-    kind, extents, offsets = (fields.get(key, 0) for key in ("dtype", "shape", "data_offsets"))
+    fields: Any = entry if isinstance(entry, dict) else {}
+    kind, extents, offsets = map(fields.get, ("dtype", "shape", "data_offsets"))
     if not (_are_whole_numbers(extents) and _are_whole_numbers(offsets) and len(offsets) == 2):
         raise ValueError(f"tensor {name[:200]!r} needs a shape, and two data_offsets")
     if not isinstance(kind, str) or kind not in _DTYPES:
@@ -106,7 +106,7 @@ def load_safetensors(
     if isinstance(device, str):
         backend, _, index = device.partition(":")
         device = _device.open(backend, int(index or 0))
-    arrays = {tensor.name: device.empty(tensor.shape, tensor.dtype, memory) for tensor in tensors}
-    in_file_order = sorted(tensors, key=lambda tensor: tensor.begin)
-    _core.read_file(name, [(arrays[t.name]._bytes, start + t.begin) for t in in_file_order])
-    return arrays
+    allocate, kind = device._manager.allocate, _device.to_type(memory)
+    blocks = {tensor.name: allocate(tensor.end - tensor.begin, kind, None) for tensor in tensors}
+    _core.read_file(name, [(blocks[t.name], start + t.begin) for t in sorted(tensors)])
+    return {t.name: Array(device.device, blocks[t.name], t.shape, t.dtype) for t in tensors}

@@ -31,7 +31,7 @@ def _allocate_pinned(size: int) -> Any:
 def install() -> None:
     """Makes the pool CuPy's allocator of device and pinned memory. Earlier arrays stay valid."""
     cupy.cuda.set_allocator(
-        _core.CuPyAllocator(
+        _core.make_cupy_allocator(
             lambda index: _open(index)._manager,
             cupy.cuda.runtime.getDevice,
             cupy.cuda.get_current_stream,

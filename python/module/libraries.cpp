@@ -84,27 +84,30 @@ struct CuPyAllocator {
     nb::object make_pointer;
     /// Raises CuPy's error.
     nb::object refuse;
-    std::map<int, Manager> managers{};
-    nb::str ptr{"ptr"};
+    /// They are the shared ones, which are never destroyed.
+    std::shared_ptr<std::map<int, MemoryManager*>> managers =
+        std::make_shared<std::map<int, MemoryManager*>>();
+    nb::object ptr = nb::steal(PyUnicode_InternFromString("ptr"));
 
-    nb::object operator()(std::size_t bytes) {
+    nb::object operator()(std::size_t bytes) const {
         const nb::object device = get_device();
-        auto known = managers.find(nb::cast<int>(device));
-        if (known == managers.end())
-            known = managers.emplace(nb::cast<int>(device), nb::cast<Manager>(open(device))).first;
+        MemoryManager*& memory = (*managers)[nb::cast<int>(device)];
+        if (memory == nullptr) memory = nb::cast<Manager>(open(device)).memory.get();
         const nb::object current = get_stream(device);
         const StreamRef stream =
             StreamRef::FromNative(ToPointer(nb::cast<std::uintptr_t>(nb::getattr(current, ptr))));
 
-        RawBlock block(known->second.memory, bytes == 0 ? 0 : RoundToUnit(bytes));
+        RawBlock block({std::shared_ptr<void>(), memory}, bytes == 0 ? 0 : RoundToUnit(bytes));
+        block.stream = stream.Resolve(memory->GetBackend());
+        block.pointer = detail::GetState(*memory).TryAllocate(block.size, stream);
+        if (ToNumber(block.pointer) % kBlockUnit != 0)
+            memory->Free(std::exchange(block.pointer, nullptr));
         // As CuPy's pool does, collect garbage before giving up.
         for (bool collected = false; block.size != 0 && block.pointer == nullptr;
              collected = true) {
             try {
                 const GilRelease release;
-                block.stream = stream.Resolve(block.memory->GetBackend());
-                block.pointer =
-                    AllocateUnits(*block.memory, block.size, {MemoryType::Device, stream});
+                block.pointer = AllocateUnits(*memory, block.size, {MemoryType::Device, stream});
             } catch (const OutOfMemory& error) {
                 if (collected) return refuse(bytes, device, error.what());
                 PyGC_Collect();
@@ -112,9 +115,27 @@ struct CuPyAllocator {
         }
         const std::uintptr_t address = ToNumber(block.pointer);
         const std::size_t size = block.size;
-        return make_pointer(make_memory(address, size, nb::cast(std::move(block)), device), 0);
+        return make_pointer(make_memory(address, size, ToCapsule(std::move(block)), device), 0);
+    }
+
+    /// It is quicker to make than an instance of a class.
+    static nb::object ToCapsule(RawBlock&& block) {
+        auto owned = std::make_unique<RawBlock>(std::move(block));
+        PyObject* const capsule = PyCapsule_New(owned.get(), nullptr, [](PyObject* dying) {
+            delete static_cast<RawBlock*>(PyCapsule_GetPointer(dying, nullptr));
+        });
+        if (capsule == nullptr) throw nb::python_error();
+        static_cast<void>(owned.release());
+        return nb::steal(capsule);
     }
 };
+
+nb::object MakeCuPyAllocator(nb::object open, nb::object get_device, nb::object get_stream,
+                             nb::object make_memory, nb::object make_pointer, nb::object refuse) {
+    return nb::cpp_function(CuPyAllocator{std::move(open), std::move(get_device),
+                                          std::move(get_stream), std::move(make_memory),
+                                          std::move(make_pointer), std::move(refuse)});
+}
 
 using PageList = std::vector<std::pair<std::size_t, int>>;  // each size, with its descriptor
 
@@ -153,9 +174,7 @@ void BindLibraries(nb::module_& module) {
         .def_ro("size", &RawBlock::size);
     module.def("allocate_pinned", &AllocatePinned, WithoutGil());
     module.def("allocate_for_group", &AllocateForGroup);
-    nb::class_<CuPyAllocator>(module, "CuPyAllocator")
-        .def(nb::init<nb::object, nb::object, nb::object, nb::object, nb::object, nb::object>())
-        .def("__call__", &CuPyAllocator::operator());
+    module.def("make_cupy_allocator", &MakeCuPyAllocator);
 
     nb::class_<ImportedPages>(module, "ImportedPages")
         .def_prop_ro("ptr",

@@ -58,7 +58,6 @@ public:
 
     /// For a stream of an unknown device: each that it may be. 0 is a stream of every device.
     [[nodiscard]] std::vector<detail::TimelinePtr> FindAll(StreamName name) {
-        if (name.device != StreamName::kUnknownDevice) return {Find(name).timeline};
         std::vector<detail::TimelinePtr> found;
         for (const auto& entry : ListOpen()) {
             name.device = entry.first;
@@ -85,23 +84,30 @@ private:
 /// The streams that a block is used on, besides its own.
 class RecordedStreams {
 public:
-    void Add(const detail::TimelinePtr& stream) {
-        if (std::count(streams_.begin(), streams_.end(), stream) == 0) streams_.push_back(stream);
+    void Add(detail::TimelinePtr stream) {
+        if (!first_) {
+            first_ = std::move(stream);
+        } else if (stream != first_ && std::count(others_.begin(), others_.end(), stream) == 0) {
+            others_.push_back(std::move(stream));
+        }
     }
-    [[nodiscard]] bool IsEmpty() const noexcept { return streams_.empty(); }
+    [[nodiscard]] bool IsEmpty() const noexcept { return !first_; }
 
     /// Each gets an event now, so that the block does not wait for later work too.
     [[nodiscard]] detail::FenceSet Seal() const {
         detail::FenceSet fences;
-        for (const detail::TimelinePtr& stream : streams_) {
+        const auto seal = [&](const detail::TimelinePtr& stream) {
             fences.Add({stream, stream->Now()});
             stream->Seal();
-        }
+        };
+        if (first_) seal(first_);
+        std::for_each(others_.begin(), others_.end(), seal);
         return fences;
     }
 
 private:
-    std::vector<detail::TimelinePtr> streams_;
+    detail::TimelinePtr first_;  // Most blocks have no other, and so need no malloc.
+    std::vector<detail::TimelinePtr> others_;
 };
 
 }  // namespace drv_gpu_lib::pytorch

@@ -159,8 +159,13 @@ void Plugin::RecordStream(void* pointer, const StreamName& stream) {
     const std::unique_lock lock = Lock();
     const auto entry = blocks_.find(pointer);
     if (entry == blocks_.end()) return;
-    for (const detail::TimelinePtr& timeline : devices_.FindAll(stream)) {
-        if (timeline != entry->second.stream) entry->second.recorded.Add(timeline);
+    const auto record = [&block = entry->second](detail::TimelinePtr timeline) {
+        if (timeline != block.stream) block.recorded.Add(std::move(timeline));
+    };
+    if (stream.device != StreamName::kUnknownDevice) {
+        record(devices_.Find(stream).timeline);
+    } else {
+        for (detail::TimelinePtr& timeline : devices_.FindAll(stream)) record(std::move(timeline));
     }
 }
 

@@ -50,6 +50,16 @@ std::optional<PrivateHeap::Range> PrivateHeap::Take(std::size_t bytes) {
         hole = heap_.Find(zone, bytes, /*thorough=*/true);
     }
     if (hole == 0) return std::nullopt;
+    // The end of a run is the last choice: it is the only hole that growth can add to.
+    const auto is_inner = [&](detail::NodeId id) {
+        const Range free = heap_[id].GetRange();
+        const auto& [begin, run] = *FindRun(free.begin);
+        return !run.pages || free.End() != begin + run.size;
+    };
+    if (!is_inner(hole)) {
+        if (const detail::NodeId inner = heap_.FindIf(zone, bytes, kUnlimited, is_inner))
+            hole = inner;
+    }
     const Range block{heap_[hole].Address(), settings_.no_split ? heap_[hole].Size() : bytes, zone};
     heap_[heap_.Take(hole, block.begin, block.size)].state = detail::BlockState::Held;
     return block;

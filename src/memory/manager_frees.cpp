@@ -48,8 +48,9 @@ void ManagerState::FreeBehind(void* pointer, const FenceSet& fences) noexcept {
     if (pointer == nullptr || IsProcessHalted()) return;
     FreeOrder order = FreeOrder::After(BlockState::Raw, fences, /*recycle=*/true);
     order.late = true;
-    Attempt("MemoryManager::Free",
-            [&] { FreeOrThrow(pointer, order, pools_->GetMain(), nullptr); });
+    Lane* const likely =
+        GetMain().lanes[IndexOf(MemoryType::Device)].GetForFree(this_thread.stream_slot);
+    Attempt("MemoryManager::Free", [&] { FreeOrThrow(pointer, order, pools_->GetMain(), likely); });
 }
 
 void ManagerState::FreeBuffer(const CarvedBlock& block, std::size_t size, const FenceSet& fences,

@@ -84,8 +84,13 @@ Timeline::~Timeline() {
 bool Timeline::Poll(Ticket ticket) {
     if (Reached(ticket)) return true;
     const Ticket open = Now();
-    static_cast<void>(Cover(ticket));
-    QueryMarks();
+    // One query settles all the earlier marks too, if it finds this one done.
+    const Mark mark = Cover(ticket);
+    if (mark.event && mark.event->Query()) {
+        MarkReached(mark.ticket);
+        return true;
+    }
+    QueryMarks(/*before=*/mark.event ? mark.ticket : UINT64_MAX);
     // An event that was only just recorded needs a moment, even on an idle stream.
     if (can_capture_ && Now() != open) {
         const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(10);
@@ -271,11 +276,11 @@ void Timeline::RecordLocked(bool try_idle) {
     recorded_.store(ticket, std::memory_order_release);
 }
 
-void Timeline::QueryMarks() {
+void Timeline::QueryMarks(Ticket before) {
     for (std::size_t i = 0; i < kMostMarks; ++i) {
         std::unique_lock lock(mutex_);
         while (!marks_.empty() && Reached(marks_.front().ticket)) marks_.erase(marks_.begin());
-        if (marks_.empty()) return;
+        if (marks_.empty() || marks_.front().ticket >= before) return;
         const Mark oldest = marks_.front();
         lock.unlock();
         if (!oldest.event->Query()) return;

@@ -50,6 +50,19 @@ int RunInChild(const std::function<bool()>& check) {
     return status;
 }
 
+TEST_P(Forks, AChildReadsPinnedMemoryIfThatWasAskedFor) {
+    if (Backend().GetType() == BackendType::OPENCL) GTEST_SKIP() << "the driver decides";
+    MemoryOptions options;
+    options.pinned_in_children = true;
+    Configure(options);
+    for (const std::size_t bytes : {8 * kMiB, 64 * kMiB}) {
+        const auto buffer = Memory().AllocateBuffer(bytes, MemoryType::Shared);
+        char* const last = buffer->Data<char>() + bytes - 1;
+        *last = 7;
+        EXPECT_EQ(RunInChild([&] { return *last == 7; }), 0);
+    }
+}
+
 TEST_P(Forks, AChildUnmapsNothing) {
     constexpr std::size_t kBytes = 4 * kMiB;
     for (const MemoryType type : {MemoryType::Host, MemoryType::Shared}) {

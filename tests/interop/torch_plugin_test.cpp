@@ -286,6 +286,41 @@ TEST_P(TorchAllocator, ACheckpointPutsBlocksBackWhereTheyWere) {
     for (void* const block : blocks) Free(block);
 }
 
+TEST_P(TorchAllocator, APrivatePoolFillsItsInnerHolesBeforeTheOneAtItsEnd) {
+    BeginPool(nullptr);
+    void* const inner = Allocate(2 * kBlock, 0, nullptr);
+    void* const between = Allocate(kBlock, 0, nullptr);
+    Free(Allocate(kBlock, 0, nullptr));
+    Free(inner);
+    void* const next = Allocate(kBlock, 0, nullptr);
+    // Without virtual memory each run is a slab, which cannot grow.
+    EXPECT_EQ(next == inner, Manager(0).GetBackend().Find<IVirtualMemory>() != nullptr);
+    Free(next);
+    Free(between);
+    Plugin().ReleasePool(0, kPool);
+}
+
+TEST_P(TorchAllocator, TheListenerHearsOfAForeignSlabsEndBeforeItIsFreed) {
+    using pytorch::Action;
+    std::vector<Action> heard;
+    Plugin().SetListener([&](Action action, int /*device*/, const pytorch::BlockInfo& /*block*/,
+                             const pytorch::PoolId& /*pool*/) { heard.push_back(action); });
+    BeginPool(nullptr);
+    Plugin().ConfigurePool(0, kPool, [&](pytorch::PoolSettings& settings) {
+        settings.allocate = [&](std::size_t /*bytes*/, void* /*stream*/) {
+            return std::shared_ptr<void>(reinterpret_cast<void*>(kGiB), [&](void* /*slab*/) {
+                EXPECT_EQ(heard.back(), Action::RemoveForeign);
+            });
+        };
+    });
+    Free(Allocate(kBlock, 0, nullptr));
+    EXPECT_GT(Plugin().ListSegments().at(0).serial, 0);
+    Plugin().ReleasePool(0, kPool);
+    Plugin().EmptyCache(kPool);
+    EXPECT_EQ(heard, (std::vector{Action::AddForeign, Action::Allocate, Action::Free,
+                                  Action::RemoveForeign}));
+}
+
 TEST_P(TorchAllocator, AWorkspaceThatIsClearedOutlivesTheGraphsThatMayUseIt) {
     void* const earlier = Allocate(kBlock, 0, nullptr);
     BeginPool(nullptr);

@@ -36,6 +36,25 @@ protected:
 };
 DRVGPU_RUN_ON_ALL(Sharing);
 
+TEST_P(Sharing, ThePagesBehindAPooledBlockCanBeMappedAgain) {
+    auto* const pages = Backend().Find<IPageExport>();
+    if (pages == nullptr) GTEST_SKIP() << "the backend does not export its pool's pages";
+    const auto before = Memory().AllocateBuffer(3 * kMiB);
+    const auto buffer = Memory().AllocateBuffer(4 * kMiB);
+    const Bytes data = MakeBytes(buffer->GetSize());
+    Copy(*buffer, data.data(), data.size());
+
+    const PageRun run = pages->ExportPages(buffer->Data(), data.size());
+    const Allocation again = pages->ImportPages(run.pages);
+    for (const SharedPages& part : run.pages) EXPECT_EQ(close(part.descriptor), 0);
+    Bytes read(data.size());
+    Copy(read.data(),
+         DevicePointer{Backend(), static_cast<std::byte*>(again.block.pointer) + run.offset},
+         read.size());
+    EXPECT_TRUE(SameBytes(read, data));
+    EXPECT_THROW(static_cast<void>(pages->ExportPages(read.data(), 1)), Unsupported);
+}
+
 TEST_P(Sharing, ShareablePagesAreZeroCountedAndNeverRecycled) {
     for (const bool checking : {false, true}) {
         MemoryOptions options;

@@ -121,12 +121,12 @@ class Kernel(unittest.TestCase):
 
 class Manual(unittest.TestCase):
     def test_its_code_is_taken_from_programs_that_the_tests_run(self):
-        sources = [*ROOT.glob("examples/**/*.c[pu]*"), *ROOT.glob("tests/**/*.cpp")]
+        sources = [*ROOT.glob("examples/**/*.[cp]*"), *ROOT.glob("tests/**/*.cpp")]
         compiled = [squeeze(path.read_text()) for path in sources]
         checked = 0
         for page in PAGES:
             for block in re.findall(
-                r"(?<!not run -->\n)```cpp\n(.*?)```", page.read_text(), re.DOTALL
+                r"(?<!not run -->\n)```(?:c|cpp|python)\n(.*?)```", page.read_text(), re.DOTALL
             ):
                 self.assertTrue(
                     any(squeeze(block) in text for text in compiled), f"{page}:\n{block}"

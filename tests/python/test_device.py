@@ -1,7 +1,7 @@
 import errno
-import multiprocessing
 import gc
 import importlib.resources
+import multiprocessing
 import socket
 import subprocess
 import sys

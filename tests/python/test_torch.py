@@ -136,8 +136,9 @@ def test_without_a_compiler_the_hooks_serve_and_say_what_they_lack(need_on_cuda,
             torch.cuda.memory_allocated()
         with pytest.warns(RuntimeWarning, match="cannot see"):
             torch.accelerator.memory_allocated()
-        with pytest.warns(RuntimeWarning, match="cannot see"), torch.profiler.profile(profile_memory=True):
-            pass
+        with pytest.warns(RuntimeWarning, match="cannot see"):
+            with torch.profiler.profile(profile_memory=True):
+                pass
         """,
         quiet=False,
         CXX="no-compiler",
@@ -168,3 +169,9 @@ def test_the_allocator_is_compiled_once_and_needs_no_gpu_for_that(python, tmp_pa
     if python(code, XDG_CACHE_HOME=str(tmp_path)).stdout == "None\n":
         pytest.skip("this PyTorch is not for CUDA")
     python(code, XDG_CACHE_HOME=str(tmp_path), CXX="no-compiler")
+
+
+def test_the_example_of_suspending_runs(need_on_cuda, python):
+    need_on_cuda("torch")
+    example = Path(__file__).parents[2] / "examples/suspend_model.py"
+    assert python(example.read_text()).stdout.startswith(str(4096 * 4097 * 4))

@@ -6,8 +6,9 @@ import unittest
 from pathlib import Path
 
 try:
-    import drvgpu_torch
     import torch
+
+    import drvgpu_torch
 except ModuleNotFoundError as error:
     print(f"skipped: {error}")
     sys.exit(77 if error.name == "torch" else 1)

@@ -1,4 +1,4 @@
-"""`drvgpu run` puts this on Python's path. It installs the pool in each library that is imported."""
+"""`drvgpu run` puts this on Python's path. It installs the pool in each imported library."""
 
 import importlib
 import importlib.abc
@@ -22,7 +22,7 @@ _WATCHED = {*_SERVED, *_SERVED.values()}
 
 
 def _install(name: str) -> None:
-    """A library brings our module, and that installs itself, whichever the program imports first."""
+    """A library brings our module, and that installs itself, whichever is imported first."""
     try:
         ours = importlib.import_module(_SERVED.get(name, name))
         if name not in _SERVED:

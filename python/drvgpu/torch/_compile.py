@@ -60,7 +60,7 @@ def _compile(output: Path) -> None:
 
 
 def find_library() -> Path:
-    """Raises OSError if it cannot be compiled. Of many processes that start at once, one compiles."""
+    """Raises OSError if it cannot be compiled. Of many processes, only one compiles."""
     library = _name_library()
     if library.exists():
         return library

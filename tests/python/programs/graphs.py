@@ -1,6 +1,7 @@
 """PyTorch programs with graphs and private pools."""
 
 import ctypes
+import functools
 import gc
 import os
 import subprocess
@@ -32,7 +33,7 @@ def make_model():
 
 def plain_graph():
     source = torch.zeros(16 * MIB, device="cuda")
-    graph, result = capture(lambda: chain(source))
+    graph, result = capture(functools.partial(chain, source))
     assert torch.cuda.memory_reserved() <= 4.5 * source.nbytes
     torch.cuda.empty_cache()
     others = [torch.zeros_like(source) for _ in range(4)]

@@ -55,6 +55,22 @@ public:
     [[nodiscard, gnu::always_inline]] Placement Allocate(PoolFront& front, std::size_t size,
                                                          const AllocationOptions& options,
                                                          BlockState owner) {
+        return AllocateOr(front, size, options, owner, [&]() __attribute__((always_inline)) {
+            return AllocateSlowly(front, size,
+                                  {options.type, options.stream, options.flags, options.alignment},
+                                  owner);
+        });
+    }
+    /// A raw block if the stream's lane has one, and else null. It never waits.
+    [[nodiscard]] void* TryAllocate(std::size_t size, StreamRef stream) {
+        return AllocateOr(GetMain(), size, {MemoryType::Device, stream}, BlockState::Raw,
+                          [] { return Placement(); })
+            .block.pointer;
+    }
+    template <typename Miss>
+    [[nodiscard, gnu::always_inline]] Placement AllocateOr(PoolFront& front, std::size_t size,
+                                                           const AllocationOptions& options,
+                                                           BlockState owner, Miss miss) {
         if (size - 1 < front.carving_limit.load(std::memory_order_relaxed) &&
             options.flags == MemoryFlags::Default && IndexOf(options.type) < front.lanes.size() &&
             IsPowerOfTwo(options.alignment) && options.alignment <= kGiB && !IsProcessHalted()) {
@@ -70,8 +86,7 @@ public:
                     return {{{block.pointer}, block.node}, options.type, lane};
             }
         }
-        return AllocateSlowly(
-            front, size, {options.type, options.stream, options.flags, options.alignment}, owner);
+        return miss();
     }
 
     /// Frees a raw block. With `stream` null, on the stream of the allocation.

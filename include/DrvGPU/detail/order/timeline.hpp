@@ -151,7 +151,7 @@ private:
     [[nodiscard]] Ticket AdvanceLocked() noexcept;
     void RecordLocked(bool try_idle);
     void RejoinLocked();
-    void QueryMarks();
+    void QueryMarks(Ticket before = UINT64_MAX);
     void WaitOnHost(IEvent& event) const;
     void FinishOrGiveUp() noexcept;
 
