@@ -50,7 +50,7 @@ def join_examples(jobs: list[Job], scratch: Path) -> list[Job]:
     groups: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     joined = []
     for source, flags in jobs:
-        if source.parent == Path("examples").resolve():
+        if source.parent == Path("examples").resolve() and source.suffix == ".cpp":
             groups[tuple(flags)].append(source)
         else:
             joined.append((source, flags))
@@ -83,6 +83,7 @@ def run(job: Job) -> bool:
 def main() -> int:
     build = Path(sys.argv[1])
     entries: list[dict[str, str]] = json.loads((build / "compile_commands.json").read_text())
+    entries = [entry for entry in entries if "nanobind" not in entry["file"]]  # not our code
     scratch = build / "tidy"
     jobs = join_examples([make_job(entry, scratch) for entry in entries], scratch)
     seen = "".join(entry["file"] + Path(entry["file"]).read_text() for entry in entries)

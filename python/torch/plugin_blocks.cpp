@@ -1,6 +1,7 @@
 // Plugin: allocating and freeing.
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "python/common/library_blocks.hpp"
@@ -190,7 +191,8 @@ double Plugin::GetFraction(int device) {
 }
 
 void Plugin::SetFraction(int device, double fraction) {
-    if (!(fraction >= 0 && fraction <= 1)) throw InvalidArgument("a fraction is from 0 to 1");
+    if (std::isnan(fraction) || fraction < 0 || fraction > 1)
+        throw InvalidArgument("a fraction is from 0 to 1");
     std::unique_lock lock = Lock();
     const Device& known = GetDevice(device);
     lock.unlock();

@@ -6,9 +6,8 @@ import unittest
 from pathlib import Path
 
 try:
-    import torch
-
     import drvgpu_torch
+    import torch
 except ModuleNotFoundError as error:
     print(f"skipped: {error}")
     sys.exit(77 if error.name == "torch" else 1)

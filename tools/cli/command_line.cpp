@@ -45,8 +45,8 @@ bool Parse(const Command& command, int argc, char** argv) {
     table.push_back({"help", no_argument, nullptr, 'h'});
     table.push_back({});
 
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread yet
     const auto next = [&] {
+        // NOLINTNEXTLINE(concurrency-mt-unsafe): there is only one thread so far
         return getopt_long(argc, argv, letters.c_str(), table.data(), nullptr);
     };
     for (int code = next(); code != -1; code = next()) {
