@@ -30,7 +30,7 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "gpt2_train": Workload(9, counts_memory=True),
-    "gpt2_decode": Workload(5, 3, counts_memory=True),
+    "gpt2_decode": Workload(3, counts_memory=True),
     "reduce_overhead": Workload(15, counts_memory=True),
     "torch_empty": Workload(15, 3),
     "torch_record_stream": Workload(15, 3),

@@ -14,7 +14,7 @@ if(Python_FOUND)
   find_package(nanobind CONFIG QUIET HINTS ${places})
   # The versioned tensor needs a newer header than distributions have.
   list(TRANSFORM sites APPEND /tvm_ffi/3rdparty/dlpack/include OUTPUT_VARIABLE places)
-  find_path(DRVGPU_PYTHON_DLPACK_DIR dlpack/dlpack.h HINTS ${places} NO_CMAKE_SYSTEM_PATH)
+  find_path(DRVGPU_PYTHON_DLPACK_DIR dlpack/dlpack.h HINTS ${places} NO_DEFAULT_PATH)
 endif()
 
 if(NOT nanobind_FOUND OR NOT DRVGPU_PYTHON_DLPACK_DIR)
