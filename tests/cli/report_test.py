@@ -94,7 +94,7 @@ class Report(CommandTest):
 
     def test_a_failure_leaves_the_old_page(self):
         self.write("t.html", "old")
-        self.expect_error("t.csv:2:", "report", self.write("t.csv", HEADER + "free,1,1,0,,\n"))
+        self.expect_error("t.csv:2:", "report", self.write("t.csv", HEADER + "free,x,1,0,,\n"))
         self.assertEqual(self.read("t.html"), "old")
         self.expect_error("no directory", "report", "t.csv", "-o", "absent/t.html")
         self.expect_error("is a directory", "report", "t.csv", "-o", ".")

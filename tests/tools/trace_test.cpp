@@ -175,7 +175,7 @@ TEST(TraceReader, NamesTheFileLineAndCauseOfAnythingAmbiguous) {
     };
     for (const auto& [row, cause] : std::vector<std::pair<std::string, std::string>>{
              {"alloc,2,1,0", "'2' is allocated while it is live"},
-             {"free,9,1,0", "'9' is freed, but is not live"},
+
              {"free,2,51,0", "freed with 51 bytes, but was allocated with 50"},
              {"realloc,3,1,0", "the operation is 'realloc'"},
              {"it's,3,1,0", "the operation is 'it\\'s'"},
@@ -200,6 +200,39 @@ TEST(TraceReader, NamesTheFileLineAndCauseOfAnythingAmbiguous) {
     EXPECT_THAT(refusal("op,id,bytes\n"), HasSubstr("no column 'stream'"));
     EXPECT_THAT(refusal("op,id,bytes,stream,Bytes\n"), HasSubstr("two columns 'bytes'"));
     EXPECT_THAT(refusal("\x1F\x8B\x08"), HasSubstr("compressed"));
+}
+
+TEST(TraceReader, LeavesOutFreesFromBeforeTheRecordingButRefusesASecondFree) {
+    const std::string begun = Replaced("stream\n", "stream\nfree,2,64,3\nfree,9,,0\n");
+    ExpectPlain(begun, 1);
+    EXPECT_THAT(ParseTrace(begun).warnings.at(0), HasSubstr("left out 2 frees"));
+    for (const auto& [rows, cause] :
+         {std::pair("free,9,,0\n", "t.csv:8: '9' is freed a second"),
+          {"free,1,,0\nfree,1,,0\n", "t.csv:9: '1' is freed a second"}}) {
+        const std::string text = begun + rows;
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] { return ParseTrace(text); }), HasSubstr(cause));
+    }
+}
+
+TEST(TraceReader, LimitsOnlyTheStreamsThatAreInUseAtOnce) {
+    const auto row = [](const char* op, std::size_t i) {
+        return op + std::to_string(i) + ",8," + std::to_string(i) + "\n";
+    };
+    std::string in_turn = "op,id,bytes,stream\n" + row("alloc,", 0);
+    std::string allocations = "op,id,bytes,stream\n";
+    std::string frees;
+    for (std::size_t i = 1; i <= tools::kMostTraceStreams + 1; ++i) {
+        in_turn += row("alloc,", i) + row("free,", i);
+        allocations += row("alloc,", i);
+        frees += row("free,", i);
+    }
+    const Trace trace = ParseTrace(in_turn + row("free,", 0));
+    EXPECT_EQ(trace.named_streams, tools::kMostTraceStreams + 2);
+    EXPECT_EQ(trace.streams, 64U);
+    const auto is_on_first = [](const tools::TraceEvent& event) { return event.stream == 0; };
+    EXPECT_EQ(std::count_if(trace.events.begin(), trace.events.end(), is_on_first), 2);
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return ParseTrace(allocations + frees); }),
+                HasSubstr("more than 4096 streams are in use at event 4097"));
 }
 
 TEST(TraceReader, RefusesAFileBeyondTheLimitWithoutReadingIt) {

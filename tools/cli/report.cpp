@@ -176,7 +176,7 @@ void RunReport(const ReportArguments& arguments) {
         {"output", output},
         {"events", trace.events.size()},
         {"blocks", trace.blocks.size()},
-        {"streams", trace.streams},
+        {"streams", trace.named_streams},
         {"duration_ns", trace.times_ns.empty() ? Json() : Json(trace.times_ns.back())},
         {"peak_live_bytes", trace.peak_live_bytes},
         {"peak_event", std::min(trace.peak_event + 1, trace.events.size())},

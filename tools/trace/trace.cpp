@@ -6,8 +6,10 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
+#include <queue>
 #include <system_error>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "DrvGPU/core/errors.hpp"
 #include "src/diagnostics/escape.hpp"
@@ -126,12 +128,17 @@ public:
         } catch (const InvalidArgument& error) {
             throw InvalidArgument(Locate(error.what()));
         }
+        RefuseDoubleFrees();
+        NumberStreams();
+        if (!strays_.empty()) {
+            trace_.warnings.push_back(name_ + ": left out " + std::to_string(strays_.size()) +
+                                      " frees of blocks from before the recording began");
+        }
         if (failures_ != 0) {
             trace_.warnings.push_back(name_ + ": left out " + std::to_string(failures_) +
                                       " allocations that had failed");
         }
         if (trace_.times_ns.size() != trace_.events.size()) trace_.times_ns.clear();
-        trace_.streams = streams_.size();
         return std::move(trace_);
     }
 
@@ -142,6 +149,55 @@ private:
             return (key ^ (key >> 29U)) * 0x9E3779B97F4A7C15U;
         }
     };
+
+    /// The free of an id that is not live.
+    struct Stray {
+        std::uint64_t id = 0;
+        std::size_t line = 0;
+        std::size_t blocks_before = 0;
+    };
+
+    /// Done at the end, so that a trace without strays needs no set of all its ids.
+    void RefuseDoubleFrees() const {
+        if (strays_.empty()) return;
+        std::unordered_set<std::uint64_t, Scatter> unseen;
+        for (const Stray& stray : strays_) unseen.insert(stray.id);
+        std::size_t block = 0;
+        for (const Stray& stray : strays_) {
+            for (; block < stray.blocks_before; ++block) unseen.erase(ids_[block]);
+            if (unseen.erase(stray.id) != 0) continue;
+            const std::string id =
+                header_.rmm ? detail::FormatAddress(reinterpret_cast<const void*>(stray.id))
+                            : std::to_string(stray.id);
+            throw InvalidArgument(name_ + ":" + std::to_string(stray.line) + ": " + Show(id) +
+                                  " is freed a second time");
+        }
+    }
+
+    /// A replay has a Stream for each number, and its time grows with the square of their count.
+    void NumberStreams() {
+        constexpr std::size_t kUnshared = 64;
+        std::vector<std::size_t> last_event(streams_.size());
+        for (std::size_t i = 0; i < named_.size(); ++i) last_event[named_[i]] = i;
+        std::vector<std::uint16_t> numbers;
+        std::queue<std::uint16_t> over;
+        for (std::size_t i = 0; i < named_.size(); ++i) {
+            if (named_[i] == numbers.size()) {
+                if (over.empty() && trace_.streams == kMostTraceStreams) {
+                    throw InvalidArgument(name_ + ": more than " +
+                                          std::to_string(kMostTraceStreams) +
+                                          " streams are in use at event " + std::to_string(i + 1));
+                }
+                const bool fresh = over.empty() || trace_.streams < kUnshared;
+                numbers.push_back(fresh ? static_cast<std::uint16_t>(trace_.streams++)
+                                        : over.front());
+                if (!fresh) over.pop();
+            }
+            trace_.events[i].stream = numbers[named_[i]];
+            if (last_event[named_[i]] == i) over.push(numbers[named_[i]]);
+        }
+        trace_.named_streams = numbers.size();
+    }
 
     [[nodiscard]] std::string Locate(const std::string& cause) const {
         return name_ + ":" + std::to_string(lines_.GetNumber()) + ": " + cause;
@@ -233,15 +289,14 @@ private:
         const std::uint64_t stream = GetNumber(kStream);
         if (header_.rmm && id == 0 && GetNumber(kBytes) == 0)
             return;  // its empty allocations are null
-        if (trace_.events.size() == kMostTraceEvents)
+        if (trace_.events.size() + strays_.size() == kMostTraceEvents)
             throw InvalidArgument("more than 100 million events");
-        if (streams_.size() == kMostTraceStreams && streams_.count(stream) == 0) {
-            throw InvalidArgument("more than " + std::to_string(kMostTraceStreams) + " streams");
-        }
         const std::optional<std::uint64_t> time = GetTime();
-        const std::uint32_t block = op == "free" ? Free(id) : Allocate(id);
+        const std::optional<std::uint32_t> block = op == "free" ? Free(id) : Allocate(id);
+        if (!block) return;
         const std::size_t index = streams_.try_emplace(stream, streams_.size()).first->second;
-        trace_.events.push_back({block, static_cast<std::uint16_t>(index), op == "free"});
+        named_.push_back(static_cast<std::uint32_t>(index));
+        trace_.events.push_back({*block, 0, op == "free"});
         if (time) AddTime(*time);
     }
 
@@ -289,6 +344,7 @@ private:
         }
         const auto index = static_cast<std::uint32_t>(trace_.blocks.size());
         trace_.blocks.push_back(block);
+        ids_.push_back(id);
         live_.emplace(id, index);
         live_bytes_ = live_bytes;
         if (live_bytes_ > trace_.peak_live_bytes) {
@@ -298,11 +354,15 @@ private:
         return index;
     }
 
-    std::uint32_t Free(std::uint64_t id) {
+    std::optional<std::uint32_t> Free(std::uint64_t id) {
         const std::uint64_t stated = GetCell(kBytes).empty() ? 0 : GetNumber(kBytes);
         const auto live = live_.find(id);
-        if (live == live_.end())
-            throw InvalidArgument(Show(GetCell(kId)) + " is freed, but is not live");
+        if (live == live_.end()) {
+            if (lines_.IsUnfinished())
+                throw InvalidArgument(Show(GetCell(kId)) + " is freed, but is not live");
+            strays_.push_back({id, lines_.GetNumber(), ids_.size()});
+            return std::nullopt;
+        }
         const std::uint32_t index = live->second;
         const std::size_t bytes = trace_.blocks[index].bytes;
         if (stated != 0 && stated != bytes) {
@@ -322,6 +382,9 @@ private:
     std::unordered_map<std::uint64_t, std::uint32_t, Scatter> live_;
     std::unordered_map<std::uint64_t, std::size_t, Scatter> streams_;
     std::unordered_map<std::string, std::size_t> tags_;
+    std::vector<std::uint64_t> ids_;    // of each block
+    std::vector<std::uint32_t> named_;  // of each event, its stream by order of appearance
+    std::vector<Stray> strays_;
     std::size_t live_bytes_ = 0;
     std::size_t failures_ = 0;
     std::uint64_t latest_ = 0;

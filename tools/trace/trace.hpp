@@ -13,6 +13,7 @@ namespace drv_gpu_lib::tools {
 
 inline constexpr std::size_t kLargestTraceFile = 4 * kGiB;
 inline constexpr std::size_t kMostTraceEvents = 100'000'000;
+/// In use at once: a stream is so from its first event to its last.
 inline constexpr std::size_t kMostTraceStreams = 4096;
 
 struct TraceBlock {
@@ -23,7 +24,9 @@ struct TraceBlock {
 
 struct TraceEvent {
     std::uint32_t block = 0;
-    std::uint16_t stream = 0;  ///< Numbered from 0 in order of appearance.
+    /// Numbered from 0 in order of appearance. After the first 64, a stream takes the number of
+    /// one that is over, if there is one.
+    std::uint16_t stream = 0;
     bool is_free = false;
 };
 
@@ -34,7 +37,9 @@ struct Trace {
     /// For each event, from the first; empty unless every row has a time.
     std::vector<std::uint64_t> times_ns;
     std::vector<std::string> tags{""};
+    /// How many numbers the events have, and how many streams the file names.
     std::size_t streams = 0;
+    std::size_t named_streams = 0;
     std::size_t peak_live_bytes = 0;
     /// The event that first reaches the peak.
     std::size_t peak_event = 0;
