@@ -139,6 +139,20 @@ void ManagerState::ResetStatistics() {
 std::shared_ptr<std::atomic<std::size_t>> ManagerState::GetCopyCounter(const std::string& tag) {
     auto fresh = std::make_shared<std::atomic<std::size_t>>(0);
     const std::lock_guard lock(copies_mutex_);
+    // The counters of tags that have been folded follow them, each time that the count doubles.
+    if (copies_by_tag_.size() >= copy_counters_at_fold_) {
+        const auto folded = copies_by_tag_
+                                .try_emplace(UsageLedger::kFoldedTags,
+                                             std::make_shared<std::atomic<std::size_t>>(0))
+                                .first->second;
+        for (auto entry = copies_by_tag_.begin(); entry != copies_by_tag_.end();) {
+            const bool over =
+                entry->second.use_count() == 1 && !pools_->GetLedger().HasTag(entry->first);
+            if (over) *folded += *entry->second;
+            entry = over ? copies_by_tag_.erase(entry) : std::next(entry);
+        }
+        copy_counters_at_fold_ = std::max(copy_counters_at_fold_, 2 * copies_by_tag_.size());
+    }
     return copies_by_tag_.try_emplace(tag, std::move(fresh)).first->second;
 }
 

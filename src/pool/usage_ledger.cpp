@@ -1,5 +1,6 @@
 #include "src/pool/usage_ledger.hpp"
 
+#include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/core/sizes.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -142,7 +143,53 @@ std::vector<std::pair<std::string, Usage>> UsageLedger::GetTags() {
         lock.unlock();
         if (usage.live_count != 0 || usage.total_count != 0) tags.emplace_back(tally->name, usage);
     }
+    std::unique_lock lock(lock_);
+    const Usage folded = folded_;
+    lock.unlock();
+    if (folded.total_count != 0) tags.emplace_back(kFoldedTags, folded);
     return tags;
+}
+
+bool UsageLedger::HasTag(const std::string& name) {
+    const std::lock_guard lock(tags_mutex_);
+    return tags_.count(name) != 0;
+}
+
+void UsageLedger::FoldOldTags() {
+    std::vector<std::shared_ptr<Tally>> old = ListTags();
+    std::size_t live = 0;
+    const auto stays = [&](const std::shared_ptr<Tally>& tally) {
+        const std::lock_guard lock(lock_);
+        Rebalance(*tally, nullptr, /*unlist_all=*/true);
+        const Usage& usage = tally->usage;
+        live += usage.live_count != 0 ? 1 : 0;
+        return std::exchange(tally->count_at_fold, usage.total_count) != usage.total_count ||
+               usage.live_count != 0;
+    };
+    old.erase(std::remove_if(old.begin(), old.end(), stays), old.end());
+    DropFinishedAccounts();
+    {
+        const std::lock_guard lock(tags_mutex_);
+        tags_until_fold_ = std::max(kTagsPerFold, live);
+        for (std::shared_ptr<Tally>& tally : old) {
+            // An account or a snapshot may have taken it since.
+            if (tally.use_count() != 2 || tags_.erase(tally->name) == 0) tally.reset();
+        }
+    }
+    const std::lock_guard lock(lock_);
+    for (const std::shared_ptr<Tally>& tally : old) {
+        if (!tally) continue;
+        folded_.total_bytes += tally->usage.total_bytes;
+        folded_.total_count += tally->usage.total_count;
+        folded_.peak_bytes = std::max(folded_.peak_bytes, tally->usage.peak_bytes);
+    }
+}
+
+void UsageLedger::DropFinishedAccounts() noexcept {
+    std::unique_lock lock(tags_mutex_);
+    BlockCounter* counter = first_with_tags_;
+    lock.unlock();
+    for (; counter != nullptr; counter = counter->next_with_tags_) counter->DropFinishedTags();
 }
 
 void UsageLedger::OpenPool(Tally& pool, std::string name) noexcept {
@@ -171,12 +218,10 @@ void UsageLedger::Reset() {
         Clear(all_);
         for (Tally& tally : by_type_) Clear(tally);
         for (Tally* pool = first_pool_; pool != nullptr; pool = pool->next_pool) Clear(*pool);
+        folded_ = {};
     }
-    std::unique_lock lock(tags_mutex_);
-    BlockCounter* counter = first_with_tags_;
-    lock.unlock();
-    for (; counter != nullptr; counter = counter->next_with_tags_) counter->DropFinishedTags();
-    lock.lock();
+    DropFinishedAccounts();
+    const std::lock_guard lock(tags_mutex_);
     for (auto tag = tags_.begin(); tag != tags_.end();) {
         tag = tag->second.use_count() == 1 ? tags_.erase(tag) : std::next(tag);
     }
@@ -187,6 +232,10 @@ std::shared_ptr<Tally> UsageLedger::FindTag(const std::string& name) {
     auto tally = std::make_shared<Tally>();
     tally->name = name;
     tags_.emplace(tally->name, tally);
+    if (--tags_until_fold_ == 0) {
+        tags_until_fold_ = kTagsPerFold;
+        fold_is_due_ = true;
+    }
     return tally;
 }
 
@@ -256,6 +305,10 @@ void BlockCounter::Publish(Due due) noexcept {
         }
     }
     if ((due & kWriteTrace) != 0) trace_->Write();
+    std::atomic<bool>& fold = ledger_.fold_is_due_;
+    // With no host memory for it, the next fold takes these tags too.
+    if (fold.load(std::memory_order_relaxed) && fold.exchange(false))
+        Succeeds([&] { ledger_.FoldOldTags(); });
 }
 
 void BlockCounter::DropFinishedTags() noexcept {

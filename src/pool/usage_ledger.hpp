@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -24,6 +25,8 @@ struct Tally {
     /// Of a tag or a pool.
     std::string name;
     Tally* next_pool = nullptr;
+    /// A tag's total count when old tags were last folded.
+    std::size_t count_at_fold = 0;
     // While quotas are shared out: the accounts in use, and the bytes that they would like.
     std::size_t claimants = 0;
     std::size_t claimed = 0;
@@ -51,8 +54,10 @@ public:
     explicit UsageLedger(IBlockTrace* trace) noexcept;
 
     [[nodiscard]] Totals GetTotals() noexcept;
-    /// By name.
+    /// By name. Those that were folded come last, as one.
     [[nodiscard]] std::vector<std::pair<std::string, Usage>> GetTags();
+    [[nodiscard]] bool HasTag(const std::string& name);
+    static constexpr const char* kFoldedTags = "(finished tags)";
     /// Starts the tally of a MemoryPool, which has nothing live, or starts it again. It must live
     /// as long as the ledger is used.
     void OpenPool(Tally& pool, std::string name) noexcept;
@@ -65,6 +70,13 @@ private:
 
     [[nodiscard]] std::shared_ptr<Tally> FindTag(const std::string& name);
     [[nodiscard]] std::vector<std::shared_ptr<Tally>> ListTags();
+    void DropFinishedAccounts() noexcept;
+    /// Sums up and forgets the tags that have nothing live, and have not been used since the last
+    /// time. The caller holds no lock.
+    void FoldOldTags();
+
+    /// How many new tags there are between two folds, at least.
+    static constexpr std::size_t kTagsPerFold = 1024;
 
     IBlockTrace* const trace_;
     /// Guards the tallies. Only its holder takes the locks of several accounts.
@@ -72,9 +84,12 @@ private:
     Tally all_;
     std::array<Tally, kMemoryTypes.size()> by_type_;
     Tally* first_pool_ = nullptr;
+    Usage folded_;
+    std::atomic<bool> fold_is_due_{false};
 
     std::mutex tags_mutex_;  // may be taken under an account's lock
     std::map<std::string_view, std::shared_ptr<Tally>> tags_;
+    std::size_t tags_until_fold_ = kTagsPerFold;
     BlockCounter* first_with_tags_ = nullptr;
 };
 

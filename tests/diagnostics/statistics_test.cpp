@@ -43,6 +43,32 @@ TEST_P(Statistics, AreKeptByTypeAndByTag) {
     EXPECT_TRUE(Memory().GetSnapshot().tags.empty());
 }
 
+TEST_P(Statistics, FoldOldTagsIntoOneLineAndKeepThoseInUse) {
+    constexpr std::size_t kTags = 8000;
+    const auto allocate = [&](const std::string& name) {
+        const ScopedTag tag(name);
+        return Memory().AllocateBuffer(8, MemoryType::Host);
+    };
+    const auto kept = allocate("live");
+    for (std::size_t i = 0; i < kTags; ++i) {
+        allocate("request " + std::to_string(i));
+        if (i % 100 == 0) allocate("recurring");
+    }
+    std::map<std::string, std::size_t> counts;
+    std::size_t bytes = 0;
+    for (const TagStatistics& tag : Memory().GetSnapshot().tags) {
+        counts[tag.tag] = tag.total_count;
+        bytes += tag.total_bytes;
+    }
+    EXPECT_LE(counts.size(), 2100U);
+    EXPECT_EQ(counts["live"], 1U);
+    EXPECT_EQ(counts["recurring"], kTags / 100);
+    EXPECT_GT(counts["(finished tags)"], kTags / 2);
+    EXPECT_EQ(bytes, Memory().GetTotalAllocatedBytes());
+    Memory().ResetStatistics();
+    EXPECT_EQ(Memory().GetSnapshot().tags.size(), 1U);
+}
+
 TEST_P(Statistics, ShowFragmentationAndCopies) {
     const std::size_t direct = GetTransferStatistics(Backend())[Route::Direct];
     std::vector<std::shared_ptr<IMemoryBuffer>> held(4);

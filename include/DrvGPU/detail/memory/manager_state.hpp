@@ -213,6 +213,7 @@ private:
     std::unique_ptr<BlockChecker> checker_;  // null unless checking
     std::mutex copies_mutex_;
     std::map<std::string, std::shared_ptr<std::atomic<std::size_t>>> copies_by_tag_;
+    std::size_t copy_counters_at_fold_ = 1024;
 };
 
 }  // namespace drv_gpu_lib::detail
