@@ -108,6 +108,7 @@ private:
             backend = std::shared_ptr<IBackend>(
                 address, [owner = backend](IBackend* /*same*/) mutable { owner.reset(); });
         }
+        static_cast<void>(TransferOptions());  // A bad variable fails here, not at the first copy.
         parts_->memory = std::make_unique<MemoryManager>(backend.get(), parts_->options);
         parts_->backend = std::move(backend);
         parts_->ready.store(true, std::memory_order_release);

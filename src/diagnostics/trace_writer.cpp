@@ -11,7 +11,6 @@
 #include <mutex>
 #include <sstream>
 #include <thread>
-#include <unordered_map>
 #include <vector>
 
 #include "DrvGPU/core/errors.hpp"
@@ -93,6 +92,8 @@ public:
         FlushAndUnlock(lock);
     }
 
+    [[nodiscard]] const std::string& GetNotice() const noexcept { return file_.GetNotice(); }
+
     void FlushForExit() noexcept {
         exiting_ = true;
         Flush();
@@ -114,8 +115,6 @@ private:
         std::uint64_t time_ns = 0;
         /// Its rows are written at once only while this is less than kBurstNs ahead.
         std::uint64_t paid_until = 0;
-        std::uint64_t stream = UINT64_MAX;
-        std::size_t stream_number = 0;
         std::string tag;
         std::string pool;
         std::string cells = ",";  ///< Of those two.
@@ -150,12 +149,6 @@ private:
         const std::uint64_t gap_from = shard.time_ns;
         const std::uint64_t time = shard.time_ns = std::max({GetTime(), earliest, shard.time_ns});
         const bool noted = Succeeds([&] {
-            if (row.stream != shard.stream) {
-                const std::lock_guard lock(streams_lock_);
-                shard.stream_number =
-                    streams_.try_emplace(row.stream, streams_.size()).first->second;
-                shard.stream = row.stream;
-            }
             if (row.tag != shard.tag || row.pool != shard.pool) {
                 shard.cells = ToCell(row.tag) + ',' + ToCell(row.pool);
                 shard.tag = row.tag;
@@ -163,7 +156,7 @@ private:
             }
             std::array<char, 128> line{};
             char* end = line.data() + op.copy(line.data(), op.size());
-            for (const std::uint64_t number : {id, row.bytes, shard.stream_number, time}) {
+            for (const std::uint64_t number : {id, row.bytes, row.stream, time}) {
                 end = std::to_chars(end, end + 20, number).ptr;
                 *end++ = ',';
             }
@@ -268,8 +261,6 @@ private:
     std::array<Shard, kShards> shards_;
 
     std::atomic<std::uint64_t> next_ids_{0};
-    SpinLock streams_lock_;
-    std::unordered_map<std::uint64_t, std::size_t> streams_;
 
     alignas(128) std::mutex mutex_;
     LogFile file_;
@@ -301,11 +292,15 @@ void FlushAllForExit() {
 
 IBlockTrace& OpenTrace(const std::string& path) {
     OpenTraces& traces = OpenTraces::Get();
-    const std::lock_guard lock(traces.mutex);
+    std::unique_lock lock(traces.mutex);
     if (traces.by_path.empty() && std::atexit(FlushAllForExit) != 0) throw std::bad_alloc();
     std::unique_ptr<FileTrace>& trace = traces.by_path[ResolvePath(path)];
-    if (!trace) trace = std::make_unique<FileTrace>(path);
-    return *trace;
+    if (trace) return *trace;
+    trace = std::make_unique<FileTrace>(path);
+    FileTrace& opened = *trace;
+    lock.unlock();
+    if (!opened.GetNotice().empty()) ReportError("trace", opened.GetNotice());
+    return opened;
 }
 
 }  // namespace drv_gpu_lib::detail

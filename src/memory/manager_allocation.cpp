@@ -7,6 +7,7 @@
 #include "DrvGPU/detail/memory/manager_state.hpp"
 #include "src/core/suspended_ranges.hpp"
 #include "src/memory/block_checker.hpp"
+#include "src/system/in_callback.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -170,7 +171,8 @@ void ManagerState::AskUntil(Shortage shortage, const std::function<void()>& atte
             std::unique_lock lock(callback_lock_);
             const std::shared_ptr<ShortageCallback> ask = on_out_of_memory_;
             lock.unlock();
-            if (!ask || !*ask || !(*ask)(shortage)) throw;
+            if (!ask || !*ask || InCallback::IsIn(ask.get())) throw;
+            if (const InCallback asking(ask.get()); !(*ask)(shortage)) throw;
             ++shortage.attempt;
             device_.ReleaseFinished();
         }

@@ -18,13 +18,26 @@ void FillSize(std::optional<std::size_t>& size, const char* name, std::size_t wh
     }
 }
 
+std::optional<bool> ParseSwitch(const std::string& word) {
+    const std::string text = ToLower(word);
+    if (text == "1" || text == "on" || text == "true" || text == "yes") return true;
+    if (text == "0" || text == "off" || text == "false" || text == "no") return false;
+    return std::nullopt;
+}
+
 void FillSwitch(std::optional<bool>& value, const char* name, bool fallback) {
     if (value) return;
-    const std::string text = ToLower(GetEnvironment(name).value_or(fallback ? "1" : "0"));
-    value = text == "1" || text == "on" || text == "true" || text == "yes";
-    if (!*value && text != "0" && text != "off" && text != "false" && text != "no") {
+    const std::string text = GetEnvironment(name).value_or(fallback ? "1" : "0");
+    value = ParseSwitch(text);
+    if (!value)
         throw InvalidArgument(std::string(name) + ": '" + text + "' is neither on (1) nor off (0)");
-    }
+}
+
+std::string GetTracePath() {
+    const std::string text = GetEnvironment("DRVGPU_TRACE").value_or("off");
+    const std::optional<bool> on = ParseSwitch(text);
+    if (!on) return text;
+    return *on ? "drvgpu_trace.csv" : "";
 }
 
 }  // namespace
@@ -42,7 +55,7 @@ MemoryOptions CompleteOptions(MemoryOptions options, const DeviceInfo& device) {
     FillSize(options.reserve, "DRVGPU_RESERVE", device.total_memory, 0);
     FillSwitch(options.pooling, "DRVGPU_POOL", true);
     FillSwitch(options.checking, "DRVGPU_CHECK", false);
-    if (!options.trace_path) options.trace_path = GetEnvironment("DRVGPU_TRACE").value_or("");
+    if (!options.trace_path) options.trace_path = GetTracePath();
     return options;
 }
 

@@ -12,6 +12,7 @@
 #include "DrvGPU/core/abilities.hpp"
 #include "src/core/protected_ranges.hpp"
 #include "src/pool/chunks.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -120,6 +121,7 @@ public:
         const std::size_t memory = context_.GetBackend().GetDeviceInfo().total_memory;
         std::size_t size = std::min(zone == Zone::Small ? memory / 4 : 2 * memory, kLargestRun);
         if (holds) size = std::min(size, std::max(kGiB, 64 * std::max(*holds, least)));
+        if (AreAddressesLimited()) size = std::min(size, context_.reserved.Get() / 8);
         for (Allocation reservation;; size /= 4) {
             size = std::max(AlignUp(size, page), least);
             try {
@@ -239,6 +241,15 @@ private:
         };
         join_next(entry);
         if (entry != vacancies.begin()) join_next(std::prev(entry));
+
+        const auto reservation = std::prev(reservations_.upper_bound(range.begin));
+        const auto first = vacancies.find(reservation->first);
+        if (first == vacancies.end() || first->second != reservation->second.size ||
+            !AreAddressesLimited()) {
+            return;
+        }
+        vacancies.erase(first);
+        reservations_.erase(reservation);
     }
 
     [[nodiscard]] static std::uintptr_t ToAddress(const Allocation& allocation) noexcept {

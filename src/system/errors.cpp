@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "DrvGPU/detail/system/process.hpp"
+#include "src/system/in_callback.hpp"
 
 namespace drv_gpu_lib {
 namespace {
@@ -64,7 +65,8 @@ void detail::ReportError(std::string_view operation, std::string_view reason) no
         std::unique_lock lock(slot.mutex);
         const std::shared_ptr<ErrorHandler> handler = slot.handler;
         lock.unlock();
-        if (handler) {
+        if (handler && !InCallback::IsIn(&slot)) {
+            const InCallback handling(&slot);
             (*handler)(std::string_view(message.data(), length));
         } else {
             PrintError(message.data());

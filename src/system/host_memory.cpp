@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <atomic>
@@ -48,6 +49,11 @@ std::shared_ptr<void> AllocatePageable(std::size_t bytes, std::size_t alignment)
     void* pointer = nullptr;
     if (posix_memalign(&pointer, alignment, bytes) != 0) ThrowHostExhausted(bytes);
     return {pointer, std::free};
+}
+
+bool AreAddressesLimited() noexcept {
+    rlimit limit{};
+    return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
 }
 
 std::shared_ptr<void> ReserveHostAddresses(std::size_t bytes) {

@@ -33,6 +33,9 @@ void HaltOnForkOrExit();
 
 inline constexpr std::size_t kHugePage = 2 * kMiB;
 
+/// Whether `ulimit -v` is set, so that addresses with nothing behind them have a cost.
+[[nodiscard]] bool AreAddressesLimited() noexcept;
+
 /// Host addresses with nothing behind them, and memory behind such addresses, in huge pages.
 [[nodiscard]] std::shared_ptr<void> ReserveHostAddresses(std::size_t bytes);
 [[nodiscard]] std::shared_ptr<void> CommitHostPages(void* address, std::size_t bytes);

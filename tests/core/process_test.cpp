@@ -1,8 +1,10 @@
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <optional>
 
 #include "tests/support/device_test.hpp"
@@ -106,6 +108,54 @@ TEST(Fork, AChildDestroysNothingThatAnotherThreadMayHaveBeenChanging) {
     });
     EXPECT_EQ(status, 0);
     gpu->GetMemoryManager().Free(block);
+}
+
+TEST(Process, AnErrorInsideTheHandlerDoesNotCallItAgain) {
+    const DrvGPU gpu(CreateBackend(BackendType::CPU));
+    int calls = 0;
+    const ErrorHandler before = SetErrorHandler([&](std::string_view /*message*/) {
+        if (++calls < 5) gpu.GetMemoryManager().Free(&calls);
+    });
+    gpu.GetMemoryManager().Free(&calls);
+    gpu.GetMemoryManager().Free(&calls);
+    SetErrorHandler(before);
+    EXPECT_EQ(calls, 2);
+}
+
+TEST(Process, ABadVariableOfCopiesFailsInInitialize) {
+    for (const char* const name :
+         {"DRVGPU_STAGING", "DRVGPU_STAGING_THRESHOLD", "DRVGPU_COPY_THREADS"}) {
+        const ScopedVariable bad(name, "plenty");
+        DrvGPU gpu(BackendType::CPU, 0);
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] { gpu.Initialize(); }), HasSubstr(name));
+        EXPECT_FALSE(gpu.IsInitialized());
+    }
+}
+
+std::size_t MeasureAddresses() {
+    std::size_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    return pages * static_cast<std::size_t>(getpagesize());
+}
+
+TEST(Process, UnderALimitOnAddressesThePoolTakesWhatItNeedsAndTrimGivesThatBack) {
+    const DrvGPU gpu(CreateBackend(BackendType::CPU));
+    MemoryManager& memory = gpu.GetMemoryManager();
+    rlimit limit{};
+    ASSERT_EQ(getrlimit(RLIMIT_AS, &limit), 0);
+    const std::size_t before = MeasureAddresses();
+    const rlimit lower{std::min(before + (4 * kGiB), limit.rlim_max), limit.rlim_max};
+    ASSERT_EQ(setrlimit(RLIMIT_AS, &lower), 0);
+
+    std::vector<void*> blocks{memory.Allocate(4 * kKiB)};
+    EXPECT_LT(MeasureAddresses(), before + (32 * kMiB));
+    for (int i = 0; i < 100; ++i) blocks.push_back(memory.Allocate(10 * kMiB));
+    EXPECT_LT(MeasureAddresses(), before + (1500 * kMiB));
+    for (void* const block : blocks) memory.Free(block);
+    memory.Trim();
+    EXPECT_LT(MeasureAddresses(), before + (32 * kMiB));
+    memory.Free(memory.Allocate(10 * kMiB));
+    EXPECT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
 }
 
 }  // namespace

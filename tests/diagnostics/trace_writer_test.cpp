@@ -1,6 +1,10 @@
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include <csignal>
+#include <filesystem>
 
 #include "tests/support/device_test.hpp"
 #include "tests/support/temporary_folder.hpp"
@@ -34,11 +38,9 @@ TEST(TraceWriter, ReportsAFullDiskOnceToAHandlerThatAllocates) {
     rlimit limit{};
     ASSERT_EQ(getrlimit(RLIMIT_FSIZE, &limit), 0);
     const rlimit full{1, limit.rlim_max};
-    const auto on_signal = std::signal(SIGXFSZ, SIG_IGN);
     setrlimit(RLIMIT_FSIZE, &full);
     allocate();
     setrlimit(RLIMIT_FSIZE, &limit);
-    static_cast<void>(std::signal(SIGXFSZ, on_signal));
     SetErrorHandler(handler);
     EXPECT_EQ(reports, 1);
 }
@@ -50,6 +52,51 @@ TEST(TraceWriter, HasEachRowOfAQuietProgramInTheFileWhenItsCallReturns) {
         static_cast<void>(gpu.GetMemoryManager().AllocateBuffer(64));
         EXPECT_EQ(tools::ReadTrace(folder.GetPath("run.csv")).events.size(), 2 * pairs);
     }
+}
+
+TEST(TraceWriter, ReportsOnceThatThePipesReaderHasLeft) {
+    const TemporaryFolder folder;
+    const std::string path = folder.GetPath("pipe");
+    ASSERT_EQ(mkfifo(path.c_str(), 0600), 0);
+    const int reader = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    const DrvGPU gpu = OpenTraced(path);
+    ASSERT_EQ(close(reader), 0);
+    ErrorLog errors;
+    for (int i = 0; i < 3; ++i)
+        EXPECT_EQ(gpu.GetMemoryManager().AllocateBuffer(64)->GetSize(), 64U);
+    EXPECT_THAT(errors.TakeOne(), HasSubstr("Broken pipe"));
+}
+
+TEST(TraceWriter, LeavesTheFileOfAnotherProcessWholeAndSaysWhereItsOwnIs) {
+    const TemporaryFolder folder;
+    const std::string path = folder.Write("run.csv", "theirs");
+    const int theirs = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    ASSERT_EQ(flock(theirs, LOCK_EX), 0);
+    ErrorLog errors;
+    static_cast<void>(OpenTraced(path).GetMemoryManager().AllocateBuffer(64));
+    const std::string own = folder.GetPath("run." + std::to_string(getpid()) + ".csv");
+    EXPECT_THAT(errors.TakeOne(), HasSubstr(own));
+    EXPECT_EQ(folder.Read("run.csv"), "theirs");
+    EXPECT_EQ(tools::ReadTrace(own).events.size(), 2U);
+    close(theirs);
+
+    const int second = open(own.c_str(), O_RDONLY | O_CLOEXEC);
+    EXPECT_NE(flock(second, LOCK_EX | LOCK_NB), 0) << "it holds its own file in the same way";
+    close(second);
+}
+
+TEST(TraceWriter, TakesASwitchInItsVariableForNoFileName) {
+    namespace fs = std::filesystem;
+    const TemporaryFolder folder;
+    const fs::path before = fs::current_path();
+    fs::current_path(folder.GetPath(""));
+    for (const char* const value : {"0", "off", "False", "1"}) {
+        EXPECT_TRUE(fs::is_empty(".")) << value;
+        const ScopedVariable trace("DRVGPU_TRACE", value);
+        DrvGPU(BackendType::CPU, 0).Initialize();
+    }
+    fs::current_path(before);
+    EXPECT_THAT(folder.Read("drvgpu_trace.csv"), HasSubstr("op,id"));
 }
 
 }  // namespace

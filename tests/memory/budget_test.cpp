@@ -158,6 +158,24 @@ TEST_P(Budgets, TheCallbackMayFreeMemoryAndTheHostIsTheLastResort) {
     EXPECT_THROW(static_cast<void>(Memory().AllocateBuffer(1024)), OutOfMemory);
 }
 
+TEST_P(Budgets, ACallbackThatAllocatesGetsTheFailureAndIsNotCalledAgain) {
+    std::shared_ptr<IMemoryBuffer> cache;
+    int calls = 0;
+    MemoryOptions options;
+    options.budget[MemoryType::Device] = 8 * kMiB;
+    options.on_out_of_memory = [&](const Shortage& /*shortage*/) {
+        ++calls;
+        EXPECT_THROW(static_cast<void>(Memory().AllocateBuffer(kMiB)), OutOfMemory);
+        return std::exchange(cache, nullptr) != nullptr;
+    };
+    Configure(options);
+    for (const int expected : {1, 2}) {
+        cache = Memory().AllocateBuffer(8 * kMiB);
+        EXPECT_EQ(Memory().AllocateBuffer(4 * kMiB)->GetSize(), 4 * kMiB);
+        EXPECT_EQ(calls, expected);
+    }
+}
+
 TEST_P(Budgets, MemoryThatCannotBeCarvedCannotBeReserved) {
     if (Backend().IsDivisible(MemoryType::Device)) GTEST_SKIP() << "its Device memory is carved";
     EXPECT_THROW(Memory().Reserve(kMiB), Unsupported);

@@ -78,3 +78,7 @@ def test_a_numpy_array_comes_in_without_a_copy(gpu):
     values.flags.writeable = False
     with pytest.raises(BufferError, match="read-only"):
         gpu.from_dlpack(values)
+
+
+def test_an_empty_tensor_is_in_the_memory_that_a_full_one_is_in(gpu):
+    assert [gpu.from_dlpack(np.ones(size)).memory for size in (0, 1)] == ["host"] * 2

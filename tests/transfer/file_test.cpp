@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "tests/support/device_test.hpp"
@@ -55,6 +58,25 @@ TEST_P(Files, ThatAreShortOrUnreadableAreNamedAndChangeNothing) {
         HasSubstr("no/such"));
     EXPECT_EQ(folder.Read("short.bin"), "0123456789");
     EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.GetPath("")), {}), 1);
+}
+
+TEST_P(Files, ThatAreNamedByADescriptorOrWithAZeroAreNotReplaced) {
+    const TemporaryFolder folder;
+    const std::string path = folder.Write("scratch", "old");
+    const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
+    const std::string number = std::to_string(descriptor);
+    const auto buffer = Memory().AllocateBuffer(8);
+    const auto refusal = [&](const std::string& name) {
+        return MessageOf<InvalidArgument>([&] { WriteFile(name, *buffer, 8); });
+    };
+    EXPECT_THAT(refusal(path + '\0' + ".bin"), HasSubstr("zero byte"));
+    EXPECT_THAT(refusal("/dev/fd/" + number), HasSubstr("descriptor"));
+    EXPECT_EQ(folder.Read("scratch"), "old");
+    std::filesystem::remove(path);
+    EXPECT_THAT(refusal("/proc/self/fd/" + number), HasSubstr("descriptor"));
+    EXPECT_TRUE(std::filesystem::is_empty(folder.GetPath("")));
+    EXPECT_EQ(ReadFile(*buffer, "/proc/self/fd/" + number), 3U);
+    close(descriptor);
 }
 
 TEST_P(Files, GoInRangesToManyBuffersOfEveryKindAndDevice) {

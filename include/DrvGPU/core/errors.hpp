@@ -49,6 +49,7 @@ private:
 
 /// Hears of the failures that cannot be thrown: those of `bool` methods, `Free` and destructors.
 /// It runs on the failing thread, with no lock of the library held.
+/// An error of a call that it makes itself goes to stderr.
 using ErrorHandler = std::function<void(std::string_view message)>;
 
 /// Replaces the process's handler and returns the old one. An empty handler restores the default,

@@ -177,6 +177,16 @@ inline void CheckDLDevice(const IBackend& backend, DLDevice device) {
                           backend.Describe());
 }
 
+/// An empty tensor has no pointer to ask the driver about.
+[[nodiscard]] inline MemoryType GetTypeOfEmpty(const IBackend& backend, DLDevice device) {
+    if (device.device_type == kDLCPU) return MemoryType::Host;
+    if (device.device_type == kDLCUDAManaged) return MemoryType::Unified;
+    if (device.device_type != kDLCUDAHost && device.device_type != kDLROCMHost)
+        return MemoryType::Device;
+    const DLDevice pinned = GetDLDevice(backend, MemoryType::Shared, /*plain=*/false);
+    return pinned.device_type == device.device_type ? MemoryType::Shared : MemoryType::Host;
+}
+
 /// Wraps in its constructor, so that no allocation can fail once the deleter is ours to call.
 class ImportedHandle final : public GPUBuffer {
 public:
@@ -203,7 +213,8 @@ template <typename Managed>
         if (managed->deleter != nullptr) managed->deleter(managed);
     };
     if (reach.after == 0) {
-        imported.buffer = std::make_shared<GPUBuffer>(&backend, 0);
+        imported.buffer =
+            std::make_shared<GPUBuffer>(&backend, 0, GetTypeOfEmpty(backend, tensor.device));
         release(nullptr);
     } else if (tensor.data == nullptr) {
         throw InvalidArgument("the tensor has elements, and no data");

@@ -108,7 +108,8 @@ struct FileItem {
 /// item is checked before any is written. The destinations must not overlap; the ranges may.
 DRVGPU_API std::size_t ReadFileBatch(const std::vector<FileItem>& items, const std::string& path);
 
-/// Replaces a file with `bytes` from `src`. If it fails, the old file is still there.
+/// Replaces a file with `bytes` from `src`. If it fails, the old file is still there. So the name
+/// of a descriptor, such as /dev/stdout, is an invalid argument.
 DRVGPU_API void WriteFile(const std::string& path, const Source& src, std::size_t bytes);
 
 }  // namespace drv_gpu_lib

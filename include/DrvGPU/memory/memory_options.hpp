@@ -45,7 +45,8 @@ struct MemoryOptions {
     /// always allowed.
     std::size_t max_pending = 64 * kMiB;
     /// Called, with no lock held, before an allocation fails. True means: memory was freed, try
-    /// again. It is destroyed with the manager.
+    /// again. An allocation that it makes itself fails without calling it. It is destroyed with
+    /// the manager.
     std::function<bool(const Shortage&)> on_out_of_memory;
     /// A forked child can read all pinned memory, as it can the driver's own. On NVIDIA, large
     /// blocks then take longer to get.
