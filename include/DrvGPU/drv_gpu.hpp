@@ -25,6 +25,7 @@
 #include "DrvGPU/memory/migration.hpp"
 #include "DrvGPU/memory/pipeline.hpp"
 #include "DrvGPU/memory/pitched_buffer.hpp"
+#include "DrvGPU/memory/read_only.hpp"
 #include "DrvGPU/memory/sharing.hpp"
 #include "DrvGPU/version.hpp"
 

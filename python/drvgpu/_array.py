@@ -81,6 +81,11 @@ class Array(_core.Viewable):
         """The kind of memory: "device", "host", "shared", "svm" or "unified"."""
         return self._bytes.type.name
 
+    @property
+    def readonly(self) -> bool:
+        """Whether it wraps a tensor that was lent only for reading."""
+        return self._bytes.readonly
+
     def __len__(self) -> int:
         if not self._shape:
             raise TypeError("an Array of no dimensions has no length")
@@ -149,9 +154,9 @@ class Array(_core.Viewable):
         """What the buffer protocol gives."""
         if self.memory == "device":
             raise BufferError("the host cannot see device memory: use numpy() for a copy")
-        if self.nbytes == 0:
-            return np.empty(self._shape, self._dtype)
-        return self._bytes.map().view(self._dtype).reshape(self._shape)
+        flat = self._bytes.map() if self.nbytes else np.empty(0, np.uint8)
+        flat.flags.writeable = not self.readonly
+        return flat.view(self._dtype).reshape(self._shape)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and self.memory == "device":
@@ -170,7 +175,7 @@ class Array(_core.Viewable):
             "shape": self._shape,
             "typestr": self._dtype.str,
             "descr": self._dtype.descr,
-            "data": (self.pointer(), False),
+            "data": (self.pointer(), self.readonly),
             "strides": None,
             "stream": None,
         }

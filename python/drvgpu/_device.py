@@ -179,7 +179,7 @@ class Device(_Source):
         return f"<drvgpu.Device {self.backend}:{self.index} {self.name}>"
 
     def from_dlpack(self, tensor: Any) -> Array:
-        """Another library's contiguous, writable tensor, with no copy, on the default stream."""
+        """Another library's contiguous tensor, with no copy, on the default stream."""
         options = {"stream": 1} if tensor.__dlpack_device__()[0] == DL_CUDA else {}
         try:
             capsule = tensor.__dlpack__(max_version=(1, 1), **options)

@@ -74,6 +74,7 @@ void BindBuffers(nb::module_& module) {
     const auto stream = nb::arg("stream").none();
     nb::class_<Bytes>(module, "Bytes")
         .def_prop_ro("size", [](const Bytes& self) { return self.buffer->GetSize(); })
+        .def_prop_ro("readonly", [](const Bytes& self) { return IsReadOnly(*self.buffer); })
         .def_prop_ro("type", [](const Bytes& self) { return self.buffer->GetType(); })
         .def(
             "wait", [](const Bytes& self) { self.buffer->Wait(); }, WithoutGil())

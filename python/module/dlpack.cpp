@@ -38,6 +38,8 @@ nb::object ToCapsule(Managed* tensor) {
 /// `consumer` is the handle of its stream, 0 for the default one, or empty to wait on the host.
 nb::object ExportCapsule(const Bytes& bytes, Kind kind, std::vector<std::int64_t> shape,
                          std::optional<std::uintptr_t> consumer, bool versioned, bool copied) {
+    if (!versioned && IsReadOnly(*bytes.buffer))
+        throw nb::buffer_error("the array is read-only, which needs max_version of 1.0 or later");
     DLManagedTensor* plain = nullptr;
     DLManagedTensorVersioned* with_version = nullptr;
     {
@@ -80,8 +82,6 @@ nb::tuple TakeOver(const Manager& manager, nb::handle capsule, Managed* managed)
     if constexpr (kIsVersioned<Managed>) {
         if (managed->version.major != DLPACK_MAJOR_VERSION)
             throw nb::buffer_error("the tensor is of another major version of DLPack");
-        if ((managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0)
-            throw nb::buffer_error("the tensor is read-only, and an Array is not: copy it");
     }
     const DLTensor& tensor = managed->dl_tensor;
     if (!IsRowMajor(tensor) || tensor.dtype.lanes != 1 ||

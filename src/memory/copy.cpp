@@ -126,7 +126,8 @@ bool CopyAtOnce(const DevicePlace& device, const HostPlace& host, std::size_t by
         host.GetOffset() != 0 || bytes == 0 ||
         bytes > std::min(host.GetLimit(), device.GetLimit()) ||
         detail::SaturatingAdd(device.GetOffset(), bytes) > storage->GetSize() ||
-        storage->GetType() != MemoryType::Device || detail::IsProcessHalted()) {
+        storage->GetType() != MemoryType::Device || (kUpload && storage->IsReadOnly()) ||
+        detail::IsProcessHalted()) {
         return false;
     }
     detail::DeviceContext& context = storage->GetDevice();

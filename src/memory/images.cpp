@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "DrvGPU/memory/copy.hpp"
+#include "DrvGPU/memory/read_only.hpp"
 #include "src/transfer/routing.hpp"
 
 namespace drv_gpu_lib {
@@ -14,6 +15,7 @@ std::size_t CopyImage(cl_mem image, IMemoryBuffer& pixels, ImageCopy copy, bool 
     auto* const driver = storage == nullptr ? nullptr : storage->GetBackend().Find<IImageCopy>();
     if (driver == nullptr)
         throw InvalidArgument("an image copy needs a buffer of an OpenCL backend");
+    if (!to_image) detail::RequireWritable(pixels);
     const std::size_t bytes = driver->MeasureImage(image, copy.box);
     detail::CheckRange(copy.offset, bytes, pixels.GetSize());
     const detail::Channel channel{&storage->GetBackend(),

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "DrvGPU/memory/place.hpp"
+#include "DrvGPU/memory/read_only.hpp"
 #include "src/core/suspended_ranges.hpp"
 #include "src/order/moves.hpp"
 #include "src/transfer/engine.hpp"
@@ -38,6 +39,7 @@ template <typename HostPointer>
     if (IMemoryBuffer* const buffer = place.GetBuffer()) {
         CheckRange(place.GetOffset(), span, buffer->GetSize());
         CheckRange(0, span, place.GetLimit());
+        if constexpr (std::is_same_v<HostPointer, void*>) RequireWritable(*buffer);
         end.storage = GetStorage(*buffer);
         end.range = {place.GetOffset(), place.GetOffset() + span,
                      std::is_same_v<HostPointer, void*>};

@@ -74,6 +74,7 @@ void Storage::BecomePartOf(Storage& whole, std::size_t offset) {
     StorageParts& parts = GetParts();
     parts.whole = StoragePtr(&whole);
     parts.offset = offset;
+    if (whole.IsReadOnly()) MarkReadOnly();
     ++whole.GetParts().slices;
     OrderStreams(whole.GetOwnStream(), *GetFirstStream());
     TellWholes(GetFirstStream());

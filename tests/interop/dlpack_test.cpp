@@ -10,6 +10,7 @@
 
 #include "DrvGPU/interop/dlpack.hpp"
 #include "tests/support/device_test.hpp"
+#include "tests/support/temporary_folder.hpp"
 
 namespace drv_gpu_lib::test {
 namespace {
@@ -43,6 +44,35 @@ TEST_P(DlPack, ATensorGoesOutAndComesBackInPlaceAndKeepsItsOwnerAlive) {
         Backend().Synchronize();
         EXPECT_EQ(Memory().GetAllocationCount(), 0U);
     }
+}
+
+TEST_P(DlPack, AReadOnlyBufferRefusesEveryWriteAndPassesThatOn) {
+    const TemporaryFolder folder;
+    const std::string path = folder.Write("eight", "8888");
+    for (const MemoryType type : Types()) {
+        SCOPED_TRACE(ToString(type));
+        const auto owner = Buffer<std::uint32_t>(Memory(), Words{7}, type).Share();
+        const auto buffer = FromDLPack(Backend(), ToDLPack(owner, {kWordType, {1}})).buffer;
+        detail::GetStorage(*buffer)->MarkReadOnly();
+        const std::uint32_t eight = 8;
+        ErrorLog errors;
+        EXPECT_FALSE(buffer->CopyFromHost(&eight, 4));
+        EXPECT_THAT(errors.TakeOne(), HasSubstr("read-only"));
+        for (const std::function<void()>& write : std::vector<std::function<void()>>{
+                 [&] { CopyAsync(*buffer, *owner, 4, {}); },
+                 [&] { CopyBatch({{*buffer, &eight, 4}}); }, [&] { Fill(*buffer, 4, eight); },
+                 [&] { ReadFile(*buffer, path); },
+                 [&] { Copy(*MakeSlice(*buffer, {0, 4}, {}), &eight, 4); },
+                 [&] { static_cast<void>(ToDLPack(buffer, {kWordType, {1}})); }}) {
+            EXPECT_THAT(MessageOf<InvalidArgument>(write), HasSubstr("read-only"));
+        }
+        EXPECT_EQ(ReadWords(*buffer), Words{7});
+    }
+    int value = 7;
+    ExternalOptions options;
+    options.read_only = true;
+    EXPECT_TRUE(IsReadOnly(ExternalPointerAdapter(&Backend(), &value, sizeof(value), options)));
+    Backend().Synchronize();
 }
 
 TEST_P(DlPack, ManagedMemoryGoesOutAsTheGpusAndComesBackAsUnified) {
@@ -125,7 +155,11 @@ TEST_P(DlPack, AVersionedTensorCarriesItsFlags) {
         ToDLPackVersioned(Memory().AllocateBuffer(4), {kWordType});
     tensor->flags = DLPACK_FLAG_BITMASK_READ_ONLY;
     ++tensor->version.minor;
-    EXPECT_TRUE(FromDLPack(Backend(), tensor).read_only);
+    const ImportedTensor imported = FromDLPack(Backend(), tensor);
+    EXPECT_TRUE(imported.read_only && IsReadOnly(*imported.buffer));
+    DLManagedTensorVersioned* const again = ToDLPackVersioned(imported.buffer, {kWordType});
+    EXPECT_EQ(again->flags, DLPACK_FLAG_BITMASK_READ_ONLY);
+    again->deleter(again);
 }
 
 TEST_P(DlPack, ATensorOfAnotherMajorVersionIsRefusedAndDeleted) {

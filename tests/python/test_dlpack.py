@@ -75,9 +75,20 @@ def test_a_numpy_array_comes_in_without_a_copy(gpu):
     assert gpu.from_dlpack(values[:0]).shape == (0, 3)
     with pytest.raises(BufferError, match="contiguous"):
         gpu.from_dlpack(values.T)
+
+
+def test_a_read_only_tensor_stays_so_on_every_way_out(gpu):
+    values = np.array([7])
     values.flags.writeable = False
+    array = gpu.from_dlpack(values)
+    with pytest.raises(ValueError, match="read-only"):
+        array.view().copy_from([8])
     with pytest.raises(BufferError, match="read-only"):
-        gpu.from_dlpack(values)
+        array.__dlpack__()
+    assert array.readonly and memoryview(array).readonly
+    assert not np.asarray(array).flags.writeable and not np.from_dlpack(array).flags.writeable
+    assert np.from_dlpack(array, copy=True).flags.writeable
+    assert array.numpy().tolist() == values.tolist() == [7]
 
 
 def test_an_empty_tensor_is_in_the_memory_that_a_full_one_is_in(gpu):

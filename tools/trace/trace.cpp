@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <optional>
@@ -315,8 +316,9 @@ private:
     }
 
     [[nodiscard]] MemoryType GetType() const {
-        const std::string name = detail::ToLower(GetCell(kType));
-        if (name.empty()) return MemoryType::Device;
+        const std::string_view cell = GetCell(kType);
+        if (cell.empty() || cell == "Device") return MemoryType::Device;
+        const std::string name = detail::ToLower(cell);
         for (const MemoryType type : kMemoryTypes) {
             if (name == detail::ToLower(ToString(type))) return type;
         }
@@ -382,8 +384,8 @@ private:
     std::unordered_map<std::uint64_t, std::uint32_t, Scatter> live_;
     std::unordered_map<std::uint64_t, std::size_t, Scatter> streams_;
     std::unordered_map<std::string, std::size_t> tags_;
-    std::vector<std::uint64_t> ids_;    // of each block
-    std::vector<std::uint32_t> named_;  // of each event, its stream by order of appearance
+    std::deque<std::uint64_t> ids_;    // of each block
+    std::deque<std::uint32_t> named_;  // of each event, its stream by order of appearance
     std::vector<Stray> strays_;
     std::size_t live_bytes_ = 0;
     std::size_t failures_ = 0;

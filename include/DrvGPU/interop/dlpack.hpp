@@ -18,6 +18,7 @@
 
 #include "DrvGPU/memory/external_pointer_adapter.hpp"
 #include "DrvGPU/memory/gpu_buffer.hpp"
+#include "DrvGPU/memory/read_only.hpp"
 
 namespace drv_gpu_lib {
 
@@ -236,10 +237,13 @@ template <typename Managed>
 }  // namespace detail
 
 /// Lends a buffer as a tensor, with no copy. The result keeps the buffer alive until its deleter is
-/// called, once, from any thread. Throws InvalidArgument if the layout does not fit the buffer.
+/// called, once, from any thread. Throws InvalidArgument if the layout does not fit the buffer,
+/// or if the buffer is read-only.
 [[nodiscard]] inline DLManagedTensor* ToDLPack(std::shared_ptr<IMemoryBuffer> buffer,
                                                TensorLayout layout,
                                                const DLPackExport& options = {}) {
+    if (buffer && IsReadOnly(*buffer))
+        throw InvalidArgument("the buffer is read-only, which only a versioned tensor can say");
     return detail::ExportTensor<DLManagedTensor>(std::move(buffer), std::move(layout), options);
 }
 
@@ -254,9 +258,11 @@ template <typename Managed>
 #if defined(DLPACK_MAJOR_VERSION) && DLPACK_MAJOR_VERSION >= 1
 [[nodiscard]] inline DLManagedTensorVersioned* ToDLPackVersioned(
     std::shared_ptr<IMemoryBuffer> buffer, TensorLayout layout, const DLPackExport& options = {}) {
+    const bool read_only = buffer && IsReadOnly(*buffer);
     auto* const tensor = detail::ExportTensor<DLManagedTensorVersioned>(std::move(buffer),
                                                                         std::move(layout), options);
     tensor->version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    if (read_only) tensor->flags |= DLPACK_FLAG_BITMASK_READ_ONLY;
     return tensor;
 }
 
@@ -274,6 +280,7 @@ template <typename Managed>
     const bool read_only = (tensor->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
     ImportedTensor imported = detail::ImportTensor(backend, tensor, stream);
     imported.read_only = read_only;
+    if (read_only) detail::GetStorage(*imported.buffer)->MarkReadOnly();
     return imported;
 }
 #endif

@@ -11,6 +11,7 @@
 #include <memory>
 
 #include "DrvGPU/drv_gpu.hpp"
+#include "DrvGPU/memory/read_only.hpp"
 
 namespace drv_gpu_lib {
 
@@ -61,6 +62,7 @@ class MpiLoan {
 public:
     MpiLoan(MemoryManager& memory, IMemoryBuffer& buffer, MpiUse use, ByteRange range = {})
         : buffer_(buffer), offset_(range.offset), receives_(use != MpiUse::Send) {
+        if (receives_) detail::RequireWritable(buffer);
         bytes_ = detail::CountBytes(range, buffer.GetSize());
         if (CanLendDirectly()) {
             buffer.Wait();

@@ -23,6 +23,8 @@ struct ExternalOptions {
     /// Or call this after its last use. That may be later than the adapter's end, on any thread.
     /// It is not called once the process is exiting, nor in a forked child.
     std::function<void(void*)> deleter;
+    /// See IsReadOnly.
+    bool read_only = false;
 };
 
 /// Memory that someone else allocated, as a buffer: device, pinned, managed, SVM or ordinary host
@@ -37,6 +39,7 @@ public:
         : StoredBuffer(detail::WrapPointer(
               backend, pointer, size,
               {options.type, options.take_ownership, std::move(options.deleter), options.stream})) {
+        if (options.read_only) detail::GetStorage(*this)->MarkReadOnly();
     }
 
     /// Whether there is a pointer to use: until the process exits or forks, unless it is null.

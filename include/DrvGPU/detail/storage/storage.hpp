@@ -105,6 +105,12 @@ public:
     /// For a growable buffer, whose pages are in place.
     void SetSize(std::size_t size) noexcept { size_ = size; }
 
+    /// For a new storage. Its slices are read-only too.
+    void MarkReadOnly() noexcept { Mark(kReadOnly); }
+    [[nodiscard]] bool IsReadOnly() const noexcept {
+        return (marks_.load(std::memory_order_relaxed) & kReadOnly) != 0;
+    }
+
     /// An asynchronous copy is using the host address, which dies with the mapping.
     void MarkHostSideBusy() noexcept { Mark(kHostSideBusy); }
     void MarkAdvised() noexcept { Mark(kAdvised); }
@@ -155,6 +161,7 @@ private:
     static constexpr std::uint8_t kEscaped = 4;
     static constexpr std::uint8_t kAdvised = 8;
     static constexpr std::uint8_t kHostSideBusy = 16;
+    static constexpr std::uint8_t kReadOnly = 32;
 
     [[nodiscard]] StorageParts& GetParts();
     [[nodiscard]] StreamUses* FindUses() const noexcept;
