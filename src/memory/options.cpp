@@ -34,7 +34,7 @@ void FillSwitch(std::optional<bool>& value, const char* name, bool fallback) {
 }
 
 std::string GetTracePath() {
-    const std::string text = GetEnvironment("DRVGPU_TRACE").value_or("off");
+    std::string text = GetEnvironment("DRVGPU_TRACE").value_or("off");
     const std::optional<bool> on = ParseSwitch(text);
     if (!on) return text;
     return *on ? "drvgpu_trace.csv" : "";
