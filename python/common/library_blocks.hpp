@@ -28,10 +28,10 @@ inline constexpr std::size_t kBlockUnit = 512;
     return memory.Allocate(bytes, options);
 }
 
-/// The work so far on a stream, without the use of its handle: those pools let a stream be
+/// Adds the work so far on a stream, without the use of its handle: those pools let a stream be
 /// destroyed before the blocks that were allocated on it.
-[[nodiscard]] inline detail::Fence GetOpenFence(const detail::TimelinePtr& stream) noexcept {
-    return {stream, stream->Now()};
+inline void AddOpenFence(detail::FenceSet& fences, const detail::TimelinePtr& stream) {
+    fences.Add(stream, stream->Now());
 }
 
 }  // namespace drv_gpu_lib::python

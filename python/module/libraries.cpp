@@ -44,9 +44,9 @@ struct RawBlock {
         }
         detail::Attempt("freeing a block", [&] {
             detail::FenceSet fences;
-            if (stream) fences.Add(GetOpenFence(stream));
+            if (stream) AddOpenFence(fences, stream);
             if (group) {
-                for (const detail::TimelinePtr& member : *group) fences.Add(GetOpenFence(member));
+                for (const detail::TimelinePtr& member : *group) AddOpenFence(fences, member);
             }
             detail::GetState(*memory).FreeBehind(pointer, fences);
         });

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -42,15 +45,15 @@ public:
     /// holes, and shows us its captures.
     [[nodiscard]] Lane Find(const StreamName& name) {
         detail::RequireRunningProcess();
-        const std::lock_guard lock(mutex_);
-        MemoryManager& memory = GetLocked(name.device);
-        auto known = streams_.find({name.device, name.handle});
-        if (known == streams_.end() && name.lasting) {
-            Stream stream = Stream::Borrow(memory.GetBackend(), name.handle);
-            known = streams_.emplace(std::pair(name.device, name.handle), std::move(stream)).first;
+        std::atomic<const Borrowed*>& recent = recent_[reinterpret_cast<std::uintptr_t>(name.handle) % recent_.size()];
+        const Borrowed* known = recent.load(std::memory_order_acquire);
+        if (known == nullptr || known->name != std::pair(name.device, name.handle)) {
+            known = Borrow(name);
+            if (known != nullptr) recent.store(known, std::memory_order_release);
         }
+        MemoryManager& memory = known != nullptr ? known->memory : Get(name.device);
         const StreamRef stream =
-            known == streams_.end() ? StreamRef::FromNative(name.handle) : known->second;
+            known != nullptr ? known->stream : StreamRef::FromNative(name.handle);
         const detail::TimelinePtr* const timeline = stream.Peek();
         return {memory, stream,
                 timeline != nullptr ? *timeline : stream.Resolve(memory.GetBackend())};
@@ -69,6 +72,24 @@ public:
     }
 
 private:
+    using Key = std::pair<int, void*>;
+    struct Borrowed {
+        Key name;
+        MemoryManager& memory;
+        Stream stream;
+    };
+
+    /// Null for a stream that does not last.
+    const Borrowed* Borrow(const StreamName& name) {
+        const Key key(name.device, name.handle);
+        const std::lock_guard lock(mutex_);
+        if (const auto known = streams_.find(key); known != streams_.end()) return &known->second;
+        if (!name.lasting) return nullptr;
+        MemoryManager& memory = GetLocked(name.device);
+        Borrowed borrowed{key, memory, Stream::Borrow(memory.GetBackend(), name.handle)};
+        return &streams_.emplace(key, std::move(borrowed)).first->second;
+    }
+
     MemoryManager& GetLocked(int device) {
         const auto known = managers_.find(device);
         if (known != managers_.end()) return *known->second;
@@ -78,7 +99,9 @@ private:
     Open open_;
     std::mutex mutex_;
     std::map<int, MemoryManager*> managers_;
-    std::map<std::pair<int, void*>, Stream> streams_;
+    std::map<Key, Borrowed> streams_;
+    /// Entries of `streams_` by their handles modulo a prime, to be found with no lock.
+    std::array<std::atomic<const Borrowed*>, 127> recent_{};
 };
 
 /// The streams that a block is used on, besides its own.
@@ -97,7 +120,7 @@ public:
     [[nodiscard]] detail::FenceSet Seal() const {
         detail::FenceSet fences;
         const auto seal = [&](const detail::TimelinePtr& stream) {
-            fences.Add({stream, stream->Now()});
+            fences.Add(stream, stream->Now());
             stream->Seal();
         };
         if (first_) seal(first_);

@@ -150,7 +150,7 @@ void Plugin::Release(LiveBlock& block) noexcept {
         if (block.heap) {
             block.heap->Free(block.info.address, std::move(fences));
         } else {
-            fences.Add(python::GetOpenFence(block.stream));
+            python::AddOpenFence(fences, block.stream);
             detail::GetState(*block.memory).FreeBehind(pointer, fences);
         }
     });

@@ -121,7 +121,7 @@ public:
         }
         if (!live_too) return;
         for (const Entry& entry : live_) {
-            if (!entry.stream->IsTransient()) fences.Add({entry.stream, entry.stream->Now()});
+            if (!entry.stream->IsTransient()) fences.Add(entry.stream, entry.stream->Now());
         }
     }
 

@@ -225,7 +225,7 @@ bool Lane::ResolvePending(Resolve resolve) {
     FenceSet dropped;
     lock.lock();
     for (const Pending& entry : pending_) {
-        if (entry.fence.timeline != stream_) dropped.Add({entry.fence.timeline, UINT64_MAX});
+        if (entry.fence.timeline != stream_) dropped.Add(entry.fence.timeline, UINT64_MAX);
     }
     const auto release = [&](const Pending& entry) {
         if (!is_over(entry.fence)) return false;
@@ -268,9 +268,9 @@ bool Lane::Follow(const Fence& fence) {
 void Lane::CollectFences(FenceSet& fences, bool live_too) {
     const std::lock_guard lock(lock_);
     CollectPending(fences, kUnlimited);
-    fences.Add({stream_, newest_ticket_});
+    fences.Add(stream_, newest_ticket_);
     if (live_too && stream_ && !stream_->IsTransient() && counter_.GetAccount().live_count != 0) {
-        fences.Add({stream_, stream_->Now()});
+        fences.Add(stream_, stream_->Now());
     }
 }
 

@@ -139,7 +139,7 @@ void OwnBlocks::CollectFences(FenceSet& fences, bool live_too) {
     if (!live_too) return;
     for (const Entry& entry : live_) {
         const TimelinePtr& stream = entry.source.stream;
-        if (!stream->IsTransient()) fences.Add({stream, stream->Now()});
+        if (!stream->IsTransient()) fences.Add(stream, stream->Now());
     }
 }
 

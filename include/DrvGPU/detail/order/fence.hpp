@@ -45,22 +45,24 @@ public:
     }
     ~FenceSet() = default;
 
-    void Add(const Fence& fence) {
-        if (fence.Reached()) return;
+    void Add(const Fence& fence) { Add(fence.timeline, fence.ticket); }
+    /// It takes a reference to the timeline only if the set has none.
+    void Add(const TimelinePtr& timeline, Ticket ticket) {
+        if (!timeline || timeline->Reached(ticket)) return;
         // A second entry for a timeline does no harm, so the search need not grow with the set.
         for (Fence* known = GetData() + size_ - std::min(size_, kSearched); known != end();
              ++known) {
-            if (known->timeline != fence.timeline) continue;
-            known->ticket = std::max(known->ticket, fence.ticket);
+            if (known->timeline != timeline) continue;
+            known->ticket = std::max(known->ticket, ticket);
             return;
         }
         if (many_.empty() && size_ < few_.size()) {
-            few_[size_++] = fence;
+            few_[size_++] = {timeline, ticket};
             return;
         }
         if (many_.empty()) many_.assign(few_.begin(), few_.end());
         few_ = {};
-        many_.push_back(fence);
+        many_.push_back({timeline, ticket});
         ++size_;
     }
     void Add(const FenceSet& others) {
