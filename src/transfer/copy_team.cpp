@@ -61,16 +61,19 @@ using Clock = std::chrono::steady_clock;
 
 /// Waking a thread takes about this long, so it is worth spinning for as long before sleeping.
 constexpr std::chrono::microseconds kLinger{60};
+/// A thread that a job keeps nearly always busy cannot make up for a sleep. So it may also spin for
+/// a part of the time that it has worked, up to a limit.
+constexpr int kWorkPerSpin = 4;
+constexpr std::chrono::microseconds kMostEarnedSpin{500};
 /// The bytes that repay a thread: one that has to be woken, and one that is spinning already.
 constexpr std::size_t kShareOfSleeper = 512 * kKiB;
 constexpr std::size_t kShareOfSpinner = kLeastSharedCopy / 2;
 /// Each wake-up costs its caller some microseconds, so the threads that wake call the rest.
 constexpr std::size_t kMostWakeUps = 4;
 
-/// Spins until `ready` gives true, or kLinger has passed.
+/// Spins until `ready` gives true, or the deadline has passed.
 template <typename Ready>
-bool Linger(Ready ready) {
-    const auto deadline = Clock::now() + kLinger;
+bool Linger(Ready ready, Clock::time_point deadline = Clock::now() + kLinger) {
     for (Backoff backoff; !ready(); backoff.Pause()) {
         if (Clock::now() > deadline) return false;
     }
@@ -188,7 +191,16 @@ private:
         Call(job);
         const auto is_closed = [&] { return job.next.load() == TeamJob::State::kClosed; };
         const auto has_changed = [&] { return job.HasWork() || is_closed(); };
-        while (MayWork(index) && (job.RunOne() || (Linger(has_changed) && !is_closed()))) {
+        Clock::duration earned{};
+        Clock::time_point busy_since = Clock::now();
+        while (MayWork(index)) {
+            if (job.RunOne()) continue;
+            const Clock::time_point idle_since = Clock::now();
+            earned = std::min<Clock::duration>(earned + ((idle_since - busy_since) / kWorkPerSpin),
+                                               kMostEarnedSpin);
+            if (!Linger(has_changed, idle_since + kLinger + earned) || is_closed()) break;
+            busy_since = Clock::now();
+            earned -= std::max(busy_since - idle_since - kLinger, Clock::duration());
         }
         ++looking_;
         --job.helpers;
