@@ -18,6 +18,7 @@
 #include "DrvGPU/detail/system/process.hpp"
 #include "DrvGPU/detail/system/spin_lock.hpp"
 #include "src/diagnostics/escape.hpp"
+#include "src/system/file.hpp"
 #include "src/system/log_file.hpp"
 #include "src/system/threads.hpp"
 

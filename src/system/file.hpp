@@ -5,6 +5,10 @@
 
 namespace drv_gpu_lib::detail {
 
+/// The absolute name of the file that writing to `path` would reach, which need not exist. A
+/// descriptor's link in /proc is not followed.
+[[nodiscard]] std::string ResolvePath(const std::string& path);
+
 /// An open file. Errors name it.
 class File {
 public:

@@ -5,10 +5,6 @@
 
 namespace drv_gpu_lib::detail {
 
-/// The absolute name of the file that writing to `path` would reach, which need not exist. A
-/// descriptor's link in /proc is not followed.
-[[nodiscard]] std::string ResolvePath(const std::string& path);
-
 /// A file that is only added to, with no buffer of its own.
 class LogFile {
 public:
