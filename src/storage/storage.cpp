@@ -122,7 +122,7 @@ void Storage::RequireNotSuspended() const {
 }
 
 void Storage::Use(const TimelinePtr& stream) {
-    RequirePresent(block_.pointer);
+    RequireNotSuspended();
     const TimelinePtr own = GetOwnStream();
     bool from_capture = false;
     if (IsCapturing(*stream)) {

@@ -387,6 +387,16 @@ TEST_P(OpenClNeighbours, SubBuffersCopyToAndFromImages) {
     EXPECT_TRUE(SameBytes(ReadBytes(*second), data));
 }
 
+TEST_P(OpenClNeighbours, AReadOnlyBufferOnlyCopiesToAnImage) {
+    const ClRef<cl_mem> image = NewImage(16, 8);
+    if (!image) GTEST_SKIP() << "the device has no images";
+    const auto pixels = Memory().AllocateBuffer(512);
+    detail::GetStorage(*pixels)->MarkReadOnly();
+    EXPECT_EQ(CopyToImage(image.get(), *pixels), 512U);
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { CopyFromImage(*pixels, image.get()); }),
+                HasSubstr("read-only"));
+}
+
 TEST_P(OpenClNeighbours, AnImageThatBarsTheHostStillCopies) {
     const ClRef<cl_mem> image = NewImage(16, 8, CL_MEM_HOST_NO_ACCESS);
     if (!image) GTEST_SKIP() << "the device has no images";

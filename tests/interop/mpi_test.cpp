@@ -51,6 +51,16 @@ TEST_P(GpuAwareMpi, GetsADedicatedBufferOfAnyManagerItself) {
     ExpectLentDirectly(*other.AllocateBuffer(kBytes, dedicated));
 }
 
+TEST_P(GpuAwareMpi, MaySendAReadOnlyBufferAndNotReceiveIntoIt) {
+    GPUBuffer buffer(&Backend(), kBytes);
+    detail::GetStorage(buffer)->MarkReadOnly();
+    for (const MpiUse use : {MpiUse::Receive, MpiUse::SendAndReceive}) {
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] { const MpiLoan loan(Memory(), buffer, use); }),
+                    HasSubstr("read-only"));
+    }
+    EXPECT_EQ(MpiLoan(Memory(), buffer, MpiUse::Send).Data(), buffer.Data<char>());
+}
+
 TEST_P(GpuAwareMpi, GetsAnUnpooledBufferItself) {
     GPUBuffer buffer(&Backend(), kBytes);
     ExpectLentDirectly(buffer);
