@@ -45,7 +45,8 @@ public:
     /// holes, and shows us its captures.
     [[nodiscard]] Lane Find(const StreamName& name) {
         detail::RequireRunningProcess();
-        std::atomic<const Borrowed*>& recent = recent_[reinterpret_cast<std::uintptr_t>(name.handle) % recent_.size()];
+        std::atomic<const Borrowed*>& recent =
+            recent_[reinterpret_cast<std::uintptr_t>(name.handle) % recent_.size()];
         const Borrowed* known = recent.load(std::memory_order_acquire);
         if (known == nullptr || known->name != std::pair(name.device, name.handle)) {
             known = Borrow(name);

@@ -106,12 +106,8 @@ MemoryStatistics ManagerState::GetSnapshot() {
     pools_->ForEachGroup([&](PoolGroup& group) {
         if (&group != &pools_->GetMain()) statistics.pools.push_back(DescribePool(group));
     });
-    for (auto& [name, usage] : ledger.GetTags()) {
-        const std::lock_guard lock(copies_mutex_);
-        const auto copied = copies_by_tag_.find(name);
-        statistics.tags.push_back({ToStatistics(usage), std::move(name),
-                                   copied == copies_by_tag_.end() ? 0 : copied->second->load()});
-    }
+    for (UsageLedger::Tag& tag : ledger.GetTags())
+        statistics.tags.push_back({ToStatistics(tag.usage), std::move(tag.name), tag.copied});
     std::stable_sort(statistics.tags.begin(), statistics.tags.end(),
                      [](const auto& a, const auto& b) { return a.live_bytes > b.live_bytes; });
     const TransferStatistics copied = GetTransferStatistics(*backend_);
@@ -129,31 +125,10 @@ void ManagerState::ResetStatistics() {
         pools_->GetBudget(type).GetReserved().ResetPeak();
         misses_at_reset_[type] = pools_->CountMisses(type);
     }
-    const std::lock_guard lock(copies_mutex_);
-    for (auto entry = copies_by_tag_.begin(); entry != copies_by_tag_.end();) {
-        *entry->second = 0;
-        entry = entry->second.use_count() == 1 ? copies_by_tag_.erase(entry) : std::next(entry);
-    }
 }
 
 std::shared_ptr<std::atomic<std::size_t>> ManagerState::GetCopyCounter(const std::string& tag) {
-    auto fresh = std::make_shared<std::atomic<std::size_t>>(0);
-    const std::lock_guard lock(copies_mutex_);
-    // The counters of tags that have been folded follow them, each time that the count doubles.
-    if (copies_by_tag_.size() >= copy_counters_at_fold_) {
-        const auto folded = copies_by_tag_
-                                .try_emplace(UsageLedger::kFoldedTags,
-                                             std::make_shared<std::atomic<std::size_t>>(0))
-                                .first->second;
-        for (auto entry = copies_by_tag_.begin(); entry != copies_by_tag_.end();) {
-            const bool over =
-                entry->second.use_count() == 1 && !pools_->GetLedger().HasTag(entry->first);
-            if (over) *folded += *entry->second;
-            entry = over ? copies_by_tag_.erase(entry) : std::next(entry);
-        }
-        copy_counters_at_fold_ = std::max(copy_counters_at_fold_, 2 * copies_by_tag_.size());
-    }
-    return copies_by_tag_.try_emplace(tag, std::move(fresh)).first->second;
+    return pools_->GetLedger().GetCopyCounter(tag);
 }
 
 std::string ManagerState::DescribeLargest(std::size_t most, bool leaks) {

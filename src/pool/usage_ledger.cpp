@@ -118,6 +118,7 @@ void Settle(Account& account) noexcept {
 void Clear(Tally& tally) noexcept {
     tally.usage = {tally.usage.live_bytes, tally.usage.live_count, 0, 0, tally.usage.live_bytes};
     tally.room = 0;
+    tally.copied = 0;
 }
 
 }  // namespace
@@ -134,25 +135,28 @@ UsageLedger::Totals UsageLedger::GetTotals() noexcept {
     return totals;
 }
 
-std::vector<std::pair<std::string, Usage>> UsageLedger::GetTags() {
-    std::vector<std::pair<std::string, Usage>> tags;
+std::vector<UsageLedger::Tag> UsageLedger::GetTags() {
+    std::vector<Tag> tags;
     for (const std::shared_ptr<Tally>& tally : ListTags()) {
         std::unique_lock lock(lock_);
         Rebalance(*tally, nullptr);
         const Usage usage = tally->usage;
         lock.unlock();
-        if (usage.live_count != 0 || usage.total_count != 0) tags.emplace_back(tally->name, usage);
+        if (usage.live_count != 0 || usage.total_count != 0)
+            tags.push_back({tally->name, usage, tally->copied});
     }
     std::unique_lock lock(lock_);
     const Usage folded = folded_;
+    const std::size_t copied = folded_copies_;
     lock.unlock();
-    if (folded.total_count != 0) tags.emplace_back(kFoldedTags, folded);
+    if (folded.total_count != 0) tags.push_back({kFoldedTags, folded, copied});
     return tags;
 }
 
-bool UsageLedger::HasTag(const std::string& name) {
+std::shared_ptr<std::atomic<std::size_t>> UsageLedger::GetCopyCounter(const std::string& tag) {
     const std::lock_guard lock(tags_mutex_);
-    return tags_.count(name) != 0;
+    const std::shared_ptr<Tally> tally = FindTag(tag);
+    return {tally, &tally->copied};
 }
 
 void UsageLedger::FoldOldTags() {
@@ -182,6 +186,7 @@ void UsageLedger::FoldOldTags() {
         folded_.total_bytes += tally->usage.total_bytes;
         folded_.total_count += tally->usage.total_count;
         folded_.peak_bytes = std::max(folded_.peak_bytes, tally->usage.peak_bytes);
+        folded_copies_ += tally->copied;
     }
 }
 
@@ -219,6 +224,7 @@ void UsageLedger::Reset() {
         for (Tally& tally : by_type_) Clear(tally);
         for (Tally* pool = first_pool_; pool != nullptr; pool = pool->next_pool) Clear(*pool);
         folded_ = {};
+        folded_copies_ = 0;
     }
     DropFinishedAccounts();
     const std::lock_guard lock(tags_mutex_);

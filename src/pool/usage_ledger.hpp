@@ -25,6 +25,8 @@ struct Tally {
     /// Of a tag or a pool.
     std::string name;
     Tally* next_pool = nullptr;
+    /// The bytes that pipelines have copied under a tag.
+    std::atomic<std::size_t> copied{0};
     /// A tag's total count when old tags were last folded.
     std::size_t count_at_fold = 0;
     // While quotas are shared out: the accounts in use, and the bytes that they would like.
@@ -49,14 +51,20 @@ public:
         Usage all;
         std::array<Usage, kMemoryTypes.size()> by_type;
     };
+    struct Tag {
+        std::string name;
+        Usage usage;
+        std::size_t copied = 0;
+    };
 
     /// `trace` may be null. Counters must live as long as the ledger is used.
     explicit UsageLedger(IBlockTrace* trace) noexcept;
 
     [[nodiscard]] Totals GetTotals() noexcept;
     /// By name. Those that were folded come last, as one.
-    [[nodiscard]] std::vector<std::pair<std::string, Usage>> GetTags();
-    [[nodiscard]] bool HasTag(const std::string& name);
+    [[nodiscard]] std::vector<Tag> GetTags();
+    /// The tag is not folded while this is held.
+    [[nodiscard]] std::shared_ptr<std::atomic<std::size_t>> GetCopyCounter(const std::string& tag);
     static constexpr const char* kFoldedTags = "(finished tags)";
     /// Starts the tally of a MemoryPool, which has nothing live, or starts it again. It must live
     /// as long as the ledger is used.
@@ -85,6 +93,7 @@ private:
     std::array<Tally, kMemoryTypes.size()> by_type_;
     Tally* first_pool_ = nullptr;
     Usage folded_;
+    std::size_t folded_copies_ = 0;
     std::atomic<bool> fold_is_due_{false};
 
     std::mutex tags_mutex_;  // may be taken under an account's lock

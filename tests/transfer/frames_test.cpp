@@ -247,6 +247,18 @@ TEST_P(Frames, ShowTheirMemoryCopiesAndLatencyUnderATag) {
               std::pair(std::string("pipeline"), 2 * 30 * kWord));
 }
 
+TEST_P(Frames, KeepTheirCopiesInTheSumWhenTheirTagIsFolded) {
+    const Words words = Count(0, 10);
+    Words output(10);
+    RunPipeline(Memory(), output.data(), words.data(), 10 * kWord, AddOne(), Shape(10, 2));
+    for (int i = 0; i < 4000; ++i) {
+        const ScopedTag tag(std::to_string(i));
+        Memory().Free(Memory().Allocate(8));
+    }
+    const TagStatistics last = Memory().GetSnapshot().tags.back();
+    EXPECT_EQ(std::tuple(last.tag, last.copied_bytes), std::tuple("(finished tags)", 20 * kWord));
+}
+
 TEST(LatencyHistogram, GivesEachQuantileRoundedUpByTwoPercentAtMost) {
     detail::LatencyHistogram histogram;
     EXPECT_EQ(histogram.GetQuantile(0.5), 0);

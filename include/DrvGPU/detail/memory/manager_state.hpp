@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -66,27 +65,6 @@ public:
         return AllocateOr(GetMain(), size, {MemoryType::Device, stream}, BlockState::Raw,
                           [] { return Placement(); })
             .block.pointer;
-    }
-    template <typename Miss>
-    [[nodiscard, gnu::always_inline]] Placement AllocateOr(PoolFront& front, std::size_t size,
-                                                           const AllocationOptions& options,
-                                                           BlockState owner, Miss miss) {
-        if (size - 1 < front.carving_limit.load(std::memory_order_relaxed) &&
-            options.flags == MemoryFlags::Default && IndexOf(options.type) < front.lanes.size() &&
-            IsPowerOfTwo(options.alignment) && options.alignment <= kGiB && !IsProcessHalted()) {
-            const StreamKey stream = device_.FindForAllocation(options.stream);
-            if (Lane* const lane = front.lanes[IndexOf(options.type)].Get(
-                    stream.slot, LaneTable::ChooseFor(size))) {
-                const bool for_buffer = owner == BlockState::Buffer;
-                if (!for_buffer) this_thread.stream_slot = stream.slot;
-                const CarvedBlock block = lane->Allocate(
-                    stream, {size, options.alignment, this_thread.tag, options.flags, owner},
-                    /*pin=*/for_buffer);
-                if (block.pointer != nullptr)
-                    return {{{block.pointer}, block.node}, options.type, lane};
-            }
-        }
-        return miss();
     }
 
     /// Frees a raw block. With `stream` null, on the stream of the allocation.
@@ -161,6 +139,29 @@ private:
 
     struct Target;
 
+    /// The hit in the stream's lane, or else what `miss` gives.
+    template <typename Miss>
+    [[nodiscard, gnu::always_inline]] Placement AllocateOr(PoolFront& front, std::size_t size,
+                                                           const AllocationOptions& options,
+                                                           BlockState owner, Miss miss) {
+        if (size - 1 < front.carving_limit.load(std::memory_order_relaxed) &&
+            options.flags == MemoryFlags::Default && IndexOf(options.type) < front.lanes.size() &&
+            IsPowerOfTwo(options.alignment) && options.alignment <= kGiB && !IsProcessHalted()) {
+            const StreamKey stream = device_.FindForAllocation(options.stream);
+            if (Lane* const lane = front.lanes[IndexOf(options.type)].Get(
+                    stream.slot, LaneTable::ChooseFor(size))) {
+                const bool for_buffer = owner == BlockState::Buffer;
+                if (!for_buffer) this_thread.stream_slot = stream.slot;
+                const CarvedBlock block = lane->Allocate(
+                    stream, {size, options.alignment, this_thread.tag, options.flags, owner},
+                    /*pin=*/for_buffer);
+                if (block.pointer != nullptr)
+                    return {{{block.pointer}, block.node}, options.type, lane};
+            }
+        }
+        return miss();
+    }
+
     /// For a miss, and for a request with flags, of no bytes, in a capture, or that may be wrong.
     [[nodiscard]] Placement AllocateSlowly(PoolFront& front, std::size_t size,
                                            const AllocationOptions& options, BlockState owner);
@@ -211,9 +212,6 @@ private:
     std::shared_ptr<PoolSet> pools_;
     ByType<std::atomic<std::size_t>> misses_at_reset_;
     std::unique_ptr<BlockChecker> checker_;  // null unless checking
-    std::mutex copies_mutex_;
-    std::map<std::string, std::shared_ptr<std::atomic<std::size_t>>> copies_by_tag_;
-    std::size_t copy_counters_at_fold_ = 1024;
 };
 
 }  // namespace drv_gpu_lib::detail
