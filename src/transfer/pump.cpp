@@ -14,6 +14,13 @@
 namespace drv_gpu_lib::detail {
 namespace {
 
+/// A thread that has just woken is slow, and the copy ends with its piece. That matters less in a
+/// long one, where a file is read faster in larger pieces.
+std::size_t ChoosePiece(std::size_t chunk, std::size_t bytes) noexcept {
+    if (chunk < 4 * kMiB) return std::max(chunk / 32, 32 * kKiB);
+    return chunk / (bytes < 256 * kMiB ? 16 : 8);
+}
+
 /// The run is cut into *chunks*, each one copy for the device, and those into *pieces*, each one
 /// task for a thread. A chunk goes through the side that fills it and then the side that empties
 /// it, and its place in the ring is then used by a later one.
@@ -26,9 +33,7 @@ public:
           slots_(slots),
           // Small chunks start the device sooner; large ones cost it less.
           chunk_(std::min(slot_bytes, std::max(FloorPowerOfTwo(job.bytes / 8), 256 * kKiB))),
-          // A thread that has just woken is slow, and the copy ends with its piece. That matters
-          // less in a long one, where a file is read faster in larger pieces.
-          piece_(std::max(chunk_ / (chunk_ < 4 * kMiB ? 32 : 16), 32 * kKiB)),
+          piece_(ChoosePiece(chunk_, job.bytes)),
           chunks_((job.bytes + chunk_ - 1) / chunk_),
           per_slot_(slot_bytes / chunk_),
           places_(std::min(chunks_, slots.size() * per_slot_)),
