@@ -1,5 +1,6 @@
 """Reads a safetensors file straight into device memory."""
 
+import functools
 import itertools
 import json
 import math
@@ -49,6 +50,12 @@ def _are_whole_numbers(values: object) -> bool:
     return isinstance(values, list) and set(map(type, values)) <= {int}
 
 
+@functools.lru_cache  # The layers of a model repeat a few shapes.
+def _measure(kind: str, *extents: int) -> tuple[Shape, int]:
+    shape = to_shape(extents, _DTYPES[kind])
+    return shape, math.prod(shape) * _DTYPES[kind].itemsize
+
+
 def _describe(name: str, entry: object) -> _Tensor:
     fields: Any = entry if isinstance(entry, dict) else {}
     kind, extents, offsets = map(fields.get, ("dtype", "shape", "data_offsets"))
@@ -56,10 +63,10 @@ def _describe(name: str, entry: object) -> _Tensor:
         raise ValueError(f"tensor {name[:200]!r} needs a shape, and two data_offsets")
     if not isinstance(kind, str) or kind not in _DTYPES:
         raise ValueError(f"the dtype of tensor {name[:200]!r} is not one of {', '.join(_DTYPES)}")
-    tensor = _Tensor(offsets[0], offsets[1], name, to_shape(extents, _DTYPES[kind]), _DTYPES[kind])
-    if tensor.end - tensor.begin != math.prod(tensor.shape) * tensor.dtype.itemsize:
+    shape, size = _measure(kind, *extents)
+    if offsets[1] - offsets[0] != size:
         raise ValueError(f"the data_offsets of tensor {name[:200]!r} do not fit its shape")
-    return tensor
+    return _Tensor(offsets[0], offsets[1], name, shape, _DTYPES[kind])
 
 
 def _read_header(path: bytes) -> tuple[int, list[_Tensor]]:
