@@ -29,7 +29,7 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "gpt2_train": Workload(9, counts_memory=True),
+    "gpt2_train": Workload(27, counts_memory=True),
     "gpt2_decode": Workload(3, counts_memory=True),
     "reduce_overhead": Workload(15, counts_memory=True),
     "torch_empty": Workload(15, 3),
