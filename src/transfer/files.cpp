@@ -24,7 +24,7 @@ void Transfer(const Channel& channel, Direction direction, const std::vector<Fil
         });
         Count(channel, Route::Host, piece.bytes);
     }
-    packed.Run(channel, access);
+    packed.Run(channel, access, kLargestFilePiece);
 }
 
 }  // namespace

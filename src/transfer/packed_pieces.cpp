@@ -77,7 +77,8 @@ void PackedPieces::Enqueue(const Channel& channel, std::size_t begin, const Regi
     }
 }
 
-void PackedPieces::Run(const Channel& channel, const HostSide& host_side) {
+void PackedPieces::Run(const Channel& channel, const HostSide& host_side,
+                       std::size_t largest_piece) {
     if (pieces_.empty()) return;
     RefuseInCapture(*channel.stream, Uncapturable::PageableCopy);
     const auto on_host = [&](std::size_t begin, std::byte* staging, std::size_t size) {
@@ -89,7 +90,7 @@ void PackedPieces::Run(const Channel& channel, const HostSide& host_side) {
     const auto on_device = [&](std::size_t begin, const Region& staging, std::size_t size) {
         Enqueue(channel, begin, staging, size);
     };
-    const bool pinned = Pump(channel, {direction_, LayOut(), on_host, on_device});
+    const bool pinned = Pump(channel, {direction_, LayOut(), on_host, on_device, largest_piece});
     std::size_t bytes = 0;
     for (const Piece& piece : pieces_) bytes += piece.bytes;
     Count(channel, pinned ? Route::Staged : Route::Direct, bytes);

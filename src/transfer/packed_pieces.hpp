@@ -24,7 +24,8 @@ public:
     }
 
     /// As Pump, and counts the bytes.
-    void Run(const Channel& channel, const HostSide& host_side);
+    void Run(const Channel& channel, const HostSide& host_side,
+             std::size_t largest_piece = kLargestMemoryPiece);
 
 private:
     struct Piece {

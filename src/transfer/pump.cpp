@@ -15,10 +15,10 @@ namespace drv_gpu_lib::detail {
 namespace {
 
 /// A thread that has just woken is slow, and the copy ends with its piece. That matters less in a
-/// long one, where a file is read faster in larger pieces.
-std::size_t ChoosePiece(std::size_t chunk, std::size_t bytes) noexcept {
+/// long one.
+std::size_t ChoosePiece(std::size_t chunk, const PumpJob& job) noexcept {
     if (chunk < 4 * kMiB) return std::max(chunk / 32, 32 * kKiB);
-    return chunk / (bytes < 256 * kMiB ? 16 : 8);
+    return job.bytes < 256 * kMiB ? chunk / 16 : job.largest_piece;
 }
 
 /// The run is cut into *chunks*, each one copy for the device, and those into *pieces*, each one
@@ -33,7 +33,7 @@ public:
           slots_(slots),
           // Small chunks start the device sooner; large ones cost it less.
           chunk_(std::min(slot_bytes, std::max(FloorPowerOfTwo(job.bytes / 8), 256 * kKiB))),
-          piece_(ChoosePiece(chunk_, job.bytes)),
+          piece_(ChoosePiece(chunk_, job)),
           chunks_((job.bytes + chunk_ - 1) / chunk_),
           per_slot_(slot_bytes / chunk_),
           places_(std::min(chunks_, slots.size() * per_slot_)),

@@ -11,6 +11,10 @@ namespace drv_gpu_lib::detail {
 
 enum class Direction : std::uint8_t { Upload, Download };
 
+/// The most that a thread takes at once. Files are read faster in larger pieces; memory is not.
+inline constexpr std::size_t kLargestMemoryPiece = 256 * kKiB;
+inline constexpr std::size_t kLargestFilePiece = 512 * kKiB;
+
 /// A transfer between the host and a device, seen as one packed run of bytes. Linear, pitched and
 /// batched copies and files differ only in how the two sides map that run to their own memory.
 struct PumpJob {
@@ -20,6 +24,7 @@ struct PumpJob {
     std::function<void(std::size_t offset, std::byte* staging, std::size_t size)> host_side;
     /// Enqueues the copies between that staging and the device. Called on the caller's thread.
     std::function<void(std::size_t offset, const Region& staging, std::size_t size)> device_side;
+    std::size_t largest_piece = kLargestMemoryPiece;
 };
 
 /// Runs a job through a ring of slots, with the copy threads and the device working at once. On
