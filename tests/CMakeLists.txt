@@ -191,8 +191,13 @@ set_tests_properties(${gpu_tests} PROPERTIES RESOURCE_LOCK gpu)
 if(DRVGPU_SANITIZE)
   # Mesa's OpenCL drivers leak when they are loaded, so here the loader sees PoCL alone.
   get_property(all_tests DIRECTORY PROPERTY TESTS)
-  set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT OCL_ICD_VENDORS=pocl.icd
-    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/lsan.supp)
+  set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT OCL_ICD_VENDORS=pocl.icd)
+  # When a loaded driver's thread-local block happens to start 16 bytes into a page, GCC 12's hook
+  # takes its bounds from a header that glibc no longer writes, and the leak check crashes. The
+  # blocks are searched for pointers without the hook too.
+  set(no_hook intercept_tls_get_addr=0)
+  set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT TSAN_OPTIONS=${no_hook}
+    LSAN_OPTIONS=${no_hook}:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/lsan.supp)
   # At exit the library leaves the driver's objects alone, on purpose.
   set_property(TEST teardown.opencl teardown.cuda teardown.hip APPEND PROPERTY ENVIRONMENT
     ASAN_OPTIONS=detect_leaks=0)
