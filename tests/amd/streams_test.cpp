@@ -1,5 +1,6 @@
 // Streams, events and captures on AMD's runtime.
 
+#include <algorithm>
 #include <numeric>
 #include <optional>
 #include <set>
@@ -112,6 +113,49 @@ TEST_P(AmdStreams, AnEventInACaptureForksAndJoinsIt) {
     std::size_t nodes = 0;
     DRVGPU_EXPECT_HIP(hipGraphGetNodes, graph.get(), nullptr, &nodes);
     EXPECT_EQ(nodes, 1U);
+}
+
+constexpr Bytes::value_type kUntouched{0xAB};
+
+/// Fresh blocks of every small size, among which malloc hands out again what was just freed.
+std::vector<Bytes> TakeFreedHostMemory() {
+    std::vector<Bytes> blocks;
+    blocks.reserve(1024);
+    for (std::size_t i = 0; i < 1024; ++i) blocks.emplace_back(8 + (i / 8 * 16), kUntouched);
+    return blocks;
+}
+
+bool AreUntouched(const std::vector<Bytes>& blocks) {
+    return std::all_of(blocks.begin(), blocks.end(),
+                       [](const Bytes& block) { return block == Bytes(block.size(), kUntouched); });
+}
+
+TEST_P(AmdStreams, TheEndOfACaptureWritesToNoEventThatWentDuringIt) {
+    const Stream stream(Backend());
+    std::vector<Bytes> blocks;
+    Capture(stream.GetNative(), [&] {
+        for (int i = 0; i < 3; ++i) static_cast<void>(stream.Record());
+        blocks = TakeFreedHostMemory();
+    });
+    EXPECT_TRUE(AreUntouched(blocks));
+}
+
+TEST_P(AmdStreams, TheEndOfACaptureWritesToNoBranchThatWentDuringIt) {
+    const Stream origin(Backend());
+    GPUBuffer buffer(&Backend(), 64);
+    void* const words = buffer.GetDevicePointer();
+    std::optional<Stream> branch(std::in_place, Backend());
+    std::vector<Bytes> blocks;
+    const Handle graph = Capture(origin.GetNative(), [&] {
+        const Event fork = origin.Record();
+        branch->WaitFor(fork);
+        DRVGPU_EXPECT_HIP(hipMemsetAsync, words, 1, std::size_t{64}, branch->GetNative());
+        origin.WaitFor(branch->Record());
+        branch.reset();
+        blocks = TakeFreedHostMemory();
+    });
+    EXPECT_NE(graph, nullptr);
+    EXPECT_TRUE(AreUntouched(blocks));
 }
 
 TEST_P(AmdStreams, TheLegacyHandleIsTheDefaultStream) {

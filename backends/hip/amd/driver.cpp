@@ -179,6 +179,9 @@ void* AmdDriver::OpenIpcEvent(const IpcHandle& handle) {
 
 void AmdDriver::DestroyEvent(void* event) {
     const std::unique_ptr<AmdEvent> dying(&AsAmdEvent(event));
+    // At the end of a capture ROCm 5 writes to each event that was recorded in it, even a destroyed
+    // one, and it does not tell us when that is.
+    if (dying->captured && !IsAtLeast(6, 0)) return;
     HipDriver::DestroyEvent(dying->native);
 }
 
