@@ -18,13 +18,6 @@ void FillSize(std::optional<std::size_t>& size, const char* name, std::size_t wh
     }
 }
 
-std::optional<bool> ParseSwitch(const std::string& word) {
-    const std::string text = ToLower(word);
-    if (text == "1" || text == "on" || text == "true" || text == "yes") return true;
-    if (text == "0" || text == "off" || text == "false" || text == "no") return false;
-    return std::nullopt;
-}
-
 void FillSwitch(std::optional<bool>& value, const char* name, bool fallback) {
     if (value) return;
     const std::string text = GetEnvironment(name).value_or(fallback ? "1" : "0");

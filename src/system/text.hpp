@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,13 @@ namespace drv_gpu_lib::detail {
     std::transform(lower.begin(), lower.end(), lower.begin(),
                    [](unsigned char letter) { return static_cast<char>(std::tolower(letter)); });
     return lower;
+}
+
+[[nodiscard]] inline std::optional<bool> ParseSwitch(std::string_view word) {
+    const std::string text = ToLower(word);
+    if (text == "1" || text == "on" || text == "true" || text == "yes") return true;
+    if (text == "0" || text == "off" || text == "false" || text == "no") return false;
+    return std::nullopt;
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -99,8 +99,9 @@ TEST_P(AmdMemory, VirtualMemoryIsOffUnlessAskedForAndThenGivesItsPagesBack) {
         const ScopedVariable variable("DRVGPU_HIP_VIRTUAL_MEMORY", value);
         return CreateBackend(BackendType::ROCm);
     };
-    EXPECT_EQ(open("")->Find<IVirtualMemory>()->GetPageSize(), 0U);
-    EXPECT_THAT(MessageOf<InvalidArgument>([&] { open("yes"); }), HasSubstr("choose 0 or 1"));
+    for (const char* const off : {"", "off"})
+        EXPECT_EQ(open(off)->Find<IVirtualMemory>()->GetPageSize(), 0U);
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { open("plenty"); }), HasSubstr("choose 0 or 1"));
     if (GetHipVersion() < 702) {
         EXPECT_THAT(MessageOf<Unsupported>([&] { open("1"); }), HasSubstr("7.2"));
         return;

@@ -8,6 +8,7 @@
 
 #include "backends/release.hpp"
 #include "src/system/system.hpp"
+#include "src/system/text.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -19,7 +20,7 @@ constexpr auto kHasVirtualMemory =
 
 bool IsVirtualMemoryWanted() {
     const std::string value = GetEnvironment(kVariable).value_or("0");
-    if (value == "0" || value == "1") return value == "1";
+    if (const std::optional<bool> on = ParseSwitch(value)) return *on;
     throw InvalidArgument(std::string(kVariable) + " is '" + value + "': choose 0 or 1");
 }
 
