@@ -73,10 +73,11 @@ TEST_P(TunedStreams, SleepInEveryKindOfWait) {
         for (std::size_t i = 0; i < waits.size(); ++i) {
             const auto before = count_sleeps();
             SetSlowly(*buffer, 1, 5, stream->GetNative(), 2);
+            const Event stall_over = stream->Record();
             waits[i]();
             // A wait that spins, or blocks once in the driver, does not give up its core so often.
             EXPECT_GT(count_sleeps() - before, 5) << "wait " << i;
-            EXPECT_TRUE(stream->IsIdle());
+            EXPECT_TRUE(stall_over.IsReady()) << "wait " << i;
         }
     }
 }

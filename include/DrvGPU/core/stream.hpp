@@ -76,7 +76,8 @@ public:
 
     /// Blocks until the work enqueued so far is done. Throws DeviceError if it failed.
     void Synchronize() const;
-    /// Whether the work enqueued so far is done.
+    /// Whether the work enqueued so far is done. OpenCL has no such query, so on a loaded machine
+    /// it may say no for a stream that is idle; a yes is always true.
     [[nodiscard]] bool IsIdle() const;
     /// An event after the work enqueued so far.
     [[nodiscard]] Event Record() const;
