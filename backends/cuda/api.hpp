@@ -39,6 +39,7 @@
     X(MemHostUnregister, 4000, "")                \
     X(MemHostGetDevicePointer, 3020, "_v2")       \
     X(PointerGetAttributes, 7000, "")             \
+    X(MemGetAddressRange, 3020, "_v2")            \
     X(MemGetAllocationGranularity, 10020, "")     \
     X(MemAddressReserve, 10020, "")               \
     X(MemAddressFree, 10020, "")                  \

@@ -123,10 +123,11 @@ void CudaDriver::Free(Space space, void* pointer) {
     }
 }
 
-void CudaDriver::Register(void* pointer, std::size_t bytes) {
+void CudaDriver::Register(void* pointer, std::size_t bytes, bool read_only) {
     const Scope scope(*this);
-    const CUresult result = api_.MemHostRegister(
-        pointer, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    if (read_only) flags |= CU_MEMHOSTREGISTER_READ_ONLY;
+    const CUresult result = api_.MemHostRegister(pointer, bytes, flags);
     if (result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
         throw InvalidArgument("the range at " + FormatAddress(pointer) + " is already pinned");
     }
@@ -163,8 +164,7 @@ PointerFacts CudaDriver::Examine(const void* pointer) {
     Check(api_.PointerGetAttributes(which.size(), which.data(), values.data(),
                                     ToCudaAddress(pointer)),
           "cuPointerGetAttributes");
-    if (type == 0) return {};
-    facts.space = type == CU_MEMORYTYPE_HOST ? Space::Pinned : Space::Device;
+    if (type != 0) facts.space = type == CU_MEMORYTYPE_HOST ? Space::Pinned : Space::Device;
     if (managed != 0) facts.space = Space::Managed;
     // The host pages of a suspended pool are the device's to reach, and not the host's.
     if (facts.space == Space::Pinned && FindProtected(pointer) == MemoryType::Device) {
@@ -173,6 +173,16 @@ PointerFacts CudaDriver::Examine(const void* pointer) {
     facts.base = reinterpret_cast<std::byte*>(base);
     if (ToCudaAddress(pointer) - base >= facts.size) facts.size = 0;
     return facts;
+}
+
+const std::byte* CudaDriver::FindMappingEnd(const void* pointer) {
+    const Scope scope(*this, kEnqueue);
+    CUdeviceptr base = 0;
+    std::size_t size = 0;
+    const CUresult result = api_.MemGetAddressRange(&base, &size, ToCudaAddress(pointer));
+    if (result == CUDA_ERROR_NOT_FOUND || result == CUDA_ERROR_INVALID_VALUE) return nullptr;
+    Check(result, "cuMemGetAddressRange");
+    return reinterpret_cast<const std::byte*>(base + size);
 }
 
 PriorityRange CudaDriver::GetPriorities() {

@@ -47,10 +47,11 @@ public:
 
     void* Allocate(Space space, std::size_t bytes, bool write_combined) override;
     void Free(Space space, void* pointer) override;
-    void Register(void* pointer, std::size_t bytes) override;
+    void Register(void* pointer, std::size_t bytes, bool read_only) override;
     void Unregister(void* pointer) override;
     void* GetMappedAddress(void* host) override;
     PointerFacts Examine(const void* pointer) override;
+    const std::byte* FindMappingEnd(const void* pointer) override;
 
     PriorityRange GetPriorities() override;
     void* CreateStream(int priority) override;

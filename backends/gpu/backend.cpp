@@ -1,13 +1,16 @@
 #include "backends/gpu/backend.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <utility>
 
 #include "backends/release.hpp"
 #include "src/core/host_allocation.hpp"
+#include "src/core/protected_ranges.hpp"
 #include "src/order/shared_context.hpp"
 #include "src/system/keep_together.hpp"
+#include "src/system/read_only_pages.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -46,6 +49,18 @@ void RefuseOtherDevice(const IBackend& backend, const void* pointer, const Point
         throw InvalidArgument(FormatAddress(pointer) + " is memory of device " +
                               std::to_string(facts.device) + ", not of " + backend.Describe());
     }
+}
+
+/// How many bytes of device memory from `pointer` have pages behind them. It stops looking after
+/// `wanted`, and gives that if the driver cannot tell, as for pages that this context may not use.
+std::size_t MeasureMapped(GpuDriver& driver, const std::byte* pointer, std::size_t wanted) {
+    std::size_t mapped = 0;
+    while (mapped < wanted) {
+        const std::byte* const end = driver.FindMappingEnd(pointer + mapped);
+        if (end == nullptr || end <= pointer + mapped) break;
+        mapped = static_cast<std::size_t>(end - pointer);
+    }
+    return mapped == 0 ? wanted : mapped;
 }
 
 }  // namespace
@@ -117,7 +132,7 @@ std::optional<Allocation> GpuBackend::PinHugePages(const AllocationRequest& requ
     KeepFromChildren(pages.block.pointer, pages.size);
     TouchPages(pages.block.pointer, pages.size);
     Allocation pinned;  // If the pages cannot be registered, the driver allocates its own.
-    if (!Succeeds([&] { pinned = RegisterHostMemory(pages.block.pointer, pages.size); }) ||
+    if (!Succeeds([&] { pinned = Pin(pages.block.pointer, pages.size, /*read_only=*/false); }) ||
         pinned.block.pointer != pages.block.pointer) {
         return std::nullopt;
     }
@@ -185,14 +200,22 @@ bool GpuBackend::FreeForeign(void* pointer) {
     return true;
 }
 
-ForeignMemory GpuBackend::ImportPointer(void* pointer, std::size_t /*bytes*/,
+ForeignMemory GpuBackend::ImportPointer(void* pointer, std::size_t bytes,
                                         std::optional<MemoryType> stated) {
     const PointerFacts facts = driver_->Examine(pointer);
     RefuseOtherDevice(*this, pointer, facts);
     ForeignMemory memory{{{pointer}, kUnlimited, nullptr}, MemoryType::Host, nullptr};
     if (facts.size != 0) {
-        memory.allocation.size =
-            static_cast<std::size_t>(facts.base + facts.size - static_cast<std::byte*>(pointer));
+        const auto* const begin = static_cast<const std::byte*>(pointer);
+        auto room = static_cast<std::size_t>(facts.base + facts.size - begin);
+        if (facts.space == Space::Pinned && bytes > room &&
+            IsOnlyRegistered(begin, bytes, stated)) {
+            return memory;
+        }
+        if (facts.space == Space::Device && bytes != 0) {
+            room = std::min(room, MeasureMapped(*driver_, begin, std::min(bytes, room)));
+        }
+        memory.allocation.size = facts.space == Space::Pageable ? 0 : room;
     }
     if (facts.space == Space::Device) memory.type = MemoryType::Device;
     if (facts.space == Space::Managed) memory.type = MemoryType::Unified;
@@ -205,6 +228,16 @@ ForeignMemory GpuBackend::ImportPointer(void* pointer, std::size_t /*bytes*/,
     }
     if (!IsDivisible(memory.type)) AddWholeDeviceMapping(driver_, memory.allocation);
     return memory;
+}
+
+/// The application's memory goes on where a registration ends, and an allocation does not. The
+/// drivers do not say which of the two they have, so for one that is not ours the caller's word or
+/// the last byte tells.
+bool GpuBackend::IsOnlyRegistered(const std::byte* pointer, std::size_t bytes,
+                                  std::optional<MemoryType> stated) {
+    if (FindProtected(pointer)) return false;
+    return stated == MemoryType::Host || pinned_->Find(pointer) ||
+           driver_->Examine(pointer + bytes - 1).space == Space::Pinned;
 }
 
 std::function<void(void*)> GpuBackend::GetDeleter(void* pointer, MemoryType /*type*/) {
@@ -285,7 +318,23 @@ bool GpuBackend::CanReach(IBackend& other) {
 }
 
 Allocation GpuBackend::RegisterHostMemory(void* pointer, std::size_t bytes) {
-    driver_->Register(pointer, bytes);
+    const ReadOnlyPages read_only(pointer, bytes);
+    if (read_only.HasShared() && !read_only.CoversAll()) {
+        throw InvalidArgument("the range at " + FormatAddress(pointer) +
+                              " is read-only in part: register each part by itself");
+    }
+    if (read_only.IsEmpty() || read_only.HasShared() || GetDeviceInfo().vendor != "NVIDIA") {
+        return Pin(pointer, bytes, !read_only.IsEmpty());
+    }
+    // NVIDIA's driver 580 never returns from pinning a private mapping that is read-only. Pinned as
+    // writable, its pages become the process's own copies.
+    Allocation pinned;
+    read_only.WhileWritable([&] { pinned = Pin(pointer, bytes, /*read_only=*/false); });
+    return pinned;
+}
+
+Allocation GpuBackend::Pin(void* pointer, std::size_t bytes, bool read_only) {
+    driver_->Register(pointer, bytes, read_only);
     auto owner = Own(pointer, [driver = driver_, pinned = pinned_](void* dying) {
         pinned->Remove(dying);
         driver->Unregister(dying);

@@ -73,6 +73,9 @@ protected:
 private:
     [[nodiscard]] Space GetSpace(MemoryType type) const noexcept;
     [[nodiscard]] std::optional<Allocation> PinHugePages(const AllocationRequest& request);
+    [[nodiscard]] Allocation Pin(void* pointer, std::size_t bytes, bool read_only);
+    [[nodiscard]] bool IsOnlyRegistered(const std::byte* pointer, std::size_t bytes,
+                                        std::optional<MemoryType> stated);
 
     std::shared_ptr<GpuDriver> driver_;
     std::shared_ptr<GpuEventPool> events_;

@@ -19,7 +19,8 @@ namespace drv_gpu_lib::detail {
 struct PointerFacts {
     Space space = Space::Pageable;
     int device = 0;
-    /// The allocation that holds the address; `size` is 0 where the driver cannot tell.
+    /// The allocation that holds the address; `size` is 0 where the driver cannot tell. A Pageable
+    /// address that has one is reserved, with nothing behind it.
     std::byte* base = nullptr;
     std::size_t size = 0;
 };
@@ -68,11 +69,14 @@ public:
     /// Pinned memory is portable, mapped and coherent.
     [[nodiscard]] virtual void* Allocate(Space space, std::size_t bytes, bool write_combined) = 0;
     virtual void Free(Space space, void* pointer) = 0;
-    virtual void Register(void* pointer, std::size_t bytes) = 0;
+    virtual void Register(void* pointer, std::size_t bytes, bool read_only) = 0;
     virtual void Unregister(void* pointer) = 0;
     /// The address that kernels use for pinned or registered memory.
     [[nodiscard]] virtual void* GetMappedAddress(void* host) = 0;
     [[nodiscard]] virtual PointerFacts Examine(const void* pointer) = 0;
+    /// The end of the device pages that were mapped together with this address, or null if it has
+    /// none. Reserved addresses are one allocation to Examine, whatever is behind them.
+    [[nodiscard]] virtual const std::byte* FindMappingEnd(const void* pointer) = 0;
 
     /// Priorities have StreamOptions' sign, which is the opposite of both drivers'.
     [[nodiscard]] virtual PriorityRange GetPriorities() = 0;

@@ -75,6 +75,7 @@
 // ROCm 5.2's headers lack are void*.
 #define DRVGPU_LATER_HIP_CALLS(X)                                                                  \
     X(StreamGetId, (hipStream_t, unsigned long long*))                                             \
+    X(PointerGetAttribute, (void*, int, const void*))                                              \
     X(StreamGetCaptureInfo_v2, (hipStream_t, hipStreamCaptureStatus*, unsigned long long*, void**, \
                                 void* const**, std::size_t*))                                      \
     X(StreamUpdateCaptureDependencies, (hipStream_t, void**, std::size_t, unsigned))               \

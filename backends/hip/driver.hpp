@@ -81,14 +81,16 @@ public:
     void Free(Space space, void* pointer) override {
         Release("hipFree", space == Space::Pinned ? api_.HostFree : api_.Free, pointer);
     }
-    void Register(void* pointer, std::size_t bytes) override {
+    void Register(void* pointer, std::size_t bytes, bool read_only) override {
+        constexpr unsigned kReadOnly = 0x08;  // HIP 5 has no name for it
+        const unsigned flags =
+            hipHostRegisterPortable | hipHostRegisterMapped | (read_only ? kReadOnly : 0);
         // ROCm accepts a range twice, and then the first release unpins it for both owners.
         const hipError_t result =
             Examine(pointer).space != Space::Pageable ||
                     Examine(static_cast<std::byte*>(pointer) + bytes - 1).space != Space::Pageable
                 ? hipErrorHostMemoryAlreadyRegistered
-                : Try(api_.HostRegister, pointer, bytes,
-                      unsigned{hipHostRegisterPortable | hipHostRegisterMapped});
+                : Try(api_.HostRegister, pointer, bytes, flags);
         if (result == hipErrorHostMemoryAlreadyRegistered) {
             throw InvalidArgument("the range at " + FormatAddress(pointer) + " is already pinned");
         }
@@ -118,10 +120,26 @@ public:
         hipDeviceptr_t base{};
         const hipError_t ranged =
             api_.MemGetAddressRange(&base, &facts.size, CastBits<hipDeviceptr_t>(pointer));
+        // ROCm gives the size of a registration, and its start only through another call.
+        if (ranged == hipSuccess && base == hipDeviceptr_t{} &&
+            api_.PointerGetAttribute != nullptr) {
+            constexpr int kRangeStart = 11;  // HIP_POINTER_ATTRIBUTE_RANGE_START_ADDR
+            Check(api_.PointerGetAttribute(static_cast<void*>(&base), kRangeStart, pointer),
+                  "hipPointerGetAttribute");
+        }
         facts.base = CastBits<std::byte*>(base);
         const std::size_t into = CastBits<std::uintptr_t>(pointer) - CastBits<std::uintptr_t>(base);
         if (ranged != hipSuccess || into >= facts.size) facts.size = 0;
         return facts;
+    }
+    const std::byte* FindMappingEnd(const void* pointer) override {
+        hipDeviceptr_t base{};
+        std::size_t size = 0;
+        const hipError_t result =
+            Try(api_.MemGetAddressRange, &base, &size, CastBits<hipDeviceptr_t>(pointer));
+        if (result == hipErrorNotFound || result == hipErrorInvalidValue) return nullptr;
+        Check(result, "hipMemGetAddressRange");
+        return CastBits<std::byte*>(base) + size;
     }
 
     PriorityRange GetPriorities() override {

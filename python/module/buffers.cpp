@@ -9,7 +9,6 @@ namespace {
 
 template <typename Byte>
 using HostBytes = nb::ndarray<Byte, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using NumPyBytes = nb::ndarray<nb::numpy, std::uint8_t, nb::ndim<1>>;
 
 /// The base of a Python class whose buffer is that of the NumPy array from its _host_view method.
 /// Before Python 3.12 such a class cannot have the protocol by itself.
@@ -21,12 +20,19 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
     return array.is_valid() ? PyObject_GetBuffer(array.ptr(), view, flags) : -1;
 }
 
-NumPyBytes MapBytes(const Bytes& self) {
+template <typename Byte>
+nb::object ViewMapped(const Bytes& self) {
+    return nb::cast(nb::ndarray<nb::numpy, Byte, nb::ndim<1>>(
+        self.buffer->GetMappedPointer(), {self.buffer->GetSize()}, nb::find(self)));
+}
+
+nb::object MapBytes(const Bytes& self) {
     {
         const GilRelease release;
         detail::GetStorage(*self.buffer)->Map();
     }
-    return {self.buffer->GetMappedPointer(), {self.buffer->GetSize()}, nb::find(self)};
+    return IsReadOnly(*self.buffer) ? ViewMapped<const std::uint8_t>(self)
+                                    : ViewMapped<std::uint8_t>(self);
 }
 
 std::uintptr_t GiveToKernels(const Bytes& self, const Stream* stream) {

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <utility>
+#include <vector>
 
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/errors.hpp"
@@ -26,6 +28,29 @@ void CheckKind(const char* operation, const Region& end) {
                           ToString(*type) + " memory; Copy takes a buffer of any type");
 }
 
+void CopyAcross(IBackend& backend, IQueue& queue, const Region& dst, const Region& src,
+                std::size_t bytes) {
+    const bool upload = src.OnHost();
+    try {
+        queue.CopyAndFinish(dst, src, bytes);
+        return;
+    } catch (const DeviceError&) {
+        if (!detail::IsPartlyPinned(backend, upload ? src : dst, bytes)) throw;
+    }
+    std::vector<std::byte> bounce(std::min(bytes, kBounceBytes));
+    const Region middle{Space::Pageable, bounce.data(), 0};
+    for (std::size_t at = 0; at < bytes; at += bounce.size()) {
+        const std::size_t piece = std::min(bounce.size(), bytes - at);
+        if (upload) {
+            std::memcpy(bounce.data(), (src + at).Address(), piece);
+            queue.CopyAndFinish(dst + at, middle, piece);
+        } else {
+            queue.CopyAndFinish(middle, src + at, piece);
+            std::memcpy((dst + at).Address(), bounce.data(), piece);
+        }
+    }
+}
+
 void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, const Region& src,
                  std::size_t bytes) {
     detail::RequireRunningProcess();
@@ -42,8 +67,9 @@ void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, co
     const detail::TimelinePtr& stream = device.GetDefaultStream();
     detail::RefuseInCapture(*stream, detail::Uncapturable::BlockingCopy);
     detail::FinishIfThrows(stream.get(), [&] {
-        if (dst.OnHost() || src.OnHost()) {
-            stream->GetQueue().CopyAndFinish(dst, src, bytes);
+        const bool crosses = dst.OnHost() || src.OnHost();
+        if (crosses) {
+            CopyAcross(backend, stream->GetQueue(), dst, src, bytes);
         } else {
             detail::EnqueueMove(backend, stream, dst, src, bytes);
             stream->Finish();
@@ -76,6 +102,12 @@ detail::RootedRegion detail::Locate(IBackend* backend, const Region& region) {
         }
     }
     return {nullptr, reinterpret_cast<std::uintptr_t>(region.base) + region.offset};
+}
+
+bool detail::IsPartlyPinned(IBackend& backend, const Region& host, std::size_t span) {
+    auto* const driver = backend.Find<IPointerImport>();
+    return driver != nullptr && driver->ClassifyHostRange(host.Address(), 1) == Space::Pinned &&
+           driver->ClassifyHostRange(host.Address(), span) == Space::Pageable;
 }
 
 void detail::EnqueueMove(IBackend& backend, const std::shared_ptr<Timeline>& stream,

@@ -27,6 +27,10 @@ struct RootedRegion {
 /// `backend` is the memory's own, and may be null unless that is Device memory.
 [[nodiscard]] RootedRegion Locate(IBackend* backend, const Region& region);
 
+/// Whether pageable memory begins in a pinned range. The driver refuses to copy that by itself.
+/// It is rare, and asking takes time, so this is for after a refusal.
+[[nodiscard]] bool IsPartlyPinned(IBackend& backend, const Region& host, std::size_t span);
+
 /// Enqueues a copy between device or managed ranges that may overlap, as memmove would do it.
 void EnqueueMove(IBackend& backend, const TimelinePtr& stream, const Region& dst, const Region& src,
                  std::size_t bytes);

@@ -44,12 +44,6 @@ void NoteBlockingCopy(bool upload, std::size_t bytes) {
     last_copy.store(Clock::now(), std::memory_order_relaxed);
 }
 
-bool IsPartlyPinned(IBackend& backend, const Region& host, std::size_t span) {
-    auto* const driver = backend.Find<IPointerImport>();
-    return driver != nullptr && driver->ClassifyHostRange(host.Address(), 1) == Space::Pinned &&
-           driver->ClassifyHostRange(host.Address(), span) == Space::Pageable;
-}
-
 bool IsRemote(const Channel& channel, const Endpoint& end) {
     if (end.region.OnHost() || IsLocal(channel, end)) return false;
     auto* const peers = channel.backend->Find<IPeerCopy>();

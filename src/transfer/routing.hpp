@@ -30,10 +30,6 @@ struct CopyShape {
 /// For the end of a blocking copy: it tells PaysToStage whether the next follows a pause.
 void NoteBlockingCopy(bool upload, std::size_t bytes);
 
-/// Whether pageable memory begins in a pinned range. The driver refuses to copy that by itself.
-/// It is rare, and asking takes time, so this is for after a refusal.
-[[nodiscard]] bool IsPartlyPinned(IBackend& backend, const Region& host, std::size_t span);
-
 /// The route of every copy. It also finds out what each host end really is to the channel's
 /// driver. Relayed stands for any copy with an end that the channel cannot reach.
 [[nodiscard]] Route ChooseRoute(const Channel& channel, Endpoint& dst, Endpoint& src,

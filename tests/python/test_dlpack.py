@@ -87,6 +87,9 @@ def test_a_read_only_tensor_stays_so_on_every_way_out(gpu):
         array.__dlpack__()
     assert array.readonly and memoryview(array).readonly
     assert not np.asarray(array).flags.writeable and not np.from_dlpack(array).flags.writeable
+    for view in (array.__array__(), memoryview(array).obj):
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            view.setflags(write=True)
     assert np.from_dlpack(array, copy=True).flags.writeable
     assert array.numpy().tolist() == values.tolist() == [7]
 

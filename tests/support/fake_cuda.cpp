@@ -120,13 +120,14 @@ CUresult AllocateAddress(CUdeviceptr* address, Kind kind, std::size_t bytes) {
 
 CUresult GetPointerAttributes(unsigned count, CUpointer_attribute* which, void** values,
                               CUdeviceptr address) {
-    const Area area = GetGpu().Examine(ToPointer(address)).value_or(Area{});
+    const std::optional<Area> known = GetGpu().Examine(ToPointer(address));
+    const Area area = known.value_or(GetGpu().FindAddresses(ToPointer(address)));
     const bool host = area.kind == Kind::Pinned || area.kind == Kind::Registered || area.on_host;
     const unsigned type = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     for (unsigned i = 0; i < count; ++i) {
         switch (which[i]) {
             case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-                Give(static_cast<unsigned*>(values[i]), area.size == 0 ? 0 : type);
+                Give(static_cast<unsigned*>(values[i]), known ? type : 0);
                 break;
             case CU_POINTER_ATTRIBUTE_IS_MANAGED:
                 Give(static_cast<unsigned*>(values[i]), area.kind == Kind::Managed);
@@ -166,8 +167,9 @@ void AddMemory(CudaApi& api) {
     api.MemFreeHost = [](void* host) {
         return Result(GetGpu().Free(Current(), Kind::Pinned, host));
     };
-    api.MemHostRegister = [](void* host, std::size_t bytes, unsigned) {
-        return Result(GetGpu().Register(Current(), host, bytes));
+    api.MemHostRegister = [](void* host, std::size_t bytes, unsigned flags) {
+        return Result(
+            GetGpu().Register(Current(), host, bytes, (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0));
     };
     api.MemHostUnregister = [](void* host) {
         return Result(GetGpu().Free(Current(), Kind::Registered, host));
@@ -176,6 +178,12 @@ void AddMemory(CudaApi& api) {
         return Give(address, ToNumber(host), GetGpu().Examine(host) ? Success : InvalidValue);
     };
     api.PointerGetAttributes = GetPointerAttributes;
+    api.MemGetAddressRange = [](CUdeviceptr* base, std::size_t* size, CUdeviceptr address) {
+        const std::optional<Area> area = GetGpu().FindMapping(ToPointer(address));
+        if (!area) return CUDA_ERROR_NOT_FOUND;
+        *size = area->size;
+        return Give(base, area->begin);
+    };
     api.MemPrefetchAsync = [](CUdeviceptr address, std::size_t bytes, CUdevice, CUstream) {
         return Result(GetGpu().Hint(Current(), ToPointer(address), bytes));
     };

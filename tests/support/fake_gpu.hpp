@@ -111,11 +111,15 @@ public:
     Status GetFreeMemory(int current, std::size_t* free, std::size_t* total);
 
     Status Allocate(int current, Kind kind, std::size_t bytes, void** pointer);
-    Status Register(int current, void* pointer, std::size_t bytes);
+    Status Register(int current, void* pointer, std::size_t bytes, bool read_only);
     /// Undoes either of those two. Kind::Device covers managed memory too.
     Status Free(int current, Kind kind, const void* pointer);
     /// For mapped virtual memory, the extent is the reservation's.
     [[nodiscard]] std::optional<Area> Examine(const void* pointer);
+    /// The reserved addresses that hold it, or an Area of no size.
+    [[nodiscard]] Area FindAddresses(const void* pointer);
+    /// As Examine, but in reserved addresses it gives the one mapping.
+    [[nodiscard]] std::optional<Area> FindMapping(const void* pointer);
     /// Checks a prefetch or an advice.
     Status Hint(int current, const void* pointer, std::size_t bytes);
 

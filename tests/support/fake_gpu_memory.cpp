@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <utility>
 
@@ -109,7 +111,7 @@ Status Gpu::Allocate(int current, Kind kind, std::size_t bytes, void** pointer) 
     return Success;
 }
 
-Status Gpu::Register(int current, void* pointer, std::size_t bytes) {
+Status Gpu::Register(int current, void* pointer, std::size_t bytes, bool read_only) {
     const Lock lock(mutex_);
     if (const Status status = Enter(current)) return status;
     const std::uintptr_t begin = ToNumber(pointer);
@@ -117,6 +119,12 @@ Status Gpu::Register(int current, void* pointer, std::size_t bytes) {
         areas_.lower_bound(begin) != areas_.lower_bound(begin + bytes)) {
         return AlreadyRegistered;
     }
+    // The kernel refuses to write the first byte back to a page that is read-only.
+    const iovec first{pointer, 1};
+    const bool writable =
+        process_vm_writev(getpid(), &first, 1, &first, 1, 0) == 1 || errno != EFAULT;
+    if (!writable && !read_only) return InvalidValue;
+    if (writable && read_only) violations_.emplace_back("read-only pinning of writable memory");
     areas_[begin] = {begin, bytes, Kind::Registered, current};
     return Success;
 }
@@ -142,6 +150,18 @@ std::optional<Area> Gpu::Examine(const void* pointer) {
     if (area == nullptr) return std::nullopt;
     const Span extent = FindReservation(area->begin).value_or(Span{area->begin, area->size});
     return Area{extent.begin, extent.size, area->kind, area->device, area->access, area->on_host};
+}
+
+Area Gpu::FindAddresses(const void* pointer) {
+    const Lock lock(mutex_);
+    const Span reserved = FindReservation(ToNumber(pointer)).value_or(Span{});
+    return {reserved.begin, reserved.size};
+}
+
+std::optional<Area> Gpu::FindMapping(const void* pointer) {
+    const Lock lock(mutex_);
+    const Area* const area = FindArea(ToNumber(pointer));
+    return area == nullptr ? std::nullopt : std::optional(*area);
 }
 
 Status Gpu::Hint(int current, const void* pointer, std::size_t bytes) {

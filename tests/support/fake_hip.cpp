@@ -140,8 +140,10 @@ void AddMemory(HipApi& api) {
     };
     api.Free = [](void* pointer) { return Result(GetGpu().Free(current, Kind::Device, pointer)); };
     api.HostFree = [](void* host) { return Result(GetGpu().Free(current, Kind::Pinned, host)); };
-    api.HostRegister = [](void* host, std::size_t bytes, unsigned) {
-        const Status status = GetGpu().Register(current, host, bytes);
+    api.HostRegister = [](void* host, std::size_t bytes, unsigned flags) {
+        if ((flags & 0x08U) != 0)
+            GetGpu().Violate("CUDA's read-only flag, which ROCm reads otherwise");
+        const Status status = GetGpu().Register(current, host, bytes, /*read_only=*/false);
         if (status == AlreadyRegistered) GetGpu().Violate("second registration, which ROCm takes");
         return Result(status);
     };

@@ -151,6 +151,19 @@ TEST_P(Copies, OfARawAllocationInABatchFollowItsKernel) {
     }
 }
 
+TEST_P(Copies, OfTheBackendTakeARangeThatIsOnlyPartlyRegistered) {
+    if (IsOpenCl()) GTEST_SKIP() << "OpenCL cannot register memory";
+    const Bytes data = MakeBytes((16 * kMiB) + 5);
+    Bytes host = data;
+    const HostRegistration front(Backend(), host.data(), 4 * kKiB);
+    const auto device = Memory().AllocateBuffer(data.size());
+    Backend().MemcpyHostToDevice(device->Data(), host.data(), host.size());
+    EXPECT_TRUE(SameBytes(ReadBytes(*device), data));
+    std::fill(host.begin(), host.end(), 0);
+    Backend().MemcpyDeviceToHost(host.data(), device->Data(), host.size());
+    EXPECT_TRUE(SameBytes(host, data));
+}
+
 TEST_P(Copies, TakeAShortRangeThatIsOnlyPartlyRegistered) {
     if (IsOpenCl()) GTEST_SKIP() << "OpenCL cannot register memory";
     const Bytes data = MakeBytes(16 * kKiB);

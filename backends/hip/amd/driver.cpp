@@ -55,6 +55,17 @@ void AmdDriver::SynchronizeContext() {
     Destroy(earlier);
 }
 
+void AmdDriver::Register(void* pointer, std::size_t bytes, bool read_only) {
+    try {
+        // The flag's value asks AMD's runtime for coarse-grained memory.
+        HipDriver::Register(pointer, bytes, /*read_only=*/false);
+    } catch (const DeviceError& error) {
+        if (!read_only) throw;
+        throw Unsupported(std::string("AMD's runtime did not pin read-only memory: ") +
+                          error.what());
+    }
+}
+
 PointerFacts AmdDriver::Examine(const void* pointer) {
     PointerFacts facts = HipDriver::Examine(pointer);
     if (facts.space != Space::Device || facts.size == 0) return facts;

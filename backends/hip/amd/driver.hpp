@@ -28,6 +28,7 @@ public:
     ~AmdDriver() override;
 
     void SynchronizeContext() override;
+    void Register(void* pointer, std::size_t bytes, bool read_only) override;
     PointerFacts Examine(const void* pointer) override;
 
     void* CreateStream(int priority) override;

@@ -49,8 +49,8 @@ public:
 
 /// Memory that someone else allocated, as the driver describes it.
 struct ForeignMemory {
-    /// `size` runs from the pointer to the end of its allocation, or is kUnlimited if the driver
-    /// cannot tell. `owner` holds a reference where the driver counts them.
+    /// `size` is how much of its allocation can be used from the pointer on, or kUnlimited if the
+    /// driver cannot tell. `owner` holds a reference where the driver counts them.
     Allocation allocation;
     MemoryType type = MemoryType::Device;
     /// Set if the memory lies in another context: the backend that serves it.

@@ -188,6 +188,17 @@ inline void CheckDLDevice(const IBackend& backend, DLDevice device) {
     return pinned.device_type == device.device_type ? MemoryType::Shared : MemoryType::Host;
 }
 
+/// The type to state for a tensor's bytes. A host tensor may be pinned in part, and the driver
+/// would take the end of that part for the end of the memory.
+[[nodiscard]] inline std::optional<MemoryType> GetStatedType(IBackend& backend, DLDevice device,
+                                                             const void* begin, std::size_t bytes) {
+    auto* const driver = device.device_type == kDLCPU ? backend.Find<IPointerImport>() : nullptr;
+    CheckRange(0, bytes, kLargestRequest);
+    if (driver == nullptr || driver->ClassifyHostRange(begin, bytes) != Space::Pageable)
+        return std::nullopt;
+    return MemoryType::Host;
+}
+
 /// Wraps in its constructor, so that no allocation can fail once the deleter is ours to call.
 class ImportedHandle final : public GPUBuffer {
 public:
@@ -227,9 +238,12 @@ template <typename Managed>
             backend, tensor.data, SaturatingAdd(layout.byte_offset, reach.after), stream, release);
     } else {
         layout.byte_offset = reach.before;
+        void* const begin =
+            static_cast<std::byte*>(tensor.data) + tensor.byte_offset - reach.before;
+        const std::size_t bytes = reach.before + reach.after;
+        const std::optional<MemoryType> type = GetStatedType(backend, tensor.device, begin, bytes);
         imported.buffer = std::make_shared<ExternalPointerAdapter>(
-            &backend, static_cast<std::byte*>(tensor.data) + tensor.byte_offset - reach.before,
-            reach.before + reach.after, ExternalOptions{stream, std::nullopt, false, release});
+            &backend, begin, bytes, ExternalOptions{stream, type, false, release});
     }
     return imported;
 }

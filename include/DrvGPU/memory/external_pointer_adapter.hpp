@@ -17,6 +17,7 @@ struct ExternalOptions {
     StreamRef stream;
     /// What the caller takes the memory for. Where the driver knows better, the pointer is refused.
     /// OpenCL cannot tell, so SVM must be named here; it starts out on the device's side.
+    /// Name Host for memory of which another library has registered only the start.
     std::optional<MemoryType> type;
     /// Free it with the vendor's own call after its last use.
     bool take_ownership = false;

@@ -16,9 +16,10 @@ namespace drv_gpu_lib {
 /// asynchronous. Pinning is slow: it pays for memory that is copied several times.
 class HostRegistration {
 public:
-    /// The memory must outlive the registration. Throws InvalidArgument if it is pinned already,
-    /// and Unsupported on OpenCL, which has no such call.
-    HostRegistration(IBackend& backend, void* pointer, std::size_t bytes)
+    /// The memory must outlive the registration. It may be a file that is mapped for reading; a
+    /// private mapping then gets its own copy of the pages. Throws InvalidArgument if it is pinned
+    /// already, and Unsupported on OpenCL, which has no such call.
+    HostRegistration(IBackend& backend, const void* pointer, std::size_t bytes)
         : backend_(detail::KeepAlive(&backend)) {
         auto* const ability = backend.Find<IHostRegistration>();
         if (ability == nullptr) {
@@ -28,7 +29,7 @@ public:
         if (bytes == 0) return;
         if (pointer == nullptr) throw InvalidArgument("the pointer to register is null");
         detail::CheckRange(0, bytes, detail::kLargestRequest);
-        pinned_ = ability->RegisterHostMemory(pointer, bytes);
+        pinned_ = ability->RegisterHostMemory(const_cast<void*>(pointer), bytes);
     }
 
     HostRegistration(HostRegistration&&) noexcept = default;
