@@ -194,7 +194,8 @@ Allocation ClMemory::Allocate(const AllocationRequest& request) {
 }
 
 Allocation ClMemory::WrapSvm(void* pointer, std::size_t bytes) {
-    return WithCoarseMapping(context_, {{pointer}, bytes, nullptr});
+    const Allocation memory{{pointer}, bytes, nullptr};
+    return bytes == 0 ? memory : WithCoarseMapping(context_, memory);
 }
 
 Allocation ClMemory::WrapHostPages(const Allocation& pages) {

@@ -3,7 +3,7 @@
 namespace drv_gpu_lib {
 namespace {
 
-/// Checks the call and fills in the range. Null if there is nothing that we could move.
+/// Checks the call and fills in the range. Null for a class that is not ours.
 detail::Storage* FindMigratable(IMemoryBuffer& buffer, ByteRange& range) {
     detail::RequireRunningProcess();
     const MemoryType type = buffer.GetType();
@@ -12,7 +12,7 @@ detail::Storage* FindMigratable(IMemoryBuffer& buffer, ByteRange& range) {
                               " memory does not migrate; SVM and Unified do");
     }
     range.bytes = detail::CountBytes(range, buffer.GetSize());
-    return range.bytes == 0 ? nullptr : detail::GetStorage(buffer);
+    return detail::GetStorage(buffer);
 }
 
 }  // namespace
@@ -29,7 +29,8 @@ bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream, ByteRa
     }
     const auto timeline = stream.Resolve(*backend);
     auto* const driver = backend->Find<IMigration>();
-    if (driver == nullptr || (storage->GetBlock().mapping != nullptr && storage->IsMapped()))
+    if (driver == nullptr || range.bytes == 0 ||
+        (storage->GetBlock().mapping != nullptr && storage->IsMapped()))
         return false;
     storage->Use(timeline);
     return driver->Prefetch(timeline->GetQueue(), buffer.Data<std::byte>() + range.offset,
@@ -40,7 +41,7 @@ bool Advise(IMemoryBuffer& buffer, Advice advice, Location location, ByteRange r
     if (advice > Advice::Reset) throw InvalidArgument("there is no such Advice");
     detail::Storage* const storage = FindMigratable(buffer, range);
     auto* const driver = storage == nullptr ? nullptr : storage->GetBackend().Find<IMigration>();
-    if (driver == nullptr) return false;
+    if (driver == nullptr || range.bytes == 0) return false;
     storage->MarkAdvised();
     return driver->Advise(buffer.Data<std::byte>() + range.offset, range.bytes, advice, location);
 }

@@ -88,7 +88,7 @@ SharedMessage DecodeMessage(const SharedHandle& handle, std::size_t bytes,
     RequireInMessage(wire.subject == static_cast<std::uint16_t>(subject),
                      is_buffer ? "is not that of a buffer" : "is not that of an event");
     RequireInMessage(wire.size <= wire.pages_size && wire.pages_size <= kLargestRequest &&
-                         (wire.size != 0) == is_buffer,
+                         (wire.size != 0) == (is_buffer && wire.pages_size != 0),
                      "has a size of " + std::to_string(wire.size) + " bytes for pages of " +
                          std::to_string(wire.pages_size));
     return {subject,

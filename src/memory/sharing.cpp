@@ -47,9 +47,11 @@ SharedMessage DescribeBuffer(IMemoryBuffer& buffer) {
         throw InvalidArgument(
             "the buffer's pages may hold other data: allocate it with MemoryFlags::Shareable");
     }
-    const std::optional<SharedPages> pages = detail::FindSharedPages(storage->GetBlock().pointer);
+    const std::optional<SharedPages> pages =
+        storage->GetSize() == 0 ? SharedPages{}
+                                : detail::FindSharedPages(storage->GetBlock().pointer);
     if (!pages || storage->FindWhole() != nullptr) {
-        throw InvalidArgument("an empty buffer or a slice cannot be shared: share a whole buffer");
+        throw InvalidArgument("a slice cannot be shared: share a whole buffer");
     }
     storage->Wait();
     return {SharedMessage::Subject::Buffer, *pages, storage->GetSize(),
@@ -58,12 +60,16 @@ SharedMessage DescribeBuffer(IMemoryBuffer& buffer) {
 
 std::shared_ptr<IMemoryBuffer> OpenBuffer(const SharedMessage& message, MemoryManager& memory) {
     const std::shared_ptr<IBackend> backend = detail::KeepAlive(&memory.GetBackend());
-    auto* const sharing = backend->Find<ISharedMemory>();
-    RequireOpenable(message, *backend, sharing != nullptr && sharing->CanOpen(message.pages.kind));
     detail::DeviceContext& device = detail::DeviceContext::Of(*backend);
-    device.LimitPendingReleases(detail::kMostPendingShares);
-    Allocation pages = detail::ListSharedPages(sharing->OpenShared(message.pages));
-    detail::ProtectFromRawFree(pages, MemoryType::Device);
+    Allocation pages;
+    if (message.size != 0) {
+        auto* const sharing = backend->Find<ISharedMemory>();
+        RequireOpenable(message, *backend,
+                        sharing != nullptr && sharing->CanOpen(message.pages.kind));
+        device.LimitPendingReleases(detail::kMostPendingShares);
+        pages = detail::ListSharedPages(sharing->OpenShared(message.pages));
+        detail::ProtectFromRawFree(pages, MemoryType::Device);
+    }
     return std::make_shared<GPUBuffer>(detail::UnpooledStorage::Make(
         pages.block, message.size, MemoryType::Device, MemoryFlags::Shareable,
         {backend, device.GetDefaultStream(), pages.owner, /*foreign=*/true, /*awaited=*/true}));

@@ -40,6 +40,8 @@ File File::OpenToRead(const std::string& path) {
     struct stat status{};
     if (stat(path.c_str(), &status) != 0) Refuse("read", path, DescribeErrno());
     if (!S_ISREG(status.st_mode)) Refuse("read", path, "it is not a regular file");
+    if (IsOfProc(path))
+        Refuse("read", path, "/proc makes up its files, and does not tell their sizes");
     std::string name = path;
     const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) Refuse("read", path, DescribeErrno());

@@ -34,10 +34,15 @@ inline void CheckName(const char* action, const std::string& path) {
         Refuse(action, path.substr(0, zero), "the name goes on after a zero byte");
 }
 
+/// Whether the file that a name leads to is one of /proc's own.
+[[nodiscard]] inline bool IsOfProc(const std::filesystem::path& name) {
+    struct statfs system{};
+    return statfs(name.c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+}
+
 /// Whether it is in /proc, where a link stands for a descriptor and not for a name.
 [[nodiscard]] inline bool IsInProc(const std::filesystem::path& name) {
-    struct statfs system{};
-    return statfs(name.parent_path().c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+    return IsOfProc(name.parent_path());
 }
 
 /// Runs a write with no signal for a broken pipe or a file size limit: either ends the program.

@@ -21,6 +21,21 @@ static_assert(GetDLDataType<const bool>().code == 6);
 class DlPack : public DeviceTest {};
 DRVGPU_RUN_ON_ALL(DlPack);
 
+TEST_P(DlPack, AStreamOfAnotherDeviceIsRefusedWhateverTheSize) {
+    if (!Backend().GetDeviceInfo().is_gpu && !IsOpenCl()) GTEST_SKIP() << "it is the CPU";
+    const std::shared_ptr<IBackend> cpu = CreateBackend(BackendType::CPU);
+    const Stream other(*cpu);
+    std::uint32_t word = 0;
+    for (std::int64_t length : {0, 1}) {
+        DLManagedTensor tensor{
+            {&word, {kDLCPU, 0}, 1, kWordType, &length, nullptr, 0}, nullptr, nullptr};
+        EXPECT_THROW(static_cast<void>(FromDLPack(Backend(), &tensor, other)), InvalidArgument);
+        if (!Has(MemoryType::SVM)) continue;
+        SVMBuffer svm(&Backend(), static_cast<std::size_t>(length));
+        EXPECT_THROW(Prefetch(svm, Location::Device, other), InvalidArgument);
+    }
+}
+
 TEST_P(DlPack, ATensorGoesOutAndComesBackInPlaceAndKeepsItsOwnerAlive) {
     Words words(100);
     std::iota(words.begin(), words.end(), 0U);

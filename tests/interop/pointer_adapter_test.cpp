@@ -45,6 +45,15 @@ TEST_P(PointerAdapters, WrapTheInsideOfSvmOnItsOwnersStream) {
     inside.Unmap();
 }
 
+TEST_P(PointerAdapters, AnEmptyOneOverSvmCanBeMapped) {
+    if (!Has(MemoryType::SVM)) GTEST_SKIP() << "the device has no SVM";
+    SVMBuffer svm(&Backend(), 64);
+    ExternalPointerAdapter empty(&Backend(), svm.Data(), 0, {{}, MemoryType::SVM, false, {}});
+    EXPECT_EQ(empty.GetType(), MemoryType::SVM);
+    EXPECT_TRUE(empty.Map());
+    empty.Unmap();
+}
+
 TEST_P(PointerAdapters, WrapPoolMemoryAcrossItsChunksButNeverOwnIt) {
     if (IsOpenCl()) GTEST_SKIP() << "its Device memory has no address";
     SetBudget(64 * kMiB);

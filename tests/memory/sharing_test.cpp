@@ -87,6 +87,18 @@ TEST_P(Sharing, EveryKindOfUnixSocketCarriesABufferAndCarriesItOn) {
     }
 }
 
+TEST_P(Sharing, AnEmptyBufferTravelsAsAFullOneDoes) {
+    const SocketPair pair;
+    auto buffer = ShareBuffer(*Memory().AllocateBuffer(0, kShareable), Memory());
+    for (int hop = 0; hop < 2; ++hop) {
+        SendBuffer(pair.sender.Get(), *buffer);
+        buffer = ReceiveBuffer(pair.receiver.Get(), Memory());
+        EXPECT_EQ(buffer->GetSize(), 0U);
+        EXPECT_EQ(buffer->GetType(), MemoryType::Device);
+    }
+    EXPECT_EQ(Memory().GetAllocationCount(), 0U);
+}
+
 TEST_P(Sharing, BuffersThatAreDroppedOnABusyStreamKeepOnlyAFewDescriptors) {
     const auto sent = Memory().AllocateBuffer(64, kShareable);
     const SharedHandle handle = ExportBuffer(*sent);
@@ -143,7 +155,7 @@ TEST_P(Sharing, OnlyAWholeShareableBufferIsTaken) {
         return MessageOf<InvalidArgument>([&] { return ExportBuffer(*buffer); });
     };
     EXPECT_THAT(refusal(Memory().AllocateBuffer(64)), HasSubstr("MemoryFlags::Shareable"));
-    EXPECT_THAT(refusal(Memory().AllocateBuffer(0, kShareable)), HasSubstr("empty"));
+    EXPECT_THAT(refusal(Memory().AllocateBuffer(0)), HasSubstr("MemoryFlags::Shareable"));
     EXPECT_THAT(refusal(MakeSlice(*Memory().AllocateBuffer(64, kShareable), {0, 8}, {})),
                 HasSubstr("slice"));
     for (const AllocationOptions& options :

@@ -47,6 +47,7 @@ TEST_P(Files, ThatAreShortOrUnreadableAreNamedAndChangeNothing) {
     EXPECT_THAT(refusal(path, {}), HasSubstr("short.bin': 10 bytes at offset 0 do not fit"));
     EXPECT_THAT(refusal(folder.GetPath("absent"), {}), HasSubstr("absent': No such file"));
     EXPECT_THAT(refusal(folder.GetPath(""), {}), HasSubstr("not a regular file"));
+    EXPECT_THAT(refusal("/proc/cpuinfo", {}), HasSubstr("does not tell their sizes"));
     EXPECT_EQ(ReadBytes(*buffer), Bytes(8));
 
     VectorBuffer broken(8);

@@ -225,8 +225,8 @@ template <typename Managed>
         if (managed->deleter != nullptr) managed->deleter(managed);
     };
     if (reach.after == 0) {
-        imported.buffer =
-            std::make_shared<GPUBuffer>(&backend, 0, GetTypeOfEmpty(backend, tensor.device));
+        imported.buffer = std::make_shared<GPUBuffer>(WrapPointer(
+            &backend, nullptr, 0, {GetTypeOfEmpty(backend, tensor.device), false, {}, stream}));
         release(nullptr);
     } else if (tensor.data == nullptr) {
         throw InvalidArgument("the tensor has elements, and no data");
