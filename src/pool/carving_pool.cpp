@@ -69,7 +69,23 @@ CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request,
         before_growth(source_.GetSlabSize(miss.zone, bytes));
         TakeFromCommons(miss);  // what the trade has gathered and not given back
     }
+    if (NeedsScarceAddresses(miss)) {
+        Gather();
+        Release(bytes, miss.zone);
+        TakeFromCommons(miss);
+    }
     return GrowFor(miss);
+}
+
+/// Under a limit on addresses, reservations are too small for the pool to grow in place. So idle
+/// memory goes back before another one is made, or a block that keeps growing would leave all of
+/// its earlier sizes behind.
+bool CarvingPool::NeedsScarceAddresses(const Miss& miss) {
+    if (source_.HasSlabs() || context_.ceiling.IsLifted() || !AreAddressesLimited() ||
+        context_.MayBeCapturing())
+        return false;
+    const std::lock_guard lock(mutex_);
+    return !MakePlan(&miss.lane, miss.zone, miss.bytes, /*exact=*/true);
 }
 
 /// Finds room without the driver, from the cheapest place to the one that makes a stream wait.
@@ -299,20 +315,22 @@ void CarvingPool::SettleTransit() {
     }
 }
 
+std::optional<ChunkSource::Plan> CarvingPool::MakePlan(Lane* lane, Zone zone, std::size_t bytes,
+                                                       bool exact) {
+    if (lane == nullptr) return source_.MakePlan(commons_, zone, bytes, exact);
+    return lane->Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
+        return source_.MakePlan(heap, zone, bytes, exact);
+    });
+}
+
 /// Gives a lane, or with null the commons, a free block of `bytes` from the driver.
 void CarvingPool::Grow(Lane* lane, Zone zone, std::size_t bytes, bool exact) {
-    const auto make_plan = [&] {
-        if (lane == nullptr) return source_.MakePlan(commons_, zone, bytes, exact);
-        return lane->Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
-            return source_.MakePlan(heap, zone, bytes, exact);
-        });
-    };
-    std::optional<ChunkSource::Plan> plan = make_plan();
+    std::optional<ChunkSource::Plan> plan = MakePlan(lane, zone, bytes, exact);
     while (!plan) {
         source_.Extend(
             zone, bytes,
             context_.IsPrivate() ? std::optional(context_.reserved.Get()) : std::nullopt);
-        plan = make_plan();
+        plan = MakePlan(lane, zone, bytes, exact);
     }
     MakeRoomInTransit();
     const Range range = source_.Grow(*plan);

@@ -67,6 +67,7 @@ private:
     [[nodiscard]] CarvedBlock Reuse(const Miss& miss);
     [[nodiscard]] bool IsBacklog(std::size_t pending_bytes, std::size_t request) const noexcept;
     [[nodiscard]] bool WaitForBacklog(const Miss& miss);
+    [[nodiscard]] bool NeedsScarceAddresses(const Miss& miss);
     [[nodiscard]] CarvedBlock GrowFor(const Miss& miss);
     [[nodiscard]] bool IsScattered(const Miss& miss);
     [[nodiscard]] std::size_t MeasureSpareOfOthers(const Lane& lane);
@@ -81,6 +82,8 @@ private:
     void Deliver(const Range& range, Lane* lane);
     void Place(const Range& range, Lane* lane);
     void MakeRoomInTransit(std::size_t count = 1);
+    [[nodiscard]] std::optional<ChunkSource::Plan> MakePlan(Lane* lane, Zone zone,
+                                                            std::size_t bytes, bool exact);
     void Grow(Lane* lane, Zone zone, std::size_t bytes, bool exact);
 
     LaneSet lanes_;

@@ -154,7 +154,16 @@ TEST(Process, UnderALimitOnAddressesThePoolTakesWhatItNeedsAndTrimGivesThatBack)
     for (void* const block : blocks) memory.Free(block);
     memory.Trim();
     EXPECT_LT(MeasureAddresses(), before + (32 * kMiB));
-    memory.Free(memory.Allocate(10 * kMiB));
+    for (std::size_t size = kMiB; size <= 100 * kMiB; size += kMiB)
+        memory.Free(memory.Allocate(size));
+    EXPECT_LT(memory.GetReservedMemory(), 150 * kMiB);
+    EXPECT_LT(MeasureAddresses(), before + (200 * kMiB));
+
+    memory.Trim();
+    memory.Reserve(256 * kMiB);
+    const auto small = memory.AllocateBuffer(10 * kMiB);
+    memory.Free(memory.Allocate(250 * kMiB));
+    EXPECT_GE(memory.GetReservedMemory(), 506 * kMiB) << "what Reserve took stays";
     EXPECT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
 }
 
