@@ -54,6 +54,7 @@ void* LoadedKernels::Find(int device, const std::function<void*()>& load) {
     std::unique_lock lock(mutex_);
     Entry& entry = entries_[device];
     lock.unlock();
+    const HeldReports reports;
     // Without the kernel the driver's own copies serve, and they report a lost device.
     std::call_once(entry.loaded, [&] { Succeeds([&] { entry.kernel = load(); }); });
     return entry.kernel;

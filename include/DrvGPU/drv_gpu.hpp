@@ -75,6 +75,7 @@ public:
     void Initialize() {
         detail::RequireRunningProcess();
         if (!parts_) throw InvalidArgument("the DrvGPU was moved from");
+        const detail::HeldReports reports;
         const std::lock_guard lock(parts_->mutex);
         if (!IsInitialized()) Attach(CreateBackend(parts_->type, parts_->device_index));
     }

@@ -38,6 +38,7 @@ detail::Provider GetProvider(BackendType type) {
 /// Gives a provider's reason the name of its backend.
 template <typename Action>
 auto Naming(BackendType type, Action action) {
+    const detail::HeldReports reports;
     try {
         return action();
     } catch (const Unsupported& error) {
@@ -46,6 +47,7 @@ auto Naming(BackendType type, Action action) {
 }
 
 BackendStatus ProbeNamed(BackendType type) {
+    const detail::HeldReports reports;
     BackendStatus status{type, {}, {}};
     try {
         status.devices = GetProvider(type).list();

@@ -97,13 +97,16 @@ Event CopyItems(const std::vector<CopyItem>& items, const StreamRef* stream) {
         runs.push_back({{}, {}, first, pieces.size() - first});
     }
 
-    return detail::RunOrdered(ends, stream, [&](const detail::Channel& channel) {
+    const auto copy_foreign = [&](detail::Timeline* after) {
         for (const CopyItem* const item : foreign) {
             if (item->bytes == 0) continue;
-            if (channel.stream) channel.stream->Finish();
+            if (after != nullptr) after->Finish();
             detail::CopyForeign(item->dst, detail::Resolve(item->dst, item->bytes), item->src,
                                 detail::Resolve(item->src, item->bytes), item->bytes);
         }
+    };
+    Event done = detail::RunOrdered(ends, stream, [&](const detail::Channel& channel) {
+        if (!channel.blocking) copy_foreign(channel.stream.get());
         for (std::size_t i = 0; i < runs.size(); ++i) {
             runs[i].dst = std::move(ends[2 * i].endpoint);
             runs[i].src = std::move(ends[(2 * i) + 1].endpoint);
@@ -113,6 +116,9 @@ Event CopyItems(const std::vector<CopyItem>& items, const StreamRef* stream) {
                    runs.end());
         detail::EnqueueBatch(channel, runs, pieces);
     });
+    // A blocking batch holds a stream, which the application's class might want to destroy.
+    if (stream == nullptr) copy_foreign(nullptr);
+    return done;
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ static_assert(sizeof(ObjectHeader) == 16);
 
 Arena& GetDefaultArena() {
     if (Arena* const chosen = chosen_arena.load()) return *chosen;
+    const detail::HeldReports reports;
     // Never destroyed: static objects may delete theirs at any point of the exit.
     static Arena* const own = [] {
         const std::shared_ptr<IBackend> backend = CreateBackend(BackendType::AUTO);

@@ -21,10 +21,10 @@ struct ManagerState::Target {
 };
 
 ManagerState::Target ManagerState::Aim(PoolGroup& group, const AllocationOptions& options) {
-    if (options.type == MemoryType::Device && group.IsSuspended()) ThrowSuspended();
     Target target{group, options.stream.Resolve(*backend_), std::nullopt,
                   (options.flags & MemoryFlags::Shareable) != 0};
     device_.ReleaseFinished();
+    if (options.type == MemoryType::Device && group.IsSuspended()) ThrowSuspended();
     pools_->Tidy();
     if (AdmitsAllocation(*target.stream)) return target;
 
@@ -135,6 +135,8 @@ ManagerState::Placement ManagerState::PlaceOrAsk(Shortage shortage, const PoolRe
     TypePool& pool = target.group[type];
     Placement placed{{}, type};
     const auto place = [&] {
+        if (type == MemoryType::Device && target.group.IsSuspended())
+            ThrowSuspended();  // by a callback
         if (request.size > pool.GetBudget().GetLimit())
             throw OutOfMemory("it is more than the whole budget");
         LanePin pin = pool.GetLanes().Pin(target.stream, request.size);
@@ -203,6 +205,7 @@ void ManagerState::Resize(Storage& storage, GrowablePages& pages, std::size_t by
         storage.PrepareToShrink();
     } else {
         WithRoom({bytes - before, MemoryType::Device}, [&] {
+            if (pool.IsSuspended()) ThrowSuspended();  // by a callback
             if (pages.Grow(bytes)) pool.NoteOwnMiss();
         });
     }

@@ -7,6 +7,7 @@
 #include "DrvGPU/detail/system/process.hpp"
 #include "DrvGPU/detail/system/spin_lock.hpp"
 #include "src/order/shared_context.hpp"
+#include "src/system/in_callback.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -90,24 +91,46 @@ void DeferredReleases::SweepGraphs() noexcept {
     static_cast<void>(graphs_.TakeEnded());
 }
 
-void DeferredReleases::Sweep(bool wait) noexcept {
-    if (count_ == 0) return;
+template <typename Visit>
+void DeferredReleases::ForEachEntry(std::uint64_t after, Visit visit) noexcept {
     std::unique_lock lock(mutex_);
     const std::uint64_t newest = last_serial_;
-    for (auto next = entries_.begin(); next != entries_.end() && next->first <= newest;) {
+    for (auto next = entries_.upper_bound(after);
+         next != entries_.end() && next->first <= newest;) {
         auto [serial, entry] = std::pair<std::uint64_t, std::shared_ptr<Entry>>(*next);
         lock.unlock();
-        if (IsOver(entry->fences, wait)) {
-            const Releasing releasing(*this);
-            lock.lock();
-            const std::shared_ptr<void> object = std::move(entry->object);
-            entries_.erase(serial);
-            UpdateCounts();
-            lock.unlock();
-        }
+        visit(serial, *entry);
         entry.reset();
         lock.lock();
         next = entries_.upper_bound(serial);
+    }
+}
+
+void DeferredReleases::Sweep(bool wait) noexcept {
+    if (count_ == 0) return;
+    if (InCallback::IsIn(this)) {
+        ++sweeps_inside_;
+        if (!wait) return;
+        bool all_over = true;
+        ForEachEntry(awaited_inside_, [&](std::uint64_t serial, const Entry& entry) {
+            all_over = IsOver(entry.fences, /*wait=*/true) && all_over;
+            if (all_over) awaited_inside_ = serial;
+        });
+        return;
+    }
+    const InCallback sweeping(this);
+    for (bool again = true; again; wait = false) {
+        const std::uint64_t asked = sweeps_inside_;
+        ForEachEntry(0, [&](std::uint64_t serial, Entry& entry) {
+            if (!IsOver(entry.fences, wait)) return;
+            const Releasing releasing(*this);
+            std::unique_lock lock(mutex_);
+            const std::shared_ptr<void> object = std::move(entry.object);
+            entries_.erase(serial);
+            UpdateCounts();
+            lock.unlock();
+        });
+        again = sweeps_inside_ != asked;
     }
 }
 

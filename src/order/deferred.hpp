@@ -14,7 +14,8 @@ namespace drv_gpu_lib::detail {
 class SharedContext;
 
 /// Objects that are kept until the device is done with them. Thread-safe. Releasing one runs its
-/// destructor, so callers hold no lock.
+/// destructor, so callers hold no lock. If a destructor that a sweep runs calls back, the releases
+/// that it asks for are made after it.
 class DeferredReleases {
 public:
     /// Each object keeps `context`, which this is a part of.
@@ -46,6 +47,10 @@ private:
 
     void UpdateCounts() noexcept;
     void Sweep(bool wait) noexcept;
+    /// Calls `visit(serial, entry)`, without the mutex, for those that are listed now and are newer
+    /// than `after`.
+    template <typename Visit>
+    void ForEachEntry(std::uint64_t after, Visit visit) noexcept;
     void SweepGraphs() noexcept;
 
     SharedContext& context_;
@@ -53,6 +58,9 @@ private:
     /// By age. An entry stays here while it is polled, so that every thread can wait for it.
     std::map<std::uint64_t, std::shared_ptr<Entry>> entries_;
     std::uint64_t last_serial_ = 0;
+    /// How many sweeps were asked for inside another, and up to which entry they have waited.
+    std::atomic<std::uint64_t> sweeps_inside_{0};
+    std::atomic<std::uint64_t> awaited_inside_{0};
     std::atomic<std::size_t> count_{0};
     std::atomic<unsigned> releasing_{0};  // threads that have taken something out, to destroy it
     GraphHolds graphs_;

@@ -28,8 +28,33 @@ HandlerSlot& GetHandlerSlot() {
 // A fixed array, so that reporting needs no memory and works while the thread is being torn down.
 thread_local std::array<char, 1024> last_error{};
 
-void PrintError(const char* message) noexcept {
-    static_cast<void>(std::fprintf(stderr, "DrvGPU: %s\n", message));
+/// Those of the thread's innermost HeldReports.
+thread_local std::vector<std::string>* held_reports = nullptr;
+
+void PrintError(std::string_view message) noexcept {
+    static_cast<void>(
+        std::fprintf(stderr, "DrvGPU: %.*s\n", static_cast<int>(message.size()), message.data()));
+}
+
+void Deliver(std::string_view message) noexcept {
+    // After a halt the handler may point into a destroyed object, or its mutex may be locked.
+    const bool handled = !detail::IsProcessHalted() && detail::Succeeds([&] {
+        if (held_reports != nullptr) {
+            held_reports->emplace_back(message);
+            return;
+        }
+        HandlerSlot& slot = GetHandlerSlot();
+        std::unique_lock lock(slot.mutex);
+        const std::shared_ptr<ErrorHandler> handler = slot.handler;
+        lock.unlock();
+        if (handler && !detail::InCallback::IsIn(&slot)) {
+            const detail::InCallback handling(&slot);
+            (*handler)(message);
+        } else {
+            PrintError(message);
+        }
+    });
+    if (!handled) PrintError(message);
 }
 
 }  // namespace
@@ -59,20 +84,16 @@ void detail::ReportError(std::string_view operation, std::string_view reason) no
         length += part.copy(message.data() + length, message.size() - 1 - length);
     }
     last_error = message;
-    // After a halt the handler may point into a destroyed object, or its mutex may be locked.
-    const bool handled = !IsProcessHalted() && Succeeds([&] {
-        HandlerSlot& slot = GetHandlerSlot();
-        std::unique_lock lock(slot.mutex);
-        const std::shared_ptr<ErrorHandler> handler = slot.handler;
-        lock.unlock();
-        if (handler && !InCallback::IsIn(&slot)) {
-            const InCallback handling(&slot);
-            (*handler)(std::string_view(message.data(), length));
-        } else {
-            PrintError(message.data());
-        }
-    });
-    if (!handled) PrintError(message.data());
+    Deliver({message.data(), length});
+    // The handler may have cleared it, which stands, or have had a failure of its own.
+    if (last_error[0] != '\0') last_error = message;
+}
+
+detail::HeldReports::HeldReports() noexcept : outer_(std::exchange(held_reports, &messages_)) {}
+
+detail::HeldReports::~HeldReports() {
+    held_reports = outer_;
+    for (const std::string& message : messages_) Deliver(message);
 }
 
 }  // namespace drv_gpu_lib

@@ -28,6 +28,32 @@ protected:
 INSTANTIATE_TEST_SUITE_P(, Suspending, ::testing::Values("CPU", "CUDA", "FakeCUDA"),
                          [](const auto& target) { return target.param; });
 
+TEST_P(Suspending, ACallbackThatSuspendsThePoolFailsTheRequestThatCalledIt) {
+    for (const bool grows : {false, true}) {
+        std::optional<MemoryPool> pool;
+        std::vector<std::shared_ptr<IMemoryBuffer>> buffers(4);
+        MemoryOptions options;
+        options.budget[MemoryType::Device] = 2 * kMiB;
+        options.on_out_of_memory = [&](const Shortage& shortage) {
+            buffers[1].reset();
+            pool->Suspend();
+            return shortage.attempt == 0;
+        };
+        Configure(options);
+        pool.emplace(Memory());
+        const auto growable = pool->AllocateGrowable(kGiB);
+        for (auto& buffer : buffers) buffer = Upload(*pool, 512 * kKiB);
+        EXPECT_THAT(MessageOf<InvalidArgument>([&] {
+                        if (grows) growable->Resize(kMiB);
+                        if (!grows) static_cast<void>(pool->AllocateBuffer(512 * kKiB));
+                    }),
+                    HasSubstr("suspended"));
+        pool->Resume();
+        EXPECT_EQ(growable->GetSize(), 0U);
+        ExpectIntact(*buffers.back());
+    }
+}
+
 TEST_P(Suspending, GivesTheDeviceItsMemoryAndKeepsEveryPointer) {
     for (const bool checking : {false, true}) {
         MemoryOptions options;

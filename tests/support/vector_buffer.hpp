@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstring>
+#include <functional>
+#include <utility>
 #include <vector>
 
 #include "DrvGPU/memory/i_memory_buffer.hpp"
@@ -19,6 +21,7 @@ public:
     [[nodiscard]] const void* GetDevicePointer() const override { return nullptr; }
 
     bool CopyFromHost(const void* data, std::size_t size, std::size_t offset) override {
+        if (before_writes_) before_writes_();
         if (!broken_) std::memcpy(&bytes_.at(offset), data, size);
         return !broken_;
     }
@@ -39,9 +42,11 @@ public:
     [[nodiscard]] bool IsReady() const override { return true; }
 
     void Break() noexcept { broken_ = true; }
+    void BeforeWrites(std::function<void()> hook) { before_writes_ = std::move(hook); }
 
 private:
     std::vector<char> bytes_;
+    std::function<void()> before_writes_;
     bool broken_ = false;
 };
 

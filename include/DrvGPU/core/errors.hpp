@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "DrvGPU/detail/system/api.hpp"
 
@@ -64,6 +65,20 @@ namespace detail {
 
 /// Stores "`operation`: `reason`" as the thread's last error and passes it to the handler.
 DRVGPU_API void ReportError(std::string_view operation, std::string_view reason) noexcept;
+
+/// Keeps back this thread's reports until it ends. It is made before a lock, or a static's
+/// initialiser, that a handler which calls the library could run into.
+class DRVGPU_API HeldReports {
+public:
+    HeldReports() noexcept;
+    HeldReports(const HeldReports&) = delete;
+    HeldReports& operator=(const HeldReports&) = delete;
+    ~HeldReports();
+
+private:
+    std::vector<std::string> messages_;
+    std::vector<std::string>* outer_;
+};
 
 /// Runs `action`. What it throws goes to the error handler and gives false.
 template <typename Action>

@@ -22,7 +22,8 @@ struct ExternalOptions {
     /// Free it with the vendor's own call after its last use.
     bool take_ownership = false;
     /// Or call this after its last use. That may be later than the adapter's end, on any thread.
-    /// It is not called once the process is exiting, nor in a forked child.
+    /// It is not called once the process is exiting, nor in a forked child. It may call the
+    /// library; other deleters that are waiting then run after it.
     std::function<void(void*)> deleter;
     /// See IsReadOnly.
     bool read_only = false;
