@@ -136,6 +136,21 @@ foreach(folder ${DRVGPU_NEW_DLPACK_INCLUDE_DIR} ${DRVGPU_DLPACK_INCLUDE_DIR})
 endforeach()
 
 find_package(Python3 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND AND NOT DRVGPU_SANITIZE)  # A sanitizer's runtime must be the first library loaded.
+  drvgpu_program(drvgpu_profiled SOURCES programs/profiled.cpp)
+  target_compile_options(drvgpu_profiled PRIVATE -O0)
+  add_library(drvgpu_recording_profiler MODULE programs/recording_profiler.cpp)
+  drvgpu_configure(drvgpu_recording_profiler)
+  target_link_libraries(drvgpu_recording_profiler PRIVATE $<TARGET_NAME_IF_EXISTS:drvgpu_nvtx_sdk>)
+  set(variables LD_PRELOAD)
+  if(TARGET drvgpu_nvtx_sdk)
+    list(APPEND variables NVTX_INJECTION64_PATH)
+  endif()
+  add_test(NAME profiler_ranges
+    COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/programs/test_profiled.py
+      $<TARGET_FILE:drvgpu_profiled> $<TARGET_FILE:drvgpu_recording_profiler> ${variables})
+endif()
+
 if(NOT DRVGPU_DLPACK_INCLUDE_DIR OR NOT Python3_FOUND)
   drvgpu_missing("the tests with PyTorch" "they need dlpack/dlpack.h and Python")
 elseif(TARGET drvgpu_torch)

@@ -8,6 +8,7 @@
 #include "src/memory/block_checker.hpp"
 #include "src/memory/options.hpp"
 #include "src/order/neighbours.hpp"
+#include "src/system/profiler.hpp"
 #include "src/system/records.hpp"
 #include "src/system/system.hpp"
 
@@ -225,6 +226,7 @@ std::size_t ManagerState::ReleaseAbove(MemoryType type, std::size_t keep) {
 
 std::size_t ManagerState::Trim(MemoryType type, std::size_t keep) {
     static_cast<void>(CheckType(type));
+    const ProfilerRange trimming("trim");
     device_.ReleaseFinished();
     if (checker_) checker_->Flush();
     pools_->Reclaim(type, Patience::ForDevice);
@@ -243,6 +245,7 @@ void ManagerState::Synchronize() {
             pools_->Release(type, 0);  // dedicated blocks that were waiting for their streams
             continue;
         }
+        const ProfilerRange trimming("trim");
         pools_->Reclaim(type, Patience::None);
         ReleaseAbove(type, threshold);
     }

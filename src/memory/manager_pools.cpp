@@ -2,6 +2,7 @@
 
 #include "DrvGPU/detail/memory/manager_state.hpp"
 #include "src/memory/block_checker.hpp"
+#include "src/system/profiler.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -50,6 +51,7 @@ std::optional<SuspendMode> ManagerState::GetSuspendMode(PoolFront& front) noexce
 
 std::size_t ManagerState::TrimPool(PoolFront& front, std::size_t keep) {
     RequireRunningProcess();
+    const ProfilerRange trimming("trim");
     device_.ReleaseFinished();
     if (checker_) checker_->Flush();
     std::size_t released = 0;

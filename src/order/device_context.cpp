@@ -8,6 +8,7 @@
 #include "DrvGPU/detail/system/process.hpp"
 #include "src/order/bare_streams.hpp"
 #include "src/order/shared_context.hpp"
+#include "src/system/profiler.hpp"
 
 namespace drv_gpu_lib {
 namespace detail {
@@ -163,6 +164,7 @@ void DeviceContext::CloseStream(const TimelinePtr& timeline) noexcept {
 
 void DeviceContext::Synchronize() {
     RequireRunningProcess();
+    const ProfilerRange waiting("wait for the device");
     std::vector<Fence> fences;
     try {
         if (IsAnyCapturing(shared_->ListExposedStreams())) ThrowInCapture(Uncapturable::DeviceWait);

@@ -10,6 +10,7 @@
 #include "DrvGPU/detail/order/capture.hpp"
 #include "DrvGPU/detail/system/process.hpp"
 #include "DrvGPU/detail/system/spin_lock.hpp"
+#include "src/system/profiler.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -53,8 +54,13 @@ private:
 
 std::atomic<std::uint64_t> missed_seals{0};
 
-// Only CUDA and HIP have events that sleep in the driver, and CUDA's wake some 300 us late.
-void SleepUntil(IEvent& event) {
+void WaitOnHost(IEvent& event, bool sleeps) {
+    const ProfilerRange waiting("wait for an event");
+    if (!sleeps) {
+        event.Wait();
+        return;
+    }
+    // Only CUDA and HIP have events that sleep in the driver, and CUDA's wake some 300 us late.
     using std::chrono::nanoseconds;
     constexpr nanoseconds kShortest{10'000};
     constexpr nanoseconds kLongest{900'000};
@@ -109,7 +115,7 @@ bool Timeline::Wait(Ticket ticket) {
         FinishHeld();  // which needs no event
     }
     if (mark.event) {
-        WaitOnHost(*mark.event);
+        WaitOnHost(*mark.event, Sleeps());
         MarkReached(mark.ticket);
     }
     return Reached(ticket);
@@ -126,12 +132,8 @@ bool Timeline::Precede(Ticket ticket, Timeline& follower) {
 bool Timeline::Follow(IEvent& event) {
     // A captured wait would run at each replay, on an event that has long been reused.
     if (!IsCapturing(*this) && queue_->Await(event)) return false;
-    WaitOnHost(event);
+    WaitOnHost(event, Sleeps());
     return true;
-}
-
-void Timeline::WaitOnHost(IEvent& event) const {
-    Sleeps() ? SleepUntil(event) : event.Wait();
 }
 
 bool Timeline::TryFinish() {
@@ -154,8 +156,9 @@ void Timeline::Finish() {
 }
 
 void Timeline::FinishHeld() {
+    const ProfilerRange waiting("wait for a stream");
     const Ticket ticket = Advance();
-    Sleeps() ? SleepUntil(*queue_->Record(/*timed=*/false)) : queue_->Finish();
+    Sleeps() ? WaitOnHost(*queue_->Record(/*timed=*/false), /*sleeps=*/true) : queue_->Finish();
     MarkReached(ticket);
 }
 

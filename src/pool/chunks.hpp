@@ -7,6 +7,7 @@
 
 #include "src/core/suspended_ranges.hpp"
 #include "src/pool/pool_types.hpp"
+#include "src/system/profiler.hpp"
 
 // Pages behind reserved addresses, in chunks that can each go back alone.
 namespace drv_gpu_lib::detail {
@@ -35,6 +36,7 @@ inline void RequireRoom(const PoolContext& context, std::size_t bytes) {
                                            const Range& range,
                                            std::optional<std::uintptr_t> start = std::nullopt) {
     if (context.suspended) ThrowSuspended();
+    const ProfilerRange growing("grow");
     RequireRoom(context, range.size);
     const std::size_t page = memory.GetPageSize();
     ChunkMap fresh;

@@ -5,6 +5,7 @@
 
 #include "src/order/neighbours.hpp"
 #include "src/pool/pool_set.hpp"
+#include "src/system/profiler.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -80,6 +81,7 @@ bool PoolSet::Relieve(Attempts& attempts) {
     TypePool& pool = attempts.pool;
     const MemoryType type = pool.GetContext().type;
     if (attempts.Try()) return true;  // now willing to wait on the device for a busy block
+    const ProfilerRange relieving("make room");
     // This call names its stream, so its own frees need no wait for the whole device.
     if (attempts.lane.GetStream()->IsTransient()) attempts.lane.GetStream()->Seal();
     for (const Patience patience : {Patience::None, Patience::ForStreams}) {

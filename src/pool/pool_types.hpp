@@ -18,6 +18,7 @@
 #include "src/pool/budget.hpp"
 #include "src/pool/ceiling.hpp"
 #include "src/pool/usage_ledger.hpp"
+#include "src/system/profiler.hpp"
 
 // What the parts of a TypePool have in common.
 
@@ -69,6 +70,7 @@ struct PoolContext {
 
     [[nodiscard]] Allocation AllocateFromDriver(std::size_t bytes, unsigned flags,
                                                 std::size_t alignment) const {
+        const ProfilerRange growing("grow");
         return device.AllocateOnce({bytes, type, flags, alignment, pinned_in_children});
     }
     [[nodiscard]] bool IsPrivate() const noexcept { return tally != nullptr; }

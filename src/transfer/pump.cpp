@@ -8,6 +8,7 @@
 #include "DrvGPU/detail/system/spin_lock.hpp"
 #include "src/core/host_allocation.hpp"
 #include "src/order/moves.hpp"
+#include "src/system/profiler.hpp"
 #include "src/transfer/copy_team.hpp"
 #include "src/transfer/staging.hpp"
 
@@ -153,6 +154,7 @@ private:
 void PumpThrough(Timeline& stream, const PumpJob& job, const std::vector<Region>& slots,
                  std::size_t slot_bytes) {
     const bool upload = job.direction == Direction::Upload;
+    const ProfilerRange staging(upload ? "staged upload" : "staged download");
     if (job.bytes >= std::min(kLeastSharedCopy, slot_bytes + 1)) {
         Ring ring(stream, job, slots, slot_bytes);
         upload ? ring.Upload() : ring.Download();

@@ -11,8 +11,8 @@ namespace drv_gpu_lib {
 
 namespace detail {
 
-/// IEvent::Wait, by polls with sleeps between them.
-DRVGPU_API void SleepUntil(IEvent& event);
+/// IEvent::Wait; if it `sleeps`, by polls with sleeps between them.
+DRVGPU_API void WaitOnHost(IEvent& event, bool sleeps);
 
 }  // namespace detail
 
@@ -28,7 +28,7 @@ public:
     /// Blocks until the work before the event is done. Throws DeviceError if it failed.
     void Wait() const {
         detail::RequireRunningProcess();
-        if (event_) sleeps_ ? detail::SleepUntil(*event_) : event_->Wait();
+        if (event_) detail::WaitOnHost(*event_, sleeps_);
     }
 
     /// Never blocks; polling alone makes progress. Throws DeviceError if the work failed.

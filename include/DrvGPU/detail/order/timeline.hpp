@@ -152,7 +152,6 @@ private:
     void RecordLocked(bool try_idle);
     void RejoinLocked();
     void QueryMarks(Ticket before = UINT64_MAX);
-    void WaitOnHost(IEvent& event) const;
     void FinishOrGiveUp() noexcept;
 
     // What an allocation and a free read comes first, to share a cache line.
