@@ -1,16 +1,20 @@
 #include "src/diagnostics/trace_writer.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <charconv>
 #include <chrono>
 #include <cstdlib>
+#include <deque>
 #include <iomanip>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <sstream>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "DrvGPU/core/errors.hpp"
@@ -50,10 +54,12 @@ struct Rows {
 /// A write costs more than an allocation. So a row goes to the kernel at once, and survives a
 /// crash, only while that takes a small share of its thread's time. Beyond that, rows go in
 /// batches.
-class FileTrace final : public IBlockTrace {
+class FileTrace final : public ITrace {
 public:
     explicit FileTrace(const std::string& path) : file_(path) {
-        file_.Append("op,id,bytes,stream,time_ns,type,tag,pool\n");
+        file_.Append(
+            "op,id,bytes,stream,time_ns,type,tag,pool,"
+            "route,from,to,duration_ns,link_bytes_per_s\n");
     }
 
     TraceMark NoteAllocation(const TraceRow& row) noexcept override {
@@ -61,14 +67,17 @@ public:
         const std::lock_guard lock(shard.lock);
         if (shard.next_id % kIdsAtOnce == 0) shard.next_id = next_ids_.fetch_add(kIdsAtOnce);
         const std::uint64_t id = shard.next_id++;
-        return {id, Note(shard, "alloc,", id, row, 0)};
+        return {id, NoteBlock(shard, "alloc,", id, row, 0)};
     }
 
     void NoteFree(const TraceMark& allocation, const TraceRow& row) noexcept override {
         Shard& shard = GetShard();
         const std::lock_guard lock(shard.lock);
-        Note(shard, "free,", allocation.id, row, allocation.time_ns + 1);
+        NoteBlock(shard, "free,", allocation.id, row, allocation.time_ns + 1);
     }
+
+    void NoteCopy(const CopyRow& row) noexcept override { NoteCopyAs("copy,", row); }
+    void NoteCopied(const CopyRow& row) noexcept override { NoteCopyAs("copied,", row); }
 
     void Write() noexcept override {
         Shard& shard = GetShard();
@@ -93,7 +102,24 @@ public:
         FlushAndUnlock(lock);
     }
 
-    [[nodiscard]] const std::string& GetNotice() const noexcept { return file_.GetNotice(); }
+    [[nodiscard]] const LogFile& GetFile() const noexcept { return file_; }
+
+    [[nodiscard]] bool Reopen() {
+        const std::lock_guard lock(mutex_);
+        return file_.Reopen();
+    }
+
+    /// Gives back its descriptor and buffers.
+    void Retire() {
+        const std::lock_guard lock(mutex_);
+        file_.Close();
+        for (Rows& rows : taken_) std::exchange(rows, {});
+        std::exchange(merged_, {});
+        for (Shard& shard : shards_) {
+            const std::lock_guard shard_lock(shard.lock);
+            if (shard.noted.rows.empty()) std::exchange(shard.noted, {});
+        }
+    }
 
     void FlushForExit() noexcept {
         exiting_ = true;
@@ -142,19 +168,20 @@ private:
         return static_cast<std::uint64_t>(elapsed.count());
     }
 
-    /// Gives the row's time, which is `earliest` or later. The caller has the shard's lock.
-    std::uint64_t Note(Shard& shard, std::string_view op, std::uint64_t id, const TraceRow& row,
-                       std::uint64_t earliest) noexcept {
-        shard.urgency.store(Urgency::Later, std::memory_order_relaxed);
-        if (ended_) return 0;
-        const std::uint64_t gap_from = shard.time_ns;
-        const std::uint64_t time = shard.time_ns = std::max({GetTime(), earliest, shard.time_ns});
-        const bool noted = Succeeds([&] {
-            if (row.tag != shard.tag || row.pool != shard.pool) {
-                shard.cells = ToCell(row.tag) + ',' + ToCell(row.pool);
-                shard.tag = row.tag;
-                shard.pool = row.pool;
-            }
+    /// The cells of a tag and a pool.
+    [[nodiscard]] static const std::string& GetCells(Shard& shard, std::string_view tag,
+                                                     std::string_view pool) {
+        if (tag != shard.tag || pool != shard.pool) {
+            shard.cells = ToCell(tag) + ',' + ToCell(pool);
+            shard.tag = tag;
+            shard.pool = pool;
+        }
+        return shard.cells;
+    }
+
+    std::uint64_t NoteBlock(Shard& shard, std::string_view op, std::uint64_t id,
+                            const TraceRow& row, std::uint64_t earliest) noexcept {
+        return Note(shard, earliest, [&](std::string& text, std::uint64_t time) {
             std::array<char, 128> line{};
             char* end = line.data() + op.copy(line.data(), op.size());
             for (const std::uint64_t number : {id, row.bytes, row.stream, time}) {
@@ -164,7 +191,41 @@ private:
             const std::string_view type = ToString(row.type);
             end += type.copy(end, type.size());
             *end++ = ',';
-            shard.noted.text.append(line.data(), end).append(shard.cells).push_back('\n');
+            text.append(line.data(), end)
+                .append(GetCells(shard, row.tag, row.pool))
+                .append(",,,,,\n");
+        });
+    }
+
+    void NoteCopyAs(std::string_view op, const CopyRow& row) noexcept {
+        Shard& shard = GetShard();
+        const std::lock_guard lock(shard.lock);
+        Note(shard, 0, [&](std::string& text, std::uint64_t time) {
+            const auto if_known = [](std::uint64_t number) {
+                return number == 0 ? std::string() : std::to_string(number);
+            };
+            text.append(op).append(if_known(row.id)).push_back(',');
+            for (const std::uint64_t number : {row.bytes, row.stream, time}) {
+                text.append(std::to_string(number)).push_back(',');
+            }
+            text.append(",").append(GetCells(shard, row.tag, {})).append(",");
+            text.append(ToString(row.kind.route)).append(",").append(ToString(row.kind.from));
+            text.append(",").append(ToString(row.kind.to)).append(",");
+            text.append(if_known(row.duration_ns)).append(",");
+            text.append(if_known(row.link_bytes_per_s)).push_back('\n');
+        });
+    }
+
+    /// Has `format(text, time)` add a row, and gives its time, which is `earliest` or later. The
+    /// caller has the shard's lock.
+    template <typename Format>
+    std::uint64_t Note(Shard& shard, std::uint64_t earliest, Format format) noexcept {
+        shard.urgency.store(Urgency::Later, std::memory_order_relaxed);
+        if (ended_) return 0;
+        const std::uint64_t gap_from = shard.time_ns;
+        const std::uint64_t time = shard.time_ns = std::max({GetTime(), earliest, shard.time_ns});
+        const bool noted = Succeeds([&] {
+            format(shard.noted.text, time);
             shard.noted.rows.push_back({time, shard.noted.text.size()});
         });
         if (!noted) lost_a_row_ = true;
@@ -269,38 +330,56 @@ private:
     std::string merged_;
 };
 
-/// Never destroyed. A trace stays open so that a later manager adds to that of an earlier one.
+/// Never destroyed. A trace stays, so that a later manager adds to that of an earlier one.
 struct OpenTraces {
     static OpenTraces& Get() {
         static auto* const traces = new OpenTraces;
         return *traces;
     }
 
+    /// Retires the oldest that no manager has, so that a file for each job takes few descriptors.
+    void RetireUnused() {
+        constexpr std::size_t kMostOpen = 32;
+        for (auto next = open.begin(); next != open.end() && open.size() > kMostOpen;) {
+            const bool unused = next->use_count() == 1;
+            if (unused) (*next)->Retire();
+            next = unused ? open.erase(next) : std::next(next);
+        }
+    }
+
     std::mutex mutex;
-    std::map<std::string, std::unique_ptr<FileTrace>> by_path;
+    std::deque<FileTrace> all;
+    std::map<std::string, FileTrace*> by_path;
+    /// These own nothing, and only count a trace's managers.
+    std::list<std::shared_ptr<FileTrace>> open;
 };
 
 void FlushAllForExit() {
     if (IsForkedChild()) return;
     OpenTraces& traces = OpenTraces::Get();
     const std::lock_guard lock(traces.mutex);
-    for (const auto& [path, trace] : traces.by_path) {
-        if (trace) trace->FlushForExit();
-    }
+    for (FileTrace& trace : traces.all) trace.FlushForExit();
 }
 
 }  // namespace
 
-IBlockTrace& OpenTrace(const std::string& path) {
+std::shared_ptr<ITrace> OpenTrace(const std::string& path) {
     OpenTraces& traces = OpenTraces::Get();
-    std::unique_lock lock(traces.mutex);
+    const HeldReports reports;
+    const std::lock_guard lock(traces.mutex);
     if (traces.by_path.empty() && std::atexit(FlushAllForExit) != 0) throw std::bad_alloc();
-    std::unique_ptr<FileTrace>& trace = traces.by_path[ResolvePath(path)];
-    if (trace) return *trace;
-    trace = std::make_unique<FileTrace>(path);
-    FileTrace& opened = *trace;
-    lock.unlock();
-    if (!opened.GetNotice().empty()) ReportError("trace", opened.GetNotice());
+    FileTrace*& known = traces.by_path[ResolvePath(path)];
+    for (const std::shared_ptr<FileTrace>& trace : traces.open) {
+        if (trace.get() == known ? known->GetFile().IsInPlace() : trace->GetFile().IsAt(path))
+            return trace;
+    }
+    if (known == nullptr || !known->GetFile().IsInPlace() || !known->Reopen()) {
+        known = &traces.all.emplace_back(path);
+        if (const std::string& notice = known->GetFile().GetNotice(); !notice.empty())
+            ReportError("trace", notice);
+    }
+    std::shared_ptr<FileTrace> opened = traces.open.emplace_back(known, [](FileTrace* /*kept*/) {});
+    traces.RetireUnused();
     return opened;
 }
 

@@ -132,7 +132,8 @@ bool CopyAtOnce(const DevicePlace& device, const HostPlace& host, std::size_t by
     }
     detail::DeviceContext& context = storage->GetDevice();
     detail::Timeline* const stream = storage->FindOnlyStream();
-    if (stream == nullptr || stream->Sleeps() ||
+    const detail::CopyLog* const log = context.FindCopyLog();
+    if (stream == nullptr || stream->Sleeps() || (log != nullptr && log->IsAttached()) ||
         detail::PaysToStage(context.GetBackend(), kUpload, bytes) ||
         (!context.GetTraits().recognises_pointers && detail::FindProtected(host.GetPointer()))) {
         return false;

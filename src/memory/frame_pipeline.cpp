@@ -226,11 +226,20 @@ private:
         return true;
     }
 
+    /// Puts a copy on the next slot's stream in the statistics and the trace.
+    template <typename Enqueue>
+    void Counted(detail::CopyKind kind, std::size_t bytes, Enqueue enqueue) {
+        const detail::TracedCopy traced(&backend_, &GetNext().stage.stream.Get(),
+                                        /*blocking=*/false);
+        enqueue();
+        detail::Count({&backend_, nullptr}, kind, bytes);
+    }
+
     /// Uploads what is waiting in the next slot.
     void Send() {
         if (sent_ == filled_) return;
-        Upload(GetNext(), sent_, filled_ - sent_);
-        detail::Staging::Of(backend_).Count(Route::Direct, filled_ - sent_);
+        Counted({Route::Direct, detail::CopySpace::Pinned, detail::CopySpace::Device},
+                filled_ - sent_, [&] { Upload(GetNext(), sent_, filled_ - sent_); });
         sent_ = filled_;
     }
 
@@ -253,6 +262,8 @@ private:
                 const detail::Channel channel{
                     &backend_, StreamRef(slot.stage.stream).Resolve(backend_), /*blocking=*/false};
                 detail::FinishIfThrows(channel.stream.get(), [&] {
+                    const detail::TracedCopy traced(&backend_, channel.stream.get(),
+                                                    channel.blocking);
                     detail::EnqueueCopy(channel, {&backend_, room, nullptr}, from.endpoint, whole);
                     slot.read = slot.stage.stream.Record();
                 });
@@ -275,9 +286,12 @@ private:
             [this](std::size_t at, const Region& /*staging*/, std::size_t size) {
                 Upload(GetNext(), filled_ + at, size);
             }};
-        detail::PumpThrough(slot.stage.stream.Get(), job, {GetRegion(*slot.frames) + filled_},
-                            2 * detail::FloorPowerOfTwo(bytes));
-        detail::Staging::Of(backend_).Count(Route::Staged, bytes);
+        Counted({Route::Staged, detail::CopySpace::Pageable, detail::CopySpace::Device}, bytes,
+                [&] {
+                    detail::PumpThrough(slot.stage.stream.Get(), job,
+                                        {GetRegion(*slot.frames) + filled_},
+                                        2 * detail::FloorPowerOfTwo(bytes));
+                });
     }
 
     void Start() {
@@ -288,8 +302,8 @@ private:
         stage.records = filled_ / layout_.record;
         launcher_->Launch(stage);
         const std::size_t result_bytes = stage.records * layout_.result;
-        Download(slot, result_bytes);
-        detail::Staging::Of(backend_).Count(Route::Direct, result_bytes);
+        Counted({Route::Direct, detail::CopySpace::Device, detail::CopySpace::Pinned}, result_bytes,
+                [&] { Download(slot, result_bytes); });
         *copied_ += filled_ + result_bytes;
         started_records_ += stage.records;
         sent_ = filled_ = 0;

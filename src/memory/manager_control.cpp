@@ -7,6 +7,7 @@
 #include "src/diagnostics/trace_writer.hpp"
 #include "src/memory/block_checker.hpp"
 #include "src/memory/options.hpp"
+#include "src/order/copy_log.hpp"
 #include "src/order/neighbours.hpp"
 #include "src/system/profiler.hpp"
 #include "src/system/records.hpp"
@@ -48,9 +49,10 @@ ManagerState::ManagerState(IBackend* backend, MemoryOptions options)
           std::make_shared<ShortageCallback>(std::exchange(options_.on_out_of_memory, nullptr))),
       trace_(options_.trace_path.value_or("").empty()
                  ? nullptr
-                 : &OpenTrace(options_.trace_path.value_or(""))),
-      pools_(MakeForkSafe<PoolSet>(device_, *this, GetPoolOptions(*backend_, options_), trace_,
-                                   options_.checking == true)) {
+                 : OpenTrace(options_.trace_path.value_or(""))),
+      pools_(MakeForkSafe<PoolSet>(device_, *this, GetPoolOptions(*backend_, options_),
+                                   trace_.get(), options_.checking == true)) {
+    if (trace_ != nullptr) copy_tracing_ = device_.OpenCopyLog().Attach(*trace_);
     if (options_.checking == true) checker_ = std::make_unique<BlockChecker>(device_, *pools_);
     // One setting of the environment may meet several backends, so it is a wish where it cannot be.
     if (pools_->GetMain()[MemoryType::Device].Carves())
@@ -237,8 +239,9 @@ std::size_t ManagerState::Trim(MemoryType type, std::size_t keep) {
 }
 
 void ManagerState::Synchronize() {
-    if (trace_ != nullptr) trace_->Flush();
+    if (trace_ != nullptr) trace_->Flush();  // in case the wait never ends
     device_.Synchronize();
+    if (trace_ != nullptr) trace_->Flush();
     for (const MemoryType type : kMemoryTypes) {
         const std::size_t threshold = options_.release_threshold[type].value_or(kUnlimited);
         if (pools_->GetBudget(type).GetReserved().Get() <= threshold) {

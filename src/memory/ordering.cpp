@@ -178,6 +178,7 @@ Event Operation::Conclude(bool finished) {
     if (!channel_.stream) return {};
     if (channel_.blocking) {
         if (!finished) channel_.stream->FinishHeld();
+        hold_ = {};  // Writing the trace may call the error handler.
         return {};
     }
     Event done = channel_.stream->Record(timed_);

@@ -8,6 +8,7 @@
 #include "DrvGPU/memory/place.hpp"
 #include "DrvGPU/memory/read_only.hpp"
 #include "src/core/suspended_ranges.hpp"
+#include "src/order/copy_log.hpp"
 #include "src/order/moves.hpp"
 #include "src/transfer/engine.hpp"
 
@@ -86,6 +87,7 @@ public:
     template <typename Work>
     Event Run(Work work) {
         return FinishIfThrows(channel_.stream.get(), [&] {
+            const TracedCopy traced(channel_.backend, channel_.stream.get(), channel_.blocking);
             if constexpr (std::is_void_v<decltype(work(channel_))>) {
                 work(channel_);
                 return Conclude(/*finished=*/false);

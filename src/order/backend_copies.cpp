@@ -10,6 +10,7 @@
 #include "DrvGPU/detail/system/process.hpp"
 #include "src/core/protected_ranges.hpp"
 #include "src/core/suspended_ranges.hpp"
+#include "src/order/copy_log.hpp"
 #include "src/order/moves.hpp"
 
 namespace drv_gpu_lib {
@@ -67,7 +68,9 @@ void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, co
     const detail::TimelinePtr& stream = device.GetDefaultStream();
     detail::RefuseInCapture(*stream, detail::Uncapturable::BlockingCopy);
     detail::FinishIfThrows(stream.get(), [&] {
+        const detail::TracedCopy traced(&backend, stream.get(), /*blocking=*/true);
         const bool crosses = dst.OnHost() || src.OnHost();
+        detail::TracedCopy::Add(crosses ? Route::Direct : Route::OnDevice, dst, src, bytes);
         if (crosses) {
             CopyAcross(backend, stream->GetQueue(), dst, src, bytes);
         } else {

@@ -7,6 +7,7 @@
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/detail/system/process.hpp"
 #include "src/order/bare_streams.hpp"
+#include "src/order/copy_log.hpp"
 #include "src/order/shared_context.hpp"
 #include "src/system/profiler.hpp"
 
@@ -183,6 +184,7 @@ void DeviceContext::Synchronize() {
     }
     shared_->GetStreams().DropDone();
     ReleaseFinished();
+    if (CopyLog* const log = FindCopyLog()) log->Collect();
 }
 
 bool DeviceContext::Await(const FenceSet& fences) {
@@ -213,6 +215,13 @@ void DeviceContext::KeepForGraph(Timeline& stream, std::shared_ptr<void> object)
     shared_->GetDeferred().KeepForGraph(
         graphs != nullptr ? graphs->WatchGraph(stream.GetQueue()) : GetEndlessGraph(),
         std::move(object));
+}
+
+CopyLog& DeviceContext::OpenCopyLog() {
+    const std::lock_guard lock(mutex_);
+    if (!copy_log_owner_) copy_log_owner_ = std::make_unique<CopyLog>(*this);
+    copy_log_.store(copy_log_owner_.get(), std::memory_order_release);
+    return *copy_log_owner_;
 }
 
 void* DeviceContext::GetStaging(std::shared_ptr<void> (*make)(DeviceContext&)) {

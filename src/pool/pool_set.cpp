@@ -7,7 +7,7 @@
 namespace drv_gpu_lib::detail {
 
 PoolSet::PoolSet(DeviceContext& device, const IMemoryHolder& manager, const PoolOptions& options,
-                 IBlockTrace* trace, bool checking)
+                 ITrace* trace, bool checking)
     : manager_(manager), options_(options), home_(device, trace, checking) {
     for (std::size_t i = 0; i < budgets_.size(); ++i) {
         budgets_[i] = std::make_unique<Budget>(options[i].limit, reserved_);

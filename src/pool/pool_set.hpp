@@ -18,7 +18,7 @@ public:
     /// The first two are the manager's. Pools that outlive it, for a graph, are only destroyed.
     /// `trace` may be null.
     PoolSet(DeviceContext& device, const IMemoryHolder& manager, const PoolOptions& options,
-            IBlockTrace* trace, bool checking);
+            ITrace* trace, bool checking);
 
     [[nodiscard]] PoolGroup& GetMain() const noexcept { return *groups_.Get(0); }
     [[nodiscard]] Budget& GetBudget(MemoryType type) noexcept { return *budgets_[IndexOf(type)]; }

@@ -29,7 +29,7 @@ class PoolGroup;
 /// What the pools of one manager share.
 struct PoolHome {
     /// With `checking`, the lanes and caches hold padded blocks, which users are not shown.
-    PoolHome(DeviceContext& context, IBlockTrace* trace, bool checking) noexcept
+    PoolHome(DeviceContext& context, ITrace* trace, bool checking) noexcept
         : device(context), ledger(trace), padded_ledger(nullptr), is_checking(checking) {}
 
     DeviceContext& device;

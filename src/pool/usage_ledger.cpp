@@ -123,7 +123,7 @@ void Clear(Tally& tally) noexcept {
 
 }  // namespace
 
-UsageLedger::UsageLedger(IBlockTrace* trace) noexcept : trace_(trace) {
+UsageLedger::UsageLedger(ITrace* trace) noexcept : trace_(trace) {
     for (Tally& tally : by_type_) tally.whole = &all_;
 }
 

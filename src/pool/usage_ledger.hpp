@@ -58,7 +58,7 @@ public:
     };
 
     /// `trace` may be null. Counters must live as long as the ledger is used.
-    explicit UsageLedger(IBlockTrace* trace) noexcept;
+    explicit UsageLedger(ITrace* trace) noexcept;
 
     [[nodiscard]] Totals GetTotals() noexcept;
     /// By name. Those that were folded come last, as one.
@@ -86,7 +86,7 @@ private:
     /// How many new tags there are between two folds, at least.
     static constexpr std::size_t kTagsPerFold = 1024;
 
-    IBlockTrace* const trace_;
+    ITrace* const trace_;
     /// Guards the tallies. Only its holder takes the locks of several accounts.
     alignas(64) SpinLock lock_;
     Tally all_;

@@ -30,6 +30,7 @@ public:
         const bool upload = src.region.OnHost();
         const Region& host = (upload ? src : dst).region;
         const Region& device = (upload ? dst : src).region;
+        const CopySpace host_space = TracedCopy::Examine(host);
         std::size_t largest_packed = route == Route::Staged ? kLargestPageablePiece : 0;
         if (route == Route::Direct && MayPackPinned(host, /*written=*/!upload)) {
             largest_packed = kLargestPinnedPiece;
@@ -43,7 +44,8 @@ public:
                 piece.bytes, {from.root, from.begin + piece.src}, piece.bytes);
             if (!overlaps && piece.bytes <= largest_packed) {
                 (upload ? uploads_ : downloads_)
-                    .Add(reinterpret_cast<std::uintptr_t>(host.Address()) +
+                    .Add(host_space,
+                         reinterpret_cast<std::uintptr_t>(host.Address()) +
                              (upload ? piece.src : piece.dst),
                          device + (upload ? piece.dst : piece.src), piece.bytes);
             } else if (!overlaps && (route == Route::Direct || route == Route::OnDevice)) {
@@ -53,7 +55,7 @@ public:
                 rest_.push_back({&run, piece});
             }
         }
-        Count(channel_, route, direct_bytes);
+        Count(channel_, route, dst, src, direct_bytes);
     }
 
     void Run() {

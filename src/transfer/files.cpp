@@ -15,14 +15,16 @@ void Transfer(const Channel& channel, Direction direction, const std::vector<Fil
     for (const FilePiece& piece : pieces) {
         const Region& memory = piece.memory.region;
         if (!memory.OnHost()) {
-            packed.Add(piece.offset, memory, piece.bytes);
+            packed.Add(CopySpace::File, piece.offset, memory, piece.bytes);
             continue;
         }
         if (!std::exchange(drained, true)) Drain(channel);
         RunInParallel(piece.bytes, [&](std::size_t at, std::size_t size) {
             access(piece.offset + at, memory.Address() + at, size);
         });
-        Count(channel, Route::Host, piece.bytes);
+        CopyKind kind{Route::Host, CopySpace::File, TracedCopy::Examine(memory)};
+        if (direction == Direction::Download) std::swap(kind.from, kind.to);
+        Count(channel, kind, piece.bytes);
     }
     packed.Run(channel, access, kLargestFilePiece);
 }

@@ -84,7 +84,7 @@ bool EnqueueCopy(const Channel& channel, Endpoint dst, Endpoint src, std::size_t
     } else {
         EnqueueMove(*channel.backend, channel.stream, dst.region, src.region, bytes);
     }
-    Count(channel, outcome.route, bytes);
+    Count(channel, outcome.route, dst, src, bytes);
     return outcome.finished;
 }
 

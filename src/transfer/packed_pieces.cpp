@@ -91,9 +91,11 @@ void PackedPieces::Run(const Channel& channel, const HostSide& host_side,
         Enqueue(channel, begin, staging, size);
     };
     const bool pinned = Pump(channel, {direction_, LayOut(), on_host, on_device, largest_piece});
-    std::size_t bytes = 0;
-    for (const Piece& piece : pieces_) bytes += piece.bytes;
-    Count(channel, pinned ? Route::Staged : Route::Direct, bytes);
+    for (const CopySpace end : kCopySpaces) {
+        CopyKind kind{pinned ? Route::Staged : Route::Direct};
+        (direction_ == Direction::Upload ? kind.from : kind.to) = end;
+        Count(channel, kind, bytes_by_space_[static_cast<std::size_t>(end)]);
+    }
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <functional>
 #include <vector>
 
+#include "DrvGPU/detail/core/trace.hpp"
 #include "src/transfer/pump.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -19,7 +21,8 @@ public:
 
     explicit PackedPieces(Direction direction) noexcept : direction_(direction) {}
 
-    void Add(std::size_t position, const Region& device, std::size_t bytes) {
+    void Add(CopySpace host, std::size_t position, const Region& device, std::size_t bytes) {
+        bytes_by_space_[static_cast<std::size_t>(host)] += bytes;
         pieces_.push_back({0, bytes, position, device});
     }
 
@@ -43,6 +46,7 @@ private:
 
     Direction direction_;
     std::vector<Piece> pieces_;
+    std::array<std::size_t, kCopySpaces.size()> bytes_by_space_{};
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -253,7 +253,7 @@ void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpo
     } else {
         CopyDirectly(own, dst.region, dst_pitch, src.region, src_pitch, extent);
     }
-    Count(channel, route, bytes);
+    Count(channel, route, dst, src, bytes);
 }
 
 }  // namespace drv_gpu_lib::detail

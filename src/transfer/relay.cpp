@@ -53,7 +53,7 @@ void CopyRemotely(const Channel& channel, const RemoteCopy& copy) {
             AndDrain(channel, [&] { Relay(channel, far, copy); });
         }
     });
-    if (!one_device) Count(channel, Route::Relayed, copy.bytes);
+    if (!one_device) Count(channel, Route::Relayed, copy.dst, copy.src, copy.bytes);
 }
 
 }  // namespace drv_gpu_lib::detail

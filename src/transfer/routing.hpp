@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "src/order/copy_log.hpp"
 #include "src/order/moves.hpp"
 #include "src/transfer/engine.hpp"
 #include "src/transfer/pump.hpp"
@@ -87,8 +88,17 @@ void Classify(const Channel& channel, Endpoint& end, std::size_t span, bool matt
         .Overlaps(shape.dst_span, Locate(src.backend, src.region), shape.src_span);
 }
 
-inline void Count(const Channel& channel, Route route, std::size_t bytes) {
-    if (channel.backend != nullptr) Staging::Of(*channel.backend).Count(route, bytes);
+/// Both put a copy in the statistics and the trace.
+inline void Count(const Channel& channel, CopyKind kind, std::size_t bytes) {
+    if (channel.backend == nullptr) return;
+    Staging::Of(*channel.backend).Count(kind.route, bytes);
+    TracedCopy::Add(kind, bytes);
+}
+inline void Count(const Channel& channel, Route route, const Endpoint& dst, const Endpoint& src,
+                  std::size_t bytes) {
+    if (channel.backend == nullptr) return;
+    Staging::Of(*channel.backend).Count(route, bytes);
+    TracedCopy::Add(route, dst.region, src.region, bytes);
 }
 
 /// Lets the host touch the memory: waits for the channel's earlier work.

@@ -9,7 +9,7 @@ import subprocess
 import unittest
 from html.parser import HTMLParser
 
-from support import TAGGED, TRACES, CommandTest
+from support import TAGGED, TRACES, V2, CommandTest, make_wasteful_trace
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 HOSTILE = [
@@ -90,6 +90,35 @@ class Pages(CommandTest):
         for text in ("peak 22 MiB", "weights", "1 hole, largest 4 MiB", "never freed", "events"):
             self.assertIn(text, page.texts)
         self.assertEqual(len(page.find("svg")), 5)
+
+    def test_a_report_has_findings_both_sides_and_copies_and_stacks_by_pool(self):
+        page = self.open_report(
+            make_wasteful_trace(), 'document.querySelectorAll("button")[1].click()'
+        )
+        for text in (
+            "Pageable copies could be pinned",
+            "Host memory, pinned and pageable",
+            "Peak reserved (simulated)",
+            "model",
+            "Stack by tag",
+            "pageable to device, staged",
+            "the link: 50 GB/s",
+            "20.0%",
+        ):
+            self.assertIn(text, page.texts)
+        self.assertEqual(len(page.find("polygon")), 2 + 1)
+
+    def test_a_report_of_copies_that_lack_a_time_a_link_or_bytes(self):
+        rows = ["copy,,9,0,,,,,direct,pinned,device,,", "copy,,0,0,,,,,staged,file,device,5,"]
+        page = self.open_report(V2 + "\n".join([*rows, "copy,,9,0,,,,,direct,device,pinned,5,\n"]))
+        self.assertIn("The trace gives no speed for a link between host and device.", page.texts)
+
+    def test_a_report_shows_what_the_recorded_allocator_reserved(self):
+        page = self.open_report(
+            f"# allocator: {HOSTILE[1]}\nop,id,bytes,stream,reserved_bytes\nalloc,1,9,0,{1 << 30}\n"
+        )
+        self.assertIn(f"reserved by {HOSTILE[1]} (recorded)", page.texts)
+        self.assertIn("1 GiB", page.texts)
 
     def test_a_report_of_a_real_trace_and_of_an_empty_one(self):
         self.assertIn("By size", self.open_report((TRACES / "llm_decode.csv").read_text()).texts)

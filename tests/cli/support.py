@@ -22,6 +22,26 @@ free,1,{8 * MIB},0,5000,
 free,3,{8 * MIB},0,9000,
 """
 
+V2 = "op,id,bytes,stream,time_ns,type,tag,pool,route,from,to,duration_ns,link_bytes_per_s\n"
+
+
+def make_wasteful_trace():
+    """40 steps of 10 ms. Each leaks, uploads from pageable memory, and sends small pieces."""
+    rows = [f"alloc,1,{64 * MIB},0,0,Device,weights,model", f"alloc,2,{32 * MIB},0,0,Shared,input,"]
+    for step in range(40):
+        at = step * 10_000_000
+        rows.append(f"alloc,3,{8 * MIB},0,{at},Device,scratch,")
+        rows.append(f"alloc,{10 + step},{MIB},0,{at},Device,history,")
+        rows.append(f"copy,,10000000,0,{at},,frames,,staged,pageable,device,1000000,50000000000")
+        small = f"copy,,256,0,{at},,knobs,,direct,pinned,device,10000,50000000000"
+        rows += [small] * 10
+        rows.append(f"copy,7,4000000,0,{at},,,,direct,device,pinned,,40000000000")
+        rows.append(f"copied,7,4000000,0,{at},,,,direct,device,pinned,100000,40000000000")
+        rows.append(f"free,3,0,0,{at + 5_000_000},,,")
+    rows += [f"free,{10 + step},0,0,400000000,,," for step in range(40)]
+    return V2 + "\n".join(rows) + "\n"
+
+
 RMM_LOG = """Thread,Time,Action,Pointer,Size,Stream
 7,10:00:00.000100,allocate,0x7f0000000000,4096,0x0
 7,10:00:00.000200,allocate,0x7f0000001000,1000,0x55aa

@@ -132,7 +132,8 @@ TEST_P(Statistics, ARecordedProgramReplaysToTheSamePeak) {
     EXPECT_EQ(trace.tags, tags);
     EXPECT_THAT(
         folder.Read("run.csv"),
-        ::testing::AllOf(::testing::StartsWith("op,id,bytes,stream,time_ns,type,tag,pool\n"),
+        ::testing::AllOf(::testing::StartsWith("op,id,bytes,stream,time_ns,type,tag,pool,route,"
+                                               "from,to,duration_ns,link_bytes_per_s\n"),
                          ::testing::Not(HasSubstr(",="))));
     tools::PoolAllocator pool(Backend());
     tools::Replayer(trace, Backend()).Run(pool);

@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <iostream>
 
 #include "tests/support/device_test.hpp"
+#include "tests/support/sockets.hpp"
 #include "tests/support/temporary_folder.hpp"
 #include "tools/trace/trace.hpp"
 
@@ -19,12 +21,76 @@ DrvGPU OpenTraced(const std::string& path) {
     return DrvGPU(CreateBackend(BackendType::CPU), options);
 }
 
+void AllocateTraced(const std::string& path) {
+    static_cast<void>(OpenTraced(path).GetMemoryManager().AllocateBuffer(64));
+}
+
 TEST(TraceWriter, IsOneForAFileHoweverItsPathIsSpelt) {
     const TemporaryFolder folder;
     for (const char* const name : {"run.csv", "./run.csv"}) {
-        static_cast<void>(OpenTraced(folder.GetPath(name)).GetMemoryManager().AllocateBuffer(64));
+        AllocateTraced(folder.GetPath(name));
     }
     EXPECT_EQ(tools::ReadTrace(folder.GetPath("run.csv")).events.size(), 4U);
+}
+
+TEST(TraceWriter, IsOneForAFileWithTwoNames) {
+    const TemporaryFolder folder;
+    AllocateTraced(folder.GetPath("run.csv"));
+    std::filesystem::create_hard_link(folder.GetPath("run.csv"), folder.GetPath("same.csv"));
+    const ErrorLog errors;
+    AllocateTraced(folder.GetPath("same.csv"));
+    EXPECT_EQ(tools::ReadTrace(folder.GetPath("run.csv")).events.size(), 4U);
+}
+
+TEST(TraceWriter, BeginsANewFileWhereTheOldOneWasMovedAway) {
+    const TemporaryFolder folder;
+    const std::string path =
+        folder.GetPath(std::to_string(getpid()) + "-" + std::to_string(getpid()));
+    AllocateTraced(folder.GetPath("%p-%p"));
+    std::filesystem::rename(path, folder.GetPath("first.csv"));
+    AllocateTraced(folder.GetPath("%p-%p"));
+    EXPECT_EQ(tools::ReadTrace(folder.GetPath("first.csv")).events.size(), 2U);
+    EXPECT_EQ(tools::ReadTrace(path).events.size(), 2U);
+}
+
+TEST(TraceWriter, KeepsFewDescriptorsHoweverManyFilesItHasWritten) {
+    const TemporaryFolder folder;
+    const DrvGPU lasting = OpenTraced(folder.GetPath("lasting"));
+    const std::ptrdiff_t before = CountDescriptors();
+    for (int job = 0; job < 100; ++job) AllocateTraced(folder.GetPath(std::to_string(job)));
+    AllocateTraced(folder.GetPath("0"));
+    static_cast<void>(lasting.GetMemoryManager().AllocateBuffer(64));
+    EXPECT_LE(CountDescriptors() - before, 32);
+    for (const char* const name : {"lasting", "0"}) {
+        const detail::Descriptor other(open(folder.GetPath(name).c_str(), O_RDONLY | O_CLOEXEC));
+        EXPECT_NE(flock(other.Get(), LOCK_EX | LOCK_NB), 0) << name;
+    }
+    EXPECT_EQ(tools::ReadTrace(folder.GetPath("0")).events.size(), 4U);
+    EXPECT_EQ(tools::ReadTrace(folder.GetPath("lasting")).events.size(), 2U);
+}
+
+TEST(TraceWriter, LeavesWhatADescriptorsFileAlreadyHolds) {
+    const TemporaryFolder folder;
+    const detail::Descriptor log(
+        open(folder.Write("log", "earlier\n").c_str(), O_WRONLY | O_CLOEXEC));
+    AllocateTraced("/dev/fd/" + std::to_string(log.Get()));
+    EXPECT_THAT(folder.Read("log"), ::testing::StartsWith("earlier\nop,id"));
+
+    const detail::Descriptor input(
+        open(folder.Write("input", "data").c_str(), O_RDONLY | O_CLOEXEC));
+    EXPECT_THAT(MessageOf<InvalidArgument>(
+                    [&] { AllocateTraced("/dev/fd/" + std::to_string(input.Get())); }),
+                HasSubstr("only for reading"));
+    EXPECT_EQ(folder.Read("input"), "data");
+}
+
+TEST(TraceWriter, TakesTurnsWithTheProgramInARedirectedOutput) {
+    ::testing::internal::CaptureStderr();
+    std::cerr << "before\n";
+    AllocateTraced("/dev/stderr");
+    std::cerr << "after\n";
+    EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+                ::testing::MatchesRegex("before\nop,id[^\n]*\nalloc,[^\n]*\nfree,[^\n]*\nafter\n"));
 }
 
 TEST(TraceWriter, ReportsAFullDiskOnceToAHandlerThatAllocates) {
@@ -73,7 +139,7 @@ TEST(TraceWriter, LeavesTheFileOfAnotherProcessWholeAndSaysWhereItsOwnIs) {
     const int theirs = open(path.c_str(), O_RDONLY | O_CLOEXEC);
     ASSERT_EQ(flock(theirs, LOCK_EX), 0);
     ErrorLog errors;
-    static_cast<void>(OpenTraced(path).GetMemoryManager().AllocateBuffer(64));
+    AllocateTraced(path);
     const std::string own = folder.GetPath("run." + std::to_string(getpid()) + ".csv");
     EXPECT_THAT(errors.TakeOne(), HasSubstr(own));
     EXPECT_EQ(folder.Read("run.csv"), "theirs");

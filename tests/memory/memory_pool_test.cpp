@@ -122,10 +122,12 @@ TEST_P(MemoryPools, AreNamedInTheTrace) {
     pool.Free(pool.Allocate(10));
     Memory().Free(Memory().Allocate(20));
     Memory().Synchronize();
-    EXPECT_THAT(folder.Read("trace.csv"),
-                ::testing::MatchesRegex("op,id,bytes,stream,time_ns,type,tag,pool\n"
-                                        "([a-z]+,0,10,0,[0-9]+,Device,layer,\"'=a,b\"\n){2}"
-                                        "([a-z]+,1,20,0,[0-9]+,Device,layer,\n){2}"));
+    EXPECT_THAT(
+        folder.Read("trace.csv"),
+        ::testing::MatchesRegex(
+            "op,id,bytes,stream,time_ns,type,tag,pool,route,from,to,duration_ns,link_bytes_per_s\n"
+            "([a-z]+,0,10,0,[0-9]+,Device,layer,\"'=a,b\",,,,,\n){2}"
+            "([a-z]+,1,20,0,[0-9]+,Device,layer,,,,,,\n){2}"));
 }
 
 TEST_P(MemoryPools, ThreadsOpenUseAndCloseThem) {

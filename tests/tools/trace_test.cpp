@@ -55,6 +55,49 @@ TEST(TraceReader, ReadsFormatVersionOne) {
     EXPECT_EQ(stored.blocks.at(1).type, MemoryType::Shared);
 }
 
+TEST(TraceReader, ReadsFormatVersionTwo) {
+    using detail::CopySpace;
+    using ::testing::ElementsAre;
+    using ::testing::FieldsAre;
+    const Trace stored = tools::ReadTrace(DRVGPU_SOURCE_DIR "/tests/tools/trace_v2.csv");
+    EXPECT_EQ(Outline(stored), "+1000@0 -1000@0 ");
+    EXPECT_EQ(stored.pools.at(stored.blocks.at(0).pool), "model");
+    EXPECT_THAT(
+        stored.copies,
+        ElementsAre(FieldsAre(1000, 50, 40, 50'000'000'000, 1,
+                              FieldsAre(Route::Staged, CopySpace::Pageable, CopySpace::Device)),
+                    FieldsAre(600, 60, 25, 48'000'000'000, 0,
+                              FieldsAre(Route::Direct, CopySpace::Device, CopySpace::Pinned)),
+                    FieldsAre(8, 200, 0, 0, 0,
+                              FieldsAre(Route::OnDevice, CopySpace::Device, CopySpace::Managed))));
+    EXPECT_EQ(stored.allocator, "Theirs");
+    EXPECT_THAT(stored.reserved_bytes, ElementsAre(2 * kMiB, 4 * kMiB));
+    EXPECT_THAT(stored.warnings, ElementsAre(HasSubstr("recorded in part")));
+}
+
+TEST(TraceReader, StillIgnoresAVersionOneFilesColumnsThatVersionTwoNames) {
+    ExpectPlain(Replaced("stream,x,y,z,w", "stream,route,route,duration_ns,reserved_bytes",
+                         Replaced("\n", ",x,y,z,w\n")));
+}
+
+TEST(TraceReader, RefusesACopyThatItCannotPlace) {
+    const auto refusal = [](const std::string& row) {
+        return MessageOf<InvalidArgument>(
+            [&] { ParseTrace("op,id,bytes,stream,route,from,to,duration_ns\n" + row + "\n"); });
+    };
+    EXPECT_THAT(refusal("copy,,8,0,fast,pinned,device,1"),
+                HasSubstr("t.csv:2: the route is 'fast'"));
+    EXPECT_THAT(refusal("copy,,8,0,direct,,device,1"), HasSubstr("the source is ''"));
+    EXPECT_THAT(refusal("copy,,8,0,direct,pinned,device,-1"), HasSubstr("duration_ns is '-1'"));
+}
+
+TEST(TraceReader, WarnsThatTheLastNumberOfACopyMayBeCutShort) {
+    const std::string text =
+        "op,id,bytes,stream,route,from,to,link_bytes_per_s\ncopy,,8,0,direct,pinned,device,";
+    EXPECT_THAT(ParseTrace(text + "55").warnings, ::testing::ElementsAre(HasSubstr("cut short")));
+    EXPECT_THAT(ParseTrace(text).warnings, ::testing::IsEmpty());
+}
+
 TEST(TraceReader, TakesByteOrderMarks) {
     ExpectPlain(std::string("\xEF\xBB\xBF") + kPlainTrace);
     std::string little = "\xFF\xFE";
@@ -231,8 +274,15 @@ TEST(TraceReader, LimitsOnlyTheStreamsThatAreInUseAtOnce) {
     EXPECT_EQ(trace.streams, 64U);
     const auto is_on_first = [](const tools::TraceEvent& event) { return event.stream == 0; };
     EXPECT_EQ(std::count_if(trace.events.begin(), trace.events.end(), is_on_first), 2);
-    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return ParseTrace(allocations + frees); }),
+    EXPECT_EQ(ParseTrace(allocations + frees).streams, 64U) << "blocks outlive their streams";
+    const std::string again = allocations.substr(allocations.find('\n') + 1);
+    EXPECT_THAT(MessageOf<InvalidArgument>([&] { return ParseTrace(allocations + frees + again); }),
                 HasSubstr("more than 4096 streams are in use at event 4097"));
+}
+
+TEST(TraceReader, SaysWhatReadsAPickle) {
+    EXPECT_THAT(MessageOf<InvalidArgument>([] { return ParseTrace("\x80\x04}."); }),
+                HasSubstr("python -m drvgpu report"));
 }
 
 TEST(TraceReader, RefusesAFileBeyondTheLimitWithoutReadingIt) {

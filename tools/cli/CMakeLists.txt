@@ -28,4 +28,5 @@ target_include_directories(drvgpu_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(drvgpu_cli SYSTEM PRIVATE ${DRVGPU_JSON_INCLUDE_DIR})
 # All that it times is compiled elsewhere, and the JSON library is slow to optimise.
 target_compile_options(drvgpu_cli PRIVATE -Og)
+set_source_files_properties(trace_json.cpp PROPERTIES COMPILE_OPTIONS -O2 SKIP_UNITY_BUILD_INCLUSION ON)  # It visits each block.
 set_target_properties(drvgpu_cli PROPERTIES OUTPUT_NAME drvgpu)

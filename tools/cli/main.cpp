@@ -63,7 +63,7 @@ int Run(int argc, char** argv) {
     const std::vector<Option> of_report = {
         Text("output", "FILE.html", report.output, "By default FILE's name with .html, here", 'o'),
         Flag("json", report.json, "Print a summary as JSON")};
-    commands.push_back({"report", "Show where the memory of a trace goes, as an HTML page",
+    commands.push_back({"report", "Show where a trace's memory and time go, as an HTML page",
                         &report.file, of_report, [&] { RunReport(report); }});
 
     BenchArguments bench;

@@ -7,8 +7,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "DrvGPU/core/errors.hpp"
+#include "DrvGPU/core/sizes.hpp"
 #include "src/diagnostics/escape.hpp"
-#include "tools/trace/trace.hpp"
 
 namespace drv_gpu_lib::cli {
 
@@ -40,13 +41,6 @@ inline void Print(const Json& json) {
 /// Progress goes to standard error, which leaves the output to the result.
 inline void Announce(const std::string& step) {
     std::cerr << "measuring " << step << "...\n";
-}
-
-/// Reads a trace, and passes its warnings on to standard error.
-[[nodiscard]] inline tools::Trace LoadTrace(const std::string& path) {
-    tools::Trace trace = tools::ReadTrace(path);
-    for (const std::string& warning : trace.warnings) std::cerr << "warning: " << warning << '\n';
-    return trace;
 }
 
 }  // namespace drv_gpu_lib::cli

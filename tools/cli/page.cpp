@@ -29,10 +29,10 @@ void CheckPagePath(const std::string& path) {
         throw InvalidArgument(path + ": it is a directory; name a file in it");
     if (!folder.empty() && !std::filesystem::is_directory(folder, error))
         throw InvalidArgument(path + ": there is no directory " + folder.string());
+    if (std::filesystem::is_other(path, error))
+        throw InvalidArgument(path + ": it is not a regular file");
     const std::filesystem::path extension = std::filesystem::path(path).extension();
-    if (extension == ".html" || extension == ".htm" ||
-        !std::filesystem::is_regular_file(path, error))
-        return;
+    if (extension == ".html" || extension == ".htm") return;
     if (char first = '<'; std::ifstream(path) >> first && first != '<')
         throw InvalidArgument(path + ": it exists and is not a page, so it is not replaced");
 }

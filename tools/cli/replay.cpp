@@ -1,5 +1,6 @@
 #include "src/diagnostics/table.hpp"
 #include "tools/cli/commands.hpp"
+#include "tools/cli/load_trace.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/survey.hpp"
 #include "tools/workloads/allocation_workloads.hpp"
@@ -69,6 +70,7 @@ void RunReplay(const ReplayArguments& arguments) {
                {"peak_live_bytes", result.peak_live},
                {"peak_reserved_bytes", result.peak_reserved},
                {"footprint", footprint},
+               {"recorded", DescribeRecorded(trace)},
                {"ns_per_event", result.warm_ns},
                {"cold_ns_per_event", result.cold_ns},
                {"warm_cache_hit_rate", result.hit_rate},
@@ -84,7 +86,7 @@ void RunReplay(const ReplayArguments& arguments) {
               << FormatBytes(result.peak_live) << " live, " << FormatBytes(result.peak_reserved)
               << " reserved (" << FormatNumber(footprint) << "x); "
               << FormatNumber(100 * result.hit_rate) << "% of a warm run served by the pool\n"
-              << table.Format();
+              << FormatRecorded(trace) << table.Format();
 }
 
 }  // namespace drv_gpu_lib::cli

@@ -46,9 +46,9 @@ AddressBackend::AddressBackend(std::size_t total_memory) {
     info_.sharing.coarse_grain = info_.sharing.fine_grain = true;
 }
 
-std::vector<AddressRange> AddressBackend::ListHeld() const {
+std::vector<AddressRange> AddressBackend::ListHeld(Side side) const {
     std::vector<AddressRange> ranges;
-    for (const auto& [begin, bytes] : *held_) {
+    for (const auto& [begin, bytes] : (*held_)[side].ranges) {
         if (!ranges.empty() && ranges.back().begin + ranges.back().bytes == begin) {
             ranges.back().bytes += bytes;
         } else {
@@ -70,9 +70,18 @@ Allocation AddressBackend::ReserveAddresses(std::size_t bytes) {
 }
 
 Allocation AddressBackend::CommitPages(void* address, std::size_t bytes) {
-    const auto begin = reinterpret_cast<std::uintptr_t>(address);
-    held_->emplace(begin, bytes);
-    const auto release = [held = held_, begin](void* /*address*/) { held->erase(begin); };
+    return Hold(Side::Device, reinterpret_cast<std::uintptr_t>(address), bytes);
+}
+
+Allocation AddressBackend::Hold(Side side, std::uintptr_t begin, std::size_t bytes) {
+    const std::shared_ptr<Held> held(held_, &(*held_)[side]);
+    held->ranges.emplace(begin, bytes);
+    held->bytes += bytes;
+    const auto release = [held, begin, bytes](void* /*address*/) {
+        held->ranges.erase(begin);
+        held->bytes -= bytes;
+    };
+    void* const address = reinterpret_cast<void*>(begin);
     return {{address}, bytes, std::shared_ptr<void>(address, release)};
 }
 
@@ -80,8 +89,7 @@ Allocation AddressBackend::AllocateFromDriver(const AllocationRequest& request) 
     const std::size_t slack = request.alignment > GetPageSize() ? request.alignment : 0;
     const auto begin =
         reinterpret_cast<std::uintptr_t>(ReserveAddresses(request.size + slack).block.pointer);
-    return CommitPages(reinterpret_cast<void*>(detail::AlignUp(begin, request.alignment)),
-                       request.size);
+    return Hold(GetSide(request.type), detail::AlignUp(begin, request.alignment), request.size);
 }
 
 std::shared_ptr<IQueue> AddressBackend::OpenDefaultQueue() {

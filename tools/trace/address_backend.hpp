@@ -8,6 +8,7 @@
 
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/i_backend.hpp"
+#include "tools/trace/trace.hpp"
 
 namespace drv_gpu_lib::tools {
 
@@ -23,8 +24,11 @@ class AddressBackend final : public IBackend, public IVirtualMemory {
 public:
     explicit AddressBackend(std::size_t total_memory);
 
-    /// What is held from the device now, by address. Pages that lie side by side are one range.
-    [[nodiscard]] std::vector<AddressRange> ListHeld() const;
+    /// What is held from the driver now, by address. Pages that lie side by side are one range.
+    [[nodiscard]] std::vector<AddressRange> ListHeld(Side side) const;
+    [[nodiscard]] std::size_t GetHeldBytes(Side side) const noexcept {
+        return (*held_)[side].bytes;
+    }
 
     [[nodiscard]] BackendType GetType() const noexcept override { return BackendType::CPU; }
     [[nodiscard]] const DeviceInfo& GetDeviceInfo() const noexcept override { return info_; }
@@ -45,10 +49,15 @@ protected:
     [[nodiscard]] bool HasContextWait() const noexcept override { return true; }
 
 private:
-    using Held = std::map<std::uintptr_t, std::size_t>;
+    struct Held {
+        std::map<std::uintptr_t, std::size_t> ranges;
+        std::size_t bytes = 0;
+    };
+
+    [[nodiscard]] Allocation Hold(Side side, std::uintptr_t begin, std::size_t bytes);
 
     DeviceInfo info_;
-    std::shared_ptr<Held> held_ = std::make_shared<Held>();
+    std::shared_ptr<BySide<Held>> held_ = std::make_shared<BySide<Held>>();
     /// Above the addresses of the process, so that none is taken for real memory.
     std::uintptr_t next_address_ = std::uintptr_t{1} << 52U;
     std::uintptr_t last_queue_ = 0;

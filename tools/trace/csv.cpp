@@ -92,10 +92,13 @@ bool LineReader::Next() {
     return !line_.empty();
 }
 
-bool SplitCells(std::string_view line, char separator, std::vector<std::string>& cells) {
+bool SplitCells(std::string_view line, char separator, std::vector<std::string_view>& cells,
+                std::string& unquoted) {
     cells.clear();
+    unquoted.clear();
+    if (unquoted.capacity() < line.size()) unquoted.reserve(line.size());  // so that it never moves
     for (std::size_t at = 0; at <= line.size(); ++at) {
-        std::string& cell = cells.emplace_back();
+        const std::size_t start = unquoted.size();
         at = std::min(line.find_first_not_of(' ', at), line.size());
         const bool quoted = at < line.size() && line[at] == '"';
         // Each turn takes the text up to a quote. Two quotes in a row stand for one.
@@ -103,13 +106,13 @@ bool SplitCells(std::string_view line, char separator, std::vector<std::string>&
             const std::size_t close = line.find('"', at + 1);
             if (close == std::string_view::npos) return false;
             const bool doubled = close + 1 < line.size() && line[close + 1] == '"';
-            cell += line.substr(at + 1, close - at - (doubled ? 0 : 1));
+            unquoted += line.substr(at + 1, close - at - (doubled ? 0 : 1));
             at = close + 1;
         }
         const std::size_t end = std::min(line.find(separator, at), line.size());
         const std::string_view rest = detail::TrimSpace(line.substr(at, end - at));
         if (quoted && !rest.empty()) return false;
-        cell += rest;
+        cells.push_back(quoted ? std::string_view(unquoted).substr(start) : rest);
         at = end;
     }
     return true;

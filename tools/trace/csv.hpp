@@ -48,9 +48,9 @@ private:
     bool unfinished_ = false;
 };
 
-/// Splits a line into `cells`, without their quotes and the space around them. False if a quote is
-/// left open or is followed by more text.
+/// Splits a line into `cells`, without their quotes and the space around them. They lie in `line`
+/// or in `unquoted`. False if a quote is left open or is followed by more text.
 [[nodiscard]] bool SplitCells(std::string_view line, char separator,
-                              std::vector<std::string>& cells);
+                              std::vector<std::string_view>& cells, std::string& unquoted);
 
 }  // namespace drv_gpu_lib::tools

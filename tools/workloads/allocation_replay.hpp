@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
+#include <set>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -26,8 +27,9 @@ public:
     }
 
     /// Gives the seconds for all events; the blocks that are live at the end are then freed.
-    /// `at_peak` is called, inside the timing, when the most bytes are live.
-    double Run(Interface& allocator, const std::function<void()>& at_peak = nullptr);
+    /// `visit` is called, inside the timing, after each of the events in `stops`.
+    double Run(Interface& allocator, const std::set<std::size_t>& stops = {},
+               const std::function<void(std::size_t event)>& visit = nullptr);
 
     /// Runs once more, untimed, and checks the data of the blocks that are live at the peak.
     void Verify(Interface& allocator);
@@ -36,7 +38,7 @@ public:
     [[nodiscard]] const std::vector<Block>& GetPointers() const noexcept { return blocks_; }
 
 private:
-    void Play(Interface& allocator, std::size_t begin, std::size_t end);
+    void PlayUpTo(Interface& allocator, std::size_t end);
     void FreeRest(Interface& allocator);
 
     const Trace& trace_;
@@ -47,14 +49,17 @@ private:
 };
 
 template <typename Interface>
-double BasicReplayer<Interface>::Run(Interface& allocator, const std::function<void()>& at_peak) {
-    const std::size_t peak = std::min(trace_.peak_event + 1, trace_.events.size());
+double BasicReplayer<Interface>::Run(Interface& allocator, const std::set<std::size_t>& stops,
+                                     const std::function<void(std::size_t event)>& visit) {
     double seconds = 0;
     try {
         seconds = TimeOnce([&] {
-            Play(allocator, 0, peak);
-            if (at_peak) at_peak();
-            Play(allocator, peak, trace_.events.size());
+            position_ = 0;
+            for (const std::size_t stop : stops) {
+                PlayUpTo(allocator, std::min(stop + 1, trace_.events.size()));
+                visit(stop);
+            }
+            PlayUpTo(allocator, trace_.events.size());
         });
     } catch (const OutOfMemory& error) {
         FreeRest(allocator);
@@ -70,7 +75,7 @@ double BasicReplayer<Interface>::Run(Interface& allocator, const std::function<v
 
 template <typename Interface>
 void BasicReplayer<Interface>::Verify(Interface& allocator) {
-    Run(allocator, [&] {
+    Run(allocator, {trace_.peak_event}, [&](std::size_t /*event*/) {
         std::vector<LiveBlock> live;
         for (std::size_t i = 0; i < blocks_.size(); ++i) {
             void* const address = AddressOf(blocks_[i]);
@@ -83,8 +88,8 @@ void BasicReplayer<Interface>::Verify(Interface& allocator) {
 }
 
 template <typename Interface>
-void BasicReplayer<Interface>::Play(Interface& allocator, std::size_t begin, std::size_t end) {
-    for (position_ = begin; position_ < end; ++position_) {
+void BasicReplayer<Interface>::PlayUpTo(Interface& allocator, std::size_t end) {
+    for (; position_ < end; ++position_) {
         const TraceEvent& event = trace_.events[position_];
         const TraceBlock& request = trace_.blocks[event.block];
         const auto& stream = streams_[event.stream];

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "DrvGPU/core/i_backend.hpp"
+#include "DrvGPU/core/route.hpp"
 #include "DrvGPU/core/sizes.hpp"
 #include "DrvGPU/detail/system/api.hpp"
 
@@ -67,25 +68,6 @@ DRVGPU_API void SetCopyThreadOptions(const CopyThreadOptions& options);
 /// staging for two large copies, and loads the kernel that scatters and gathers. It may wait for
 /// the device.
 DRVGPU_API void WarmUpCopies(IBackend& backend);
-
-/// The ways a copy can take.
-enum class Route : std::uint8_t {
-    Host,      ///< Both ends on the host.
-    Direct,    ///< Between host and device, by the driver alone.
-    Staged,    ///< Between host and device, through threads and pinned staging.
-    OnDevice,  ///< Within a device.
-    Peer,      ///< Between two devices, by their driver.
-    Relayed,   ///< Between two devices, through the host.
-};
-
-inline constexpr std::array<Route, 6> kRoutes = {Route::Host,     Route::Direct, Route::Staged,
-                                                 Route::OnDevice, Route::Peer,   Route::Relayed};
-
-[[nodiscard]] constexpr const char* ToString(Route route) noexcept {
-    constexpr std::array<const char*, 6> kNames = {"host",      "direct", "staged",
-                                                   "on_device", "peer",   "relayed"};
-    return kNames[static_cast<std::size_t>(route)];
-}
 
 struct TransferStatistics {
     std::array<std::size_t, kRoutes.size()> bytes_by_route{};

@@ -1,19 +1,5 @@
 // The page of `drvgpu bench`.
 
-/** Each series is {name, colour, points}, with points of [x, GB/s]. */
-function ratePlot(title, series, xLabel, format) {
-  const all = series.flatMap(({ points }) => points);
-  const x = logAxis(all.map(([size]) => size), 2, format);
-  const y = linearAxis(Math.max(...all.map(([, rate]) => rate)), formatNumber);
-  return card(title,
-    plot({ title, x, y, xLabel, yLabel: "GB/s" }, (toX, toY) =>
-      series.map(({ name, colour, points }) => [
-        line(points.map(([size, rate]) => [toX(size), toY(rate)]), colour),
-        points.map(([size, rate]) => dot(toX(size), toY(rate), 3, colour,
-          `${name}, ${format(size)}: ${formatNumber(rate)} GB/s`))])),
-    series.length > 1 ? legend(series.map(({ name, colour }) => [name, colour])) : null);
-}
-
 function copyCards() {
   const nameOf = (row) => `${row.memory}, ${row.direction}`;
   return [...new Set(data.copies.map(nameOf))].map((title) => {

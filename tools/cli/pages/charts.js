@@ -31,6 +31,8 @@ const formatTime = (ns) => formatWithUnits(ns, 1000, ["ns", "µs", "ms", "s"]);
 const note = (text) => html("p", {}, text);
 const heading = (text) => html("h2", {}, text);
 const card = (title, ...body) => html("section", { class: "card" }, html("h3", {}, title), body);
+const fold = (title, open, ...body) =>
+  html("details", open ? { open: "" } : {}, html("summary", {}, title), body);
 const grid = (...cards) => html("div", { class: "grid" }, cards);
 const bar = (share) => html("div", { class: "bar", style: `width:${100 * (share || 0)}%` });
 
@@ -40,8 +42,8 @@ const figures = (entries) =>
     html("div", { class: "card" }, note(label), html("strong", {}, value), note(remark))));
 
 /** Each entry is [label, the name of a colour in the style sheet]. */
-const legend = (entries) =>
-  html("div", { class: "legend" }, entries.map(([label, colour]) =>
+const legend = (entries, shape = "areas") =>
+  html("div", { class: `legend ${shape}` }, entries.map(([label, colour]) =>
     html("span", {}, html("i", { style: `background:var(--${colour})` }), label)));
 
 function table(names, rows) {
@@ -98,6 +100,24 @@ const line = (pairs, colour) =>
   svg("polyline", { points: toPoints(pairs), style: `fill:none;stroke:var(--${colour});stroke-width:2` });
 const dot = (x, y, radius, colour, tip) =>
   svg("circle", { cx: x, cy: y, r: radius, style: `fill:var(--${colour})` }, svg("title", {}, tip));
+
+/** Each series is {name, colour, points}, with points of [x, GB/s]. A ceiling is [name, GB/s]. */
+function ratePlot(title, series, xLabel, format, ceiling = null) {
+  const all = series.flatMap(({ points }) => points);
+  const x = logAxis(all.map(([size]) => size), 2, format);
+  const y = linearAxis(Math.max(ceiling?.[1] ?? 0, ...all.map(([, rate]) => rate)), formatNumber);
+  return card(title,
+    plot({ title, x, y, xLabel, yLabel: "GB/s" }, (toX, toY) => [
+      ceiling && [
+        line(x.ends.map((size) => [toX(size), toY(ceiling[1])]), "orange"),
+        svg("text", { class: "mark", x: toX(x.ends[0]), y: toY(ceiling[1]) - 5 },
+          `${ceiling[0]}: ${formatNumber(ceiling[1])} GB/s`)],
+      series.map(({ name, colour, points }) => [
+        line(points.map(([size, rate]) => [toX(size), toY(rate)]), colour),
+        points.map(([size, rate]) => dot(toX(size), toY(rate), 3, colour,
+          `${name}, ${format(size)}: ${formatNumber(rate)} GB/s`))])]),
+    legend(series.map(({ name, colour }) => [name, colour])));
+}
 
 /** Puts the page together. The mark on the body says that all of it was drawn. */
 function show(title, subtitle, ...sections) {

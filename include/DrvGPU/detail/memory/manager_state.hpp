@@ -208,7 +208,8 @@ private:
     /// The manager has gone and no arena has allocated since, so nothing needs a cache.
     std::atomic<bool> shrinking_{false};
     std::atomic<std::size_t> freed_since_shrink_{0};
-    IBlockTrace* trace_;  // null unless tracing
+    std::shared_ptr<ITrace> trace_;  // null unless tracing
+    std::shared_ptr<void> copy_tracing_;
     std::shared_ptr<PoolSet> pools_;
     ByType<std::atomic<std::size_t>> misses_at_reset_;
     std::unique_ptr<BlockChecker> checker_;  // null unless checking

@@ -17,6 +17,7 @@
 namespace drv_gpu_lib::detail {
 
 class BareStreams;
+class CopyLog;
 class SharedContext;
 
 /// All that the library keeps for one backend: its streams, the releases that wait for them or for
@@ -104,6 +105,12 @@ public:
     /// The copy engine's staging, made by `make` on first use.
     [[nodiscard]] void* GetStaging(std::shared_ptr<void> (*make)(DeviceContext&));
 
+    /// There is none until a manager that traces has opened it.
+    [[nodiscard]] CopyLog& OpenCopyLog();
+    [[nodiscard]] CopyLog* FindCopyLog() const noexcept {
+        return copy_log_.load(std::memory_order_acquire);
+    }
+
 private:
     friend class drv_gpu_lib::IBackend;
 
@@ -147,11 +154,13 @@ private:
     /// After a missed seal every handle goes through NameStream once, which repeats it.
     std::atomic<std::uint64_t> seen_missed_seals_{0};
     std::atomic<void*> staging_{nullptr};
+    std::atomic<CopyLog*> copy_log_{nullptr};
 
     alignas(64) std::mutex mutex_;
     const std::unique_ptr<BareStreams> bare_streams_;
     std::unordered_map<void*, Allocation> raw_allocations_;
     std::shared_ptr<void> staging_owner_;
+    std::unique_ptr<CopyLog> copy_log_owner_;
 };
 
 }  // namespace drv_gpu_lib::detail

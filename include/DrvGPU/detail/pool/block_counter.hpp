@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "DrvGPU/core/memory_kinds.hpp"
-#include "DrvGPU/detail/core/block_trace.hpp"
+#include "DrvGPU/detail/core/trace.hpp"
 #include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/detail/system/spin_lock.hpp"
 
@@ -162,7 +162,7 @@ private:
         return kSettle;
     }
 
-    IBlockTrace* const trace_;
+    ITrace* const trace_;
     Account account_;
     TagAccount* next_tag_ = nullptr;  // that of the last Prepare
     Label spare_label_ = 0;
