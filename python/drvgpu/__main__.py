@@ -1,5 +1,6 @@
-"""The drvgpu command: `run`, and the subcommands of the compiled one."""
+"""The drvgpu command: `run`, and the compiled subcommands, which here take snapshots too."""
 
+import argparse
 import os
 import re
 import signal
@@ -7,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 from typing import NoReturn
+
+from drvgpu import _snapshot
 
 _PACKAGE = Path(__file__).resolve().parent
 _RUN = "Run a Python program with the pool under PyTorch, CuPy, Numba and PyOpenCL"
@@ -36,15 +39,39 @@ def _run(arguments: list[str]) -> int:
     _become(sys.executable, arguments)
 
 
+def _convert_snapshot(arguments: list[str]) -> list[str]:
+    """Gives the compiled command's arguments, and leaves it the trace of any snapshot in them."""
+    parser = argparse.ArgumentParser("drvgpu", add_help=False, allow_abbrev=False)
+    parser.add_argument("--recorded-device", type=int)
+    ours, theirs = parser.parse_known_args(arguments)
+    path = next(filter(_snapshot.is_pickle, theirs), None)
+    if path is None:
+        return arguments
+    trace = os.memfd_create("trace", 0)  # It outlives the exec.
+    try:
+        with open(trace, "w", encoding="utf-8", errors="replace", closefd=False) as output:
+            _snapshot.write_trace(path, ours.recorded_device, output)
+    except (_snapshot.SnapshotError, OSError) as error:
+        sys.exit(f"drvgpu: {path}: {error}")
+    os.environ["DRVGPU_SNAPSHOT_TRACE"] = f"/proc/self/fd/{trace}"
+    return theirs
+
+
 def main() -> int:
     arguments = sys.argv[1:]
     if arguments[:1] == ["run"]:
         return _run(arguments[1:])
     compiled = str(_PACKAGE / "bin/drvgpu")
-    if arguments[:1] not in (["-h"], ["--help"]):
+    if arguments[:1] in (["-h"], ["--help"]):
+        name, effect = "run", _RUN
+    elif arguments[:1] not in (["report"], ["replay"]):
         _become(compiled, arguments)
+    elif {"-h", "--help"} & set(arguments):
+        name, effect = "--recorded-device N", "If FILE is a PyTorch snapshot, the device to read"
+    else:
+        _become(compiled, _convert_snapshot(arguments))
     status = subprocess.call([compiled, *arguments])
-    print(f"  {'run':<34} {_RUN}")
+    print(f"  {name:<34} {effect}")
     return status
 
 

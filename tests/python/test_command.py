@@ -19,6 +19,7 @@ def test_it_has_the_compiled_subcommands_and_run():
     assert command("--version").stdout == f"drvgpu {drvgpu.__version__}\n"
     assert "CPU" in command("info", "--backend", "cpu").stdout
     assert {"replay", "run"} <= set(command("--help").stdout.split())
+    assert {"--json", "--recorded-device"} <= set(command("report", "-h").stdout.split())
     assert [command(*words).returncode for words in ([], ["run"])] == [2] * 2
 
 
