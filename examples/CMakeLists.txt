@@ -28,6 +28,7 @@ endfunction()
 
 set(with_kernels opencl coarse cuda hip)
 drvgpu_example(basic_allocation.cpp BACKENDS cpu opencl cuda hip)
+drvgpu_example(guide.cpp BACKENDS cpu)
 enable_language(C)
 drvgpu_example(from_c.c BACKENDS cpu opencl cuda hip)
 set_target_properties(from_c PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
