@@ -5,7 +5,7 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 
 install(TARGETS DrvGPU EXPORT DrvGPUTargets)
 install(DIRECTORY include/DrvGPU TYPE INCLUDE)
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(EXPORT DrvGPUTargets NAMESPACE DrvGPU:: DESTINATION ${package_dir})
 if(TARGET drvgpu_cli)
   set_property(TARGET drvgpu_cli APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bin_to_lib}")

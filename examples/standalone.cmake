@@ -1,5 +1,5 @@
 # What DrvGPU's own build gives this folder, for when it is built alone against an installed DrvGPU.
-find_package(DrvGPU 0.1 REQUIRED)
+find_package(DrvGPU 0.2 REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 function(drvgpu_missing part reason)

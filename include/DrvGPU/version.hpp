@@ -5,7 +5,7 @@
 // The build reads the project's version from these three lines.
 // NOLINTBEGIN(modernize-macro-to-enum): they are for the preprocessor.
 #define DRVGPU_VERSION_MAJOR 0
-#define DRVGPU_VERSION_MINOR 1
+#define DRVGPU_VERSION_MINOR 2
 #define DRVGPU_VERSION_PATCH 0
 // NOLINTEND(modernize-macro-to-enum)
 

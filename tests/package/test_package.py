@@ -97,7 +97,12 @@ class Package(unittest.TestCase):
         cls.prefix = (cls.work / "installed").rename(cls.work / "moved here")
         cls.libraries = next(cls.prefix.rglob("pkgconfig")).parent
         cls.consumer = shutil.copytree(SOURCE / "tests/package/consumer", cls.work / "consumer")
-        for name in ("basic_allocation.cpp", "example.hpp"):
+        for name in (
+            "basic_allocation.cpp",
+            "example.hpp",
+            "quickstart.cu",
+            "quickstart_opencl.cpp",
+        ):
             shutil.copy(SOURCE / "examples" / name, cls.consumer)
 
     def require(self, present, what):
@@ -112,8 +117,50 @@ class Package(unittest.TestCase):
         self.assertIn("4 KiB", run(folder / "app"))
         return folder, log
 
+    def run_quickstarts(self, name, *options):
+        """Builds the README's example for CUDA and OpenCL, and runs it where there is a device."""
+        programs = {}
+        if (CUDA / "bin/nvcc").exists():
+            options += (f"-DCMAKE_CUDA_COMPILER={CUDA}/bin/nvcc", "-DCMAKE_CUDA_ARCHITECTURES=75")
+            programs["cuda"] = "quickstart"
+        if opencl := find_interop_libraries()["OPENCL"]:
+            options += (f"-DOPENCL_FLAGS={';'.join(opencl[0])}", f"-DOPENCL_LOADER={opencl[1][0]}")
+            programs["opencl"] = "quickstart_opencl"
+        folder, _ = self.build_consumer(name, *options)
+        required = os.environ.get("DRVGPU_TEST_REQUIRE", "").lower().split(",")
+        self.assertLessEqual({"cuda", "opencl"} & set(required), set(programs))
+        for backend, program in programs.items():
+            with self.subTest(backend):
+                result = subprocess.run([folder / program], capture_output=True, text=True)
+                if "is not available" in result.stderr and backend not in required:
+                    self.skipTest(result.stderr.strip())
+                self.assertEqual((result.returncode, result.stdout), (0, "42\n"), result.stderr)
+        return folder
+
+    def make_repository(self):
+        self.require(shutil.which("git"), "git")
+        origin = self.work / "origin"
+        if not origin.exists():
+            shutil.copytree(SOURCE, origin, ignore=shutil.ignore_patterns("build", ".*", "traces"))
+            identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+            for step in (["init", "-b", "main"], ["add", "."], [*identity, "commit", "-m", "copy"]):
+                run("git", "-C", origin, *step)
+        return [f"-DDRVGPU_URL={origin.as_uri()}", "-DCMAKE_UNITY_BUILD=ON"]
+
+    def test_the_guide_leads_to_a_report_of_its_three_mistakes(self):
+        self.require((BUILD / "bin/drvgpu").exists(), "the command")
+        program, trace = self.work / "guide", self.work / "run.csv"
+        source = shutil.copy(SOURCE / "examples/guide.cpp", self.work)
+        paths = [f"-I{self.prefix}/include", f"-L{self.libraries}"]
+        run("g++", "-std=c++17", source, *paths, "-ldrvgpu", "-o", program)
+        tags = run(program, LD_LIBRARY_PATH=str(self.libraries), DRVGPU_TRACE=str(trace))
+        self.assertIn("history", tags)
+        report = run(self.prefix / "bin/drvgpu", "report", trace, "-o", self.work / "run.html")
+        for tag in ("history", "frames", "settings"):
+            self.assertIn(f"tagged '{tag}'", report)
+
     def test_a_moved_prefix_serves_find_package_and_the_command(self):
-        folder, _ = self.build_consumer("found", f"-DCMAKE_PREFIX_PATH={self.prefix}")
+        folder = self.run_quickstarts("found", f"-DCMAKE_PREFIX_PATH={self.prefix}")
         if any(self.libraries.glob("libdrvgpu.so*")):
             self.assertRegex(run("readelf", "-d", folder / "app"), r"libdrvgpu\.so\.\d+\.\d+\]")
         if (BUILD / "bin/drvgpu").exists():
@@ -164,17 +211,13 @@ class Package(unittest.TestCase):
             self.assertIn("4 KiB", output)
         self.require(clang, "clang++")
 
+    def test_fetch_content_serves_the_quickstart(self):
+        self.run_quickstarts("fetched whole", *self.make_repository())
+
     def test_fetch_content_builds_only_a_static_library_with_no_sdk_at_all(self):
-        self.require(shutil.which("git"), "git")
-        origin = self.work / "origin"
-        shutil.copytree(SOURCE, origin, ignore=shutil.ignore_patterns("build", ".*", "traces"))
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for step in (["init", "-b", "main"], ["add", "."], [*identity, "commit", "-m", "copy"]):
-            run("git", "-C", origin, *step)
         folder, log = self.build_consumer(
             "fetched",
-            f"-DDRVGPU_URL={origin.as_uri()}",
-            "-DCMAKE_UNITY_BUILD=ON",
+            *self.make_repository(),
             "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON",
             f"-DCMAKE_FIND_ROOT_PATH={self.work}",
             "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY",
@@ -191,7 +234,7 @@ class Package(unittest.TestCase):
         run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", self.work / "packages")
         (package,) = (self.work / "packages").glob("drvgpu_*.deb")
         run("dpkg-deb", "--extract", package, self.work / "root")
-        self.build_consumer("packaged", f"-DCMAKE_PREFIX_PATH={self.work / 'root/usr'}")
+        self.run_quickstarts("packaged", f"-DCMAKE_PREFIX_PATH={self.work / 'root/usr'}")
 
     def test_the_program_of_version_0_1_includes_each_public_header_and_nothing_private(self):
         text = "".join(path.read_text() for path in (SOURCE / "tests/package/api_0_1").iterdir())

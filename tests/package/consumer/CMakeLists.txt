@@ -12,3 +12,15 @@ endif()
 
 add_executable(app basic_allocation.cpp)
 target_link_libraries(app PRIVATE DrvGPU::DrvGPU)
+
+# The README's example, in each form for which the test names a compiler or a library.
+if(CMAKE_CUDA_COMPILER)
+  enable_language(CUDA)
+  add_executable(quickstart quickstart.cu)
+  target_link_libraries(quickstart PRIVATE DrvGPU::DrvGPU)
+endif()
+if(OPENCL_LOADER)
+  add_executable(quickstart_opencl quickstart_opencl.cpp)
+  target_compile_options(quickstart_opencl PRIVATE ${OPENCL_FLAGS})
+  target_link_libraries(quickstart_opencl PRIVATE DrvGPU::DrvGPU ${OPENCL_LOADER})
+endif()
