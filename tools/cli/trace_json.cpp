@@ -1,7 +1,9 @@
 #include "tools/cli/trace_json.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
 #include <map>
 #include <optional>
 
@@ -36,17 +38,27 @@ struct Tally {
     }
 };
 
-/// The greatest power of two in `value`, or 0.
-std::size_t GetClass(std::size_t value) {
-    return value == 0 ? 0 : detail::FloorPowerOfTwo(value);
-}
+/// A tally for 0, and one from each power of two up to the next.
+class Histogram {
+public:
+    [[nodiscard]] Tally& operator[](std::size_t value) noexcept {
+        return tallies_[value == 0 ? 0 : 1 + detail::FloorLog2(value)];
+    }
 
-Json ListClasses(const std::map<std::size_t, Tally>& classes) {
-    Json rows = Json::array();
-    for (const auto& [from, tally] : classes)
-        rows.push_back({{"from", from}, {"count", tally.count}, {"bytes", tally.bytes}});
-    return rows;
-}
+    /// Those that are not empty.
+    [[nodiscard]] Json List() const {
+        Json rows = Json::array();
+        for (std::size_t i = 0; i < tallies_.size(); ++i) {
+            const auto [count, bytes] = tallies_[i];
+            const std::size_t from = i == 0 ? 0 : std::size_t{1} << (i - 1);
+            if (count != 0) rows.push_back({{"from", from}, {"count", count}, {"bytes", bytes}});
+        }
+        return rows;
+    }
+
+private:
+    std::array<Tally, 1 + std::numeric_limits<std::size_t>::digits> tallies_{};
+};
 
 std::vector<Life> FindLives(const Trace& trace) {
     std::vector<Life> lives(trace.blocks.size());
@@ -69,7 +81,7 @@ Json DescribeHolders(const Trace& trace, const std::vector<Life>& lives, std::si
     Tally all;
     std::vector<Tally> by_tag(trace.tags.size());
     std::map<MemoryType, Tally> by_type;
-    std::map<std::size_t, Tally> by_size;
+    Histogram by_size;
     std::vector<std::size_t> blocks;
     std::vector<std::size_t> tags;
     for (std::size_t i = 0; i < lives.size(); ++i) {
@@ -79,13 +91,12 @@ Json DescribeHolders(const Trace& trace, const std::vector<Life>& lives, std::si
         if (by_tag[block.tag].count == 0) tags.push_back(block.tag);
         blocks.push_back(i);
         for (Tally* const tally :
-             {&all, &by_tag[block.tag], &by_type[block.type], &by_size[GetClass(block.bytes)]}) {
+             {&all, &by_tag[block.tag], &by_type[block.type], &by_size[block.bytes]}) {
             tally->Add(block.bytes);
         }
     }
-    Json holders = {{"count", all.count},       {"bytes", all.bytes},
-                    {"tag_count", tags.size()}, {"tags", Json::array()},
-                    {"types", Json::array()},   {"sizes", ListClasses(by_size)},
+    Json holders = {{"count", all.count},      {"bytes", all.bytes},     {"tag_count", tags.size()},
+                    {"tags", Json::array()},   {"types", Json::array()}, {"sizes", by_size.List()},
                     {"largest", Json::array()}};
     KeepHeaviest(tags, [&](std::size_t tag) { return by_tag[tag].bytes; });
     for (const std::size_t tag : tags) {
@@ -111,15 +122,15 @@ Json DescribeHolders(const Trace& trace, const std::vector<Life>& lives, std::si
 
 Json DescribeHoles(const tools::PoolAtPeak& peak) {
     Tally all;
-    std::map<std::size_t, Tally> by_size;
+    Histogram by_size;
     for (const std::size_t bytes : peak.holes) {
         all.Add(bytes);
-        by_size[GetClass(bytes)].Add(bytes);
+        by_size[bytes].Add(bytes);
     }
     return {{"count", all.count},
             {"bytes", all.bytes},
             {"largest_bytes", peak.holes.empty() ? 0 : peak.holes.front()},
-            {"sizes", ListClasses(by_size)}};
+            {"sizes", by_size.List()}};
 }
 
 Json DescribeMemory(const Trace& trace, const std::vector<Life>& lives, std::optional<Side> side,
@@ -186,16 +197,15 @@ Json ListBands(const std::vector<tools::Band>& bands) {
 Json DescribePlots(const Trace& trace, const std::vector<Life>& lives, Side side,
                    const tools::SideHistory& history) {
     const bool timed = !history.by_time.empty();
-    std::map<std::size_t, Tally> sizes;
-    std::map<std::size_t, Tally> lifetimes;
+    Histogram sizes;
+    Histogram lifetimes;
     for (std::size_t i = 0; i < lives.size(); ++i) {
         if (tools::GetSide(trace.blocks[i].type) != side) continue;
         const auto [begin, end] = lives[i];
         const std::size_t bytes = trace.blocks[i].bytes;
-        sizes[GetClass(bytes)].Add(bytes);
+        sizes[bytes].Add(bytes);
         if (end == kNever) continue;
-        lifetimes[GetClass(timed ? trace.times_ns[end] - trace.times_ns[begin] : end - begin)].Add(
-            bytes);
+        lifetimes[timed ? trace.times_ns[end] - trace.times_ns[begin] : end - begin].Add(bytes);
     }
     Json map = Json::array();
     for (const double share : history.peak.map) map.push_back(std::lround(100 * share));
@@ -204,8 +214,8 @@ Json DescribePlots(const Trace& trace, const std::vector<Life>& lives, Side side
             {"tags", ListBands(StackLiveBytes(trace, side, history, tools::StackBy::Tag))},
             {"pools", ListBands(StackLiveBytes(trace, side, history, tools::StackBy::Pool))},
             {"peak_time_ns", timed ? trace.times_ns[history.peak.event] : 0},
-            {"sizes", ListClasses(sizes)},
-            {"lifetimes", ListClasses(lifetimes)},
+            {"sizes", sizes.List()},
+            {"lifetimes", lifetimes.List()},
             {"map", map}};
 }
 
