@@ -6,12 +6,13 @@ JOBS ?= $(shell nproc)
 BUILD = build/$(PRESET)
 export DRVGPU_NO_INSTALL
 
-.PHONY: help demo test package-test amd-test gpu-test gpu-check bench configure python-env lint format api-docs clean
+.PHONY: help demo test fresh-test package-test amd-test gpu-test gpu-check bench configure python-env lint format api-docs clean
 .NOTPARALLEL:
 
 help:
 	@echo "make demo         build the drvgpu command, and try it on the best device here"
 	@echo "make test         build everything, and run the tests on every device here"
+	@echo "make fresh-test   run those two in a minimal Debian root, which has only git and make"
 	@echo "make package-test install it, and build programs against each form that it ships in"
 	@echo "make amd-test     run them on AMD's HIP runtimes $(AMD_VERSIONS), over a simulated device"
 	@echo "make gpu-test     run them on an NVIDIA GPU, where CUDA, OpenCL and HIP must all run"
@@ -33,6 +34,9 @@ test package-test: packages-test python-env configure
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(JOBS) \
 		$(CHOSEN) $(CTEST_FLAGS)
+
+fresh-test: packages-fresh
+	scripts/fresh-test.sh
 
 amd-test: packages-test configure
 	scripts/fetch-amd-runtimes.sh $(AMD_VERSIONS)

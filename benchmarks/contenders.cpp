@@ -17,7 +17,8 @@ namespace {
 using tools::ManagerAllocator;
 using tools::StreamHandle;
 
-enum class On : std::uint8_t { GivenStream, DefaultStream };
+/// With no stream, the pointer is taken, as it is for a kernel.
+enum class On : std::uint8_t { GivenStream, NoStream };
 
 template <On Which>
 class SharedBufferDoor final : public ManagerAllocator<SharedBufferAllocator> {
@@ -25,8 +26,10 @@ public:
     using ManagerAllocator::ManagerAllocator;
 
     Block Allocate(std::size_t bytes, const Stream& stream) override {
-        if constexpr (Which == On::DefaultStream) return GetManager().AllocateBuffer(bytes);
-        return GetManager().AllocateBuffer(bytes, stream);
+        if constexpr (Which == On::GivenStream) return GetManager().AllocateBuffer(bytes, stream);
+        Block buffer = GetManager().AllocateBuffer(bytes);
+        static_cast<void>(buffer->GetDevicePointer());
+        return buffer;
     }
     void Free(Block& buffer, std::size_t /*bytes*/, const Stream& /*stream*/) override {
         buffer.reset();
@@ -40,7 +43,11 @@ public:
 
     Block Allocate(std::size_t bytes, const Stream& stream) override {
         const std::size_t count = (bytes + sizeof(float) - 1) / sizeof(float);
-        if constexpr (Which == On::DefaultStream) return {GetManager(), count};
+        if constexpr (Which == On::NoStream) {
+            Block buffer(GetManager(), count);
+            static_cast<void>(buffer->GetDevicePointer());
+            return buffer;
+        }
         return {GetManager(), count, AllocationOptions{MemoryType::Device, stream}};
     }
     void Free(Block& buffer, std::size_t /*bytes*/, const Stream& /*stream*/) override {
@@ -149,7 +156,7 @@ template <typename Interface, template <On> typename Door>
 std::vector<Contender<Interface>> ListOnBothStreams(const std::string& name, IBackend& backend) {
     return {
         {name, Role::OtherDoor, DoorMaker<Door<On::GivenStream>>(backend), backend},
-        {name + "-default", Role::OtherDoor, DoorMaker<Door<On::DefaultStream>>(backend), backend}};
+        {name + "-no-stream", Role::OtherDoor, DoorMaker<Door<On::NoStream>>(backend), backend}};
 }
 
 }  // namespace
@@ -164,6 +171,8 @@ Contenders ListContenders(IBackend& backend) {
         {"DrvGPU", Role::RawDoor, DoorMaker<tools::PoolAllocator>(backend), backend});
     all.on_streams.push_back(
         {"DrvGPU-MemoryPool", Role::OtherDoor, DoorMaker<MemoryPoolDoor>(backend), backend});
+    all.on_streams.push_back({"DrvGPU-no-stream", Role::OtherDoor,
+                              DoorMaker<tools::NoStreamAllocator>(backend), backend});
     return all;
 }
 

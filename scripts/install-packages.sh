@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that a goal needs and the machine lacks.
-# Usage: install-packages.sh demo|test|lint|docs|ci...
+# Usage: install-packages.sh demo|test|fresh|lint|docs|ci...
 # With DRVGPU_NO_INSTALL=1, or where there is no apt, it only lists them. It never fails for that:
 # the build goes on with what is there.
 set -euo pipefail
@@ -11,13 +11,14 @@ demo=(g++:c++ cmake:cmake ninja-build:ninja
       pocl-opencl-icd: libamdhip64-dev:hip/hip_runtime_api.h)
 test=("${demo[@]}" libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h
       libbenchmark-dev:benchmark/benchmark.h git:git pkg-config:pkg-config python3:python3
-      libhsa-runtime-dev:hsa/hsa.h python3-dev: python3-venv:)
+      libhsa-runtime-dev:hsa/hsa.h python3-dev: python3-venv: libdlpack-dev:dlpack/dlpack.h)
+fresh=(debootstrap:debootstrap)
 lint=(clang-format-19:clang-format-19 clang-tidy-22:clang-tidy-22 clang-tidy-19:clang-tidy-22
       python3-venv:)
 docs=(doxygen:doxygen)
 # The libraries that the recipes are tried with, two more OpenCL runtimes, and a browser.
 ci=(libclblast-dev: libclfft-dev: libboost-dev: libopencv-core-dev: libopenmpi-dev: openmpi-bin:
-    libdlpack-dev: libx11-dev: clang-19:clang++-19 oclgrind: mesa-opencl-icd: chromium:chromium
+    libx11-dev: clang-19:clang++-19 oclgrind: mesa-opencl-icd: chromium:chromium
     python3-venv: unzip:unzip)
 
 is_present() {

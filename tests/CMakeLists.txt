@@ -101,9 +101,14 @@ if(TARGET drvgpu_opencl_sdk AND DRVGPU_OPENCL_LIBRARY AND NOT DRVGPU_SANITIZE)
     LIBRARIES drvgpu_opencl_sdk ${DRVGPU_OPENCL_LIBRARY})
   target_compile_options(drvgpu_kernel_arguments PRIVATE -O0)
   drvgpu_test_on(kernel_arguments "opencl;coarse" drvgpu_kernel_arguments)
+  drvgpu_program(drvgpu_specification SOURCES programs/specification.cpp
+    LIBRARIES drvgpu_tools drvgpu_opencl_sdk ${DRVGPU_OPENCL_LIBRARY})
+  target_compile_options(drvgpu_specification PRIVATE -O0)
+  drvgpu_test_on(specification "opencl;coarse;cuda;hip" drvgpu_specification)
 endif()
 
-drvgpu_program(drvgpu_sharing_processes SOURCES programs/sharing_processes.cpp)
+drvgpu_program(drvgpu_sharing_processes SOURCES programs/sharing_processes.cpp support/test_kernels.cpp
+  LIBRARIES drvgpu_tools)
 target_compile_options(drvgpu_sharing_processes PRIVATE -O0)
 drvgpu_test_on(sharing_processes "cpu;opencl;cuda;hip" drvgpu_sharing_processes)
 
@@ -118,6 +123,13 @@ endif()
 drvgpu_program(drvgpu_kernel_fault SOURCES programs/kernel_fault.cpp LIBRARIES drvgpu_tools)
 target_compile_options(drvgpu_kernel_fault PRIVATE -O0)
 drvgpu_test_on(kernel_fault "${survivors}" drvgpu_kernel_fault)
+
+if(TARGET drvgpu_cuda_sdk AND NOT DRVGPU_SANITIZE)
+  drvgpu_program(drvgpu_ported_program SOURCES programs/ported_program.cpp support/test_kernels.cpp
+    LIBRARIES drvgpu_tools drvgpu_cuda_sdk CUDA::cudart_static)
+  target_compile_options(drvgpu_ported_program PRIVATE -O0)
+  drvgpu_test_on(ported_program "${survivors}" drvgpu_ported_program)
+endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/Rmm.cmake)
 if(TARGET drvgpu_rmm_sdk AND NOT DRVGPU_SANITIZE)

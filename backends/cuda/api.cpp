@@ -19,6 +19,7 @@ const CudaApi& LoadCudaApi() {
         DRVGPU_CUDA_CALLS(DRVGPU_BIND)
 #undef DRVGPU_BIND
         library.BindOptional(api.StreamGetId, "cuStreamGetId");
+        library.BindOptional(api.CtxGetId, "cuCtxGetId");
         library.BindOptional(api.LibraryLoadData, "cuLibraryLoadData");
         library.BindOptional(api.LibraryGetKernel, "cuLibraryGetKernel");
         library.BindOptional(api.KernelGetFunction, "cuKernelGetFunction");

@@ -91,6 +91,7 @@ struct CudaApi {
     // NOLINTBEGIN(readability-identifier-naming): named like the entries above.
     /// Null before CUDA 12.
     CUresult (*StreamGetId)(CUstream, unsigned long long*) = nullptr;
+    CUresult (*CtxGetId)(CUcontext, unsigned long long*) = nullptr;
     /// Null before CUDA 12. The handles are a CUlibrary and a CUkernel.
     CUresult (*LibraryLoadData)(void**, const void*, void*, void**, unsigned, void*, void**,
                                 unsigned) = nullptr;

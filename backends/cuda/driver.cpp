@@ -81,6 +81,13 @@ void CudaDriver::SynchronizeContext() {
     Check(api_.CtxSynchronize(), "cuCtxSynchronize");
 }
 
+/// A context that was reset has no id until its next use, and then a new one.
+std::optional<std::uint64_t> CudaDriver::GetContextId() noexcept {
+    if (api_.CtxGetId == nullptr) return std::nullopt;
+    unsigned long long id = 0;
+    return api_.CtxGetId(context_, &id) == CUDA_SUCCESS ? id : UINT64_MAX;
+}
+
 bool CudaDriver::EnablePeer(GpuDriver& peer) {
     const int other = peer.GetInfo().index;
     if (other == info_.index) return true;

@@ -43,6 +43,7 @@ public:
     std::shared_ptr<void> MakeCurrent() override;
     std::size_t GetFreeMemory() override;
     void SynchronizeContext() override;
+    std::optional<std::uint64_t> GetContextId() noexcept override;
     bool EnablePeer(GpuDriver& peer) override;
 
     void* Allocate(Space space, std::size_t bytes, bool write_combined) override;

@@ -53,13 +53,19 @@ Allocation ReserveCudaAddresses(const std::shared_ptr<CudaDriver>& driver, std::
 }  // namespace
 
 CUmemAllocationProp DescribeDevicePages(const CudaDriver& driver) {
-    int exportable = 0;
-    driver.Check(driver.GetApi().DeviceGetAttribute(
-                     &exportable, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
-                     driver.GetInfo().index),
-                 "cuDeviceGetAttribute");
+    const auto has = [&](CUdevice_attribute attribute) {
+        int value = 0;
+        const CUresult result =
+            driver.GetApi().DeviceGetAttribute(&value, attribute, driver.GetInfo().index);
+        // That is how a driver answers for an attribute that is newer than itself.
+        if (result != CUDA_ERROR_INVALID_VALUE) driver.Check(result, "cuDeviceGetAttribute");
+        return value != 0;
+    };
     CUmemAllocationProp properties{};
-    if (exportable != 0) properties.requestedHandleTypes = kAsDescriptor;
+    if (has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        properties.requestedHandleTypes = kAsDescriptor;
+    if (has(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED))
+        properties.allocFlags.gpuDirectRDMACapable = 1;
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     properties.location.id = driver.GetInfo().index;
@@ -86,8 +92,15 @@ std::shared_ptr<CudaPages> CudaPages::Create(const std::shared_ptr<CudaDriver>& 
                                              const CUmemAllocationProp& properties) {
     const CudaDriver::Scope scope(*driver);
     auto pages = std::make_shared<CudaPages>(driver, bytes);
-    driver->Check(driver->GetApi().MemCreate(&pages->handle_, bytes, &properties, 0), "cuMemCreate",
-                  bytes);
+    CUresult result = driver->GetApi().MemCreate(&pages->handle_, bytes, &properties, 0);
+    // WSL2 claims that its pages can serve RDMA, and then refuses to make such pages.
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_OUT_OF_MEMORY &&
+        properties.allocFlags.gpuDirectRDMACapable != 0) {
+        CUmemAllocationProp plain = properties;
+        plain.allocFlags.gpuDirectRDMACapable = 0;
+        result = driver->GetApi().MemCreate(&pages->handle_, bytes, &plain, 0);
+    }
+    driver->Check(result, "cuMemCreate", bytes);
     pages->held_ = true;
     return pages;
 }
@@ -169,6 +182,7 @@ Allocation CudaVirtualMemory::CreateHostPages(std::size_t bytes) {
 #if CUDA_VERSION >= 12020
     CUmemAllocationProp properties = device_pages_;
     properties.requestedHandleTypes = {};
+    properties.allocFlags = {};
     int nearest = 0;
     const CUresult known = driver_->GetApi().DeviceGetAttribute(
         &nearest, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, properties.location.id);

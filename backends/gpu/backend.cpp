@@ -8,7 +8,6 @@
 #include "backends/release.hpp"
 #include "src/core/host_allocation.hpp"
 #include "src/core/protected_ranges.hpp"
-#include "src/order/shared_context.hpp"
 #include "src/system/keep_together.hpp"
 #include "src/system/read_only_pages.hpp"
 
@@ -19,27 +18,24 @@ namespace {
 /// all is running on the device.
 class WholeDeviceMapping final : public IMapping {
 public:
-    WholeDeviceMapping(std::shared_ptr<GpuDriver> driver, std::shared_ptr<void> memory)
-        : driver_(std::move(driver)), memory_(std::move(memory)) {}
+    WholeDeviceMapping(std::shared_ptr<GpuContext> context, std::shared_ptr<void> memory)
+        : context_(std::move(context)), memory_(std::move(memory)) {}
 
     void Map() override {
-        if (IsAnyCapturing(SharedContext::Of(driver_->GetContext())->ListExposedStreams())) {
-            ThrowInCapture(Uncapturable::DeviceWait);
-        }
-        driver_->SynchronizeContext();
+        context_->Fence();
         mapped_ = true;
     }
     void Unmap() override { mapped_ = false; }
     [[nodiscard]] bool IsMapped() const noexcept override { return mapped_; }
 
 private:
-    std::shared_ptr<GpuDriver> driver_;
+    std::shared_ptr<GpuContext> context_;
     std::shared_ptr<void> memory_;
     std::atomic<bool> mapped_{true};
 };
 
-void AddWholeDeviceMapping(const std::shared_ptr<GpuDriver>& driver, Allocation& allocation) {
-    auto mapping = std::make_shared<WholeDeviceMapping>(driver, allocation.owner);
+void AddWholeDeviceMapping(const std::shared_ptr<GpuContext>& context, Allocation& allocation) {
+    auto mapping = std::make_shared<WholeDeviceMapping>(context, allocation.owner);
     allocation.block.mapping = mapping.get();
     allocation.owner = std::move(mapping);
 }
@@ -65,11 +61,13 @@ std::size_t MeasureMapped(GpuDriver& driver, const std::byte* pointer, std::size
 
 }  // namespace
 
-GpuBackend::GpuBackend(std::shared_ptr<GpuDriver> driver, void* default_stream)
+GpuBackend::GpuBackend(std::shared_ptr<GpuDriver> driver,
+                       const std::shared_ptr<GpuContext>& context, void* default_stream)
     : GpuGraphs(*driver),
-      GpuSharing(driver),
+      GpuSharing(context),
       driver_(std::move(driver)),
-      events_(std::make_shared<GpuEventPool>(driver_)),
+      context_(context),
+      events_(std::make_shared<GpuEventPool>(context)),
       default_stream_(default_stream) {
     if (!IsPerThreadStream(default_stream)) return;
     throw InvalidArgument(
@@ -110,6 +108,7 @@ BackendTraits GpuBackend::GetTraits() const noexcept {
     traits.recognises_pointers = true;
     traits.identifies_outside_captures = true;
     traits.address_space = ToString(GetType());
+    if (GetDeviceInfo().vendor == "NVIDIA") traits.address_granule = 2 * kMiB;
     return traits;
 }
 
@@ -120,17 +119,16 @@ Space GpuBackend::GetSpace(MemoryType type) const noexcept {
     return managed ? Space::Managed : Space::Pinned;
 }
 
-/// Faulting in huge pages on several threads and registering them is much faster than NVIDIA's
-/// own allocator, which takes small pages one by one. But a fork would copy all such pages at once,
-/// so children do not get them.
+/// Faulting in huge pages on several threads and registering them is much faster than NVIDIA's own
+/// allocator, which takes small pages one by one. A forked child shares them, as it does the
+/// driver's. Private pages are quicker still, but a fork would copy them all, so children lack
+/// them.
 std::optional<Allocation> GpuBackend::PinHugePages(const AllocationRequest& request) {
-    if (request.size < kHugePage || request.flags != 0 || request.pinned_in_children ||
-        GetDeviceInfo().vendor != "NVIDIA") {
+    if (request.size < kHugePage || request.flags != 0 || GetDeviceInfo().vendor != "NVIDIA") {
         return std::nullopt;
     }
-    const Allocation pages = AllocateHostMemory(request.size, request.alignment);
-    KeepFromChildren(pages.block.pointer, pages.size);
-    TouchPages(pages.block.pointer, pages.size);
+    const Allocation pages = ToAllocation(
+        AllocateToPin(request.size, request.alignment, request.pinned_in_children), request.size);
     Allocation pinned;  // If the pages cannot be registered, the driver allocates its own.
     if (!Succeeds([&] { pinned = Pin(pages.block.pointer, pages.size, /*read_only=*/false); }) ||
         pinned.block.pointer != pages.block.pointer) {
@@ -152,9 +150,8 @@ Allocation GpuBackend::AllocateFromDriver(const AllocationRequest& request) {
          padding = request.alignment) {
         void* const base = driver_->Allocate(space, request.size + padding, write_combined);
         Allocation allocation{
-            {}, request.size, Own(base, [driver = driver_, pinned = pinned_, space](void* pointer) {
-                pinned->Remove(pointer);
-                driver->Free(space, pointer);
+            {}, request.size, context_->Own(base, [space](GpuDriver& driver, void* dying) {
+                driver.Free(space, dying);
             })};
         const auto address = reinterpret_cast<std::uintptr_t>(base);
         const std::size_t skipped = AlignUp(address, request.alignment) - address;
@@ -162,10 +159,11 @@ Allocation GpuBackend::AllocateFromDriver(const AllocationRequest& request) {
         if (space == Space::Pinned && driver_->GetMappedAddress(base) != base) {
             throw Unsupported(Describe() + " gives this pinned memory another address in kernels");
         }
-        if (space == Space::Pinned) pinned_->Add(base, request.size + padding, request.type);
+        if (space == Space::Pinned)
+            allocation.owner = ListAsPinned(allocation.owner, request.size + padding, request.type);
         allocation.block.pointer = static_cast<std::byte*>(base) + skipped;
         if (!IsDivisible(request.type)) {
-            AddWholeDeviceMapping(driver_, allocation);
+            AddWholeDeviceMapping(context_, allocation);
             allocation.block.mapping->Map();
         }
         return allocation;
@@ -182,7 +180,8 @@ std::shared_ptr<IQueue> GpuBackend::CreateQueue(bool timed) {
 
 std::shared_ptr<IQueue> GpuBackend::CreatePriorityQueue(bool /*timed*/, int priority) {
     void* const stream = driver_->CreateStream(priority);
-    auto owner = Own(stream, [driver = driver_](void* dying) { driver->DestroyStream(dying); });
+    auto owner =
+        context_->Own(stream, [](GpuDriver& driver, void* dying) { driver.DestroyStream(dying); });
     return std::make_shared<GpuQueue>(events_, stream, std::move(owner));
 }
 
@@ -226,7 +225,7 @@ ForeignMemory GpuBackend::ImportPointer(void* pointer, std::size_t bytes,
     if (stated == MemoryType::SVM && facts.space == GetSpace(MemoryType::SVM)) {
         memory.type = MemoryType::SVM;
     }
-    if (!IsDivisible(memory.type)) AddWholeDeviceMapping(driver_, memory.allocation);
+    if (!IsDivisible(memory.type)) AddWholeDeviceMapping(context_, memory.allocation);
     return memory;
 }
 
@@ -246,8 +245,8 @@ std::function<void(void*)> GpuBackend::GetDeleter(void* pointer, MemoryType /*ty
         throw InvalidArgument(FormatAddress(pointer) + " is not the start of an allocation that " +
                               ToString(GetType()) + " can free; borrow it, or pass a deleter");
     }
-    return [driver = driver_, space = facts.space](void* dying) {
-        ReleaseQuietly([&] { driver->Free(space, dying); });
+    return [events = events_, space = facts.space](void* dying) {
+        ReleaseQuietly([&] { events->GetLiveDriver().Free(space, dying); });
     };
 }
 
@@ -295,7 +294,7 @@ bool GpuBackend::LoadMoveKernel() {
 bool GpuBackend::IsInKernelReach(const Region& region, bool /*written*/) {
     if (region.space != Space::Pinned) return true;
     if (const std::optional<AddressRanges::Rest> ours = pinned_->Find(region.Address())) {
-        return ours->type != MemoryType::Host;
+        return ours->value != MemoryType::Host;
     }
     void* mapped = nullptr;  // Memory that is not mapped for this device is left to the driver.
     Succeeds([&] { mapped = driver_->GetMappedAddress(region.Address()); });
@@ -335,13 +334,20 @@ Allocation GpuBackend::RegisterHostMemory(void* pointer, std::size_t bytes) {
 
 Allocation GpuBackend::Pin(void* pointer, std::size_t bytes, bool read_only) {
     driver_->Register(pointer, bytes, read_only);
-    auto owner = Own(pointer, [driver = driver_, pinned = pinned_](void* dying) {
-        pinned->Remove(dying);
-        driver->Unregister(dying);
-    });
+    const std::shared_ptr<void> owner =
+        context_->Own(pointer, [](GpuDriver& driver, void* dying) { driver.Unregister(dying); });
     void* const mapped = driver_->GetMappedAddress(pointer);
-    pinned_->Add(pointer, bytes, mapped == pointer ? MemoryType::Shared : MemoryType::Host);
-    return {{mapped}, bytes, std::move(owner)};
+    const MemoryType type = mapped == pointer ? MemoryType::Shared : MemoryType::Host;
+    return {{mapped}, bytes, ListAsPinned(owner, bytes, type)};
+}
+
+/// Notes the memory that `owner` points to, and keeps it, for as long as the result lives.
+std::shared_ptr<void> GpuBackend::ListAsPinned(const std::shared_ptr<void>& owner,
+                                               std::size_t bytes, MemoryType type) {
+    std::shared_ptr<void> listing =
+        Own(owner.get(), [pinned = pinned_](void* dying) { pinned->Remove(dying); });
+    pinned_->Add(owner.get(), bytes, type);
+    return KeepTogether(owner, std::move(listing));
 }
 
 bool GpuBackend::Prefetch(IQueue& queue, void* pointer, std::size_t bytes, Location location) {

@@ -28,7 +28,8 @@ class GpuBackend : public IBackend,
                    public ICurrentDevice {
 public:
     /// `default_stream` is the application's, or null for the legacy stream.
-    GpuBackend(std::shared_ptr<GpuDriver> driver, void* default_stream);
+    GpuBackend(const std::shared_ptr<GpuDriver>& driver, void* default_stream)
+        : GpuBackend(driver, MakeForkSafe<GpuContext>(driver), default_stream) {}
 
     [[nodiscard]] BackendType GetType() const noexcept override { return driver_->GetType(); }
     [[nodiscard]] const DeviceInfo& GetDeviceInfo() const noexcept override {
@@ -39,6 +40,9 @@ public:
     [[nodiscard]] void* GetNativeDevice() const noexcept override;
     [[nodiscard]] bool IsDivisible(MemoryType type) const noexcept override;
     [[nodiscard]] StreamIdentity IdentifyStream(void* native) const override;
+    [[nodiscard]] bool IsHandleCapturing(void* native) const override {
+        return driver_->IsCapturing(native);
+    }
     [[nodiscard]] BackendTraits GetTraits() const noexcept override;
 
     ForeignMemory ImportPointer(void* pointer, std::size_t bytes,
@@ -67,17 +71,27 @@ protected:
     std::shared_ptr<IQueue> CreateQueue(bool timed) override;
     std::shared_ptr<IQueue> BorrowQueue(void* native) override;
     [[nodiscard]] bool HasContextWait() const noexcept override { return true; }
-    void SynchronizeContext() override { driver_->SynchronizeContext(); }
+    void SynchronizeContext() override { events_->GetLiveDriver().SynchronizeContext(); }
+    void FenceContext() override { context_->Fence(); }
+    bool PollContext(const std::function<bool()>& may_be_idle) override {
+        return context_->Poll(may_be_idle);
+    }
     bool FreeForeign(void* pointer) override;
 
 private:
+    GpuBackend(std::shared_ptr<GpuDriver> driver, const std::shared_ptr<GpuContext>& context,
+               void* default_stream);
+
     [[nodiscard]] Space GetSpace(MemoryType type) const noexcept;
     [[nodiscard]] std::optional<Allocation> PinHugePages(const AllocationRequest& request);
     [[nodiscard]] Allocation Pin(void* pointer, std::size_t bytes, bool read_only);
+    [[nodiscard]] std::shared_ptr<void> ListAsPinned(const std::shared_ptr<void>& owner,
+                                                     std::size_t bytes, MemoryType type);
     [[nodiscard]] bool IsOnlyRegistered(const std::byte* pointer, std::size_t bytes,
                                         std::optional<MemoryType> stated);
 
     std::shared_ptr<GpuDriver> driver_;
+    std::shared_ptr<GpuContext> context_;
     std::shared_ptr<GpuEventPool> events_;
     void* default_stream_;
     /// What we have pinned. Asking the driver would add a fifth to the time of a short copy.

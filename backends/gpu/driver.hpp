@@ -11,6 +11,7 @@
 #include "DrvGPU/core/backend_type.hpp"
 #include "DrvGPU/core/device_info.hpp"
 #include "DrvGPU/core/sharing_abilities.hpp"
+#include "DrvGPU/core/stream.hpp"
 #include "backends/kernel/move_kernel.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -63,6 +64,10 @@ public:
     [[nodiscard]] virtual std::shared_ptr<void> MakeCurrent() = 0;
     [[nodiscard]] virtual std::size_t GetFreeMemory() = 0;
     virtual void SynchronizeContext() = 0;
+    /// A number that changes when the application resets the device; empty if the driver has none.
+    [[nodiscard]] virtual std::optional<std::uint64_t> GetContextId() noexcept {
+        return std::nullopt;
+    }
     /// Lets this device reach the memory of `peer`, if the hardware can.
     [[nodiscard]] virtual bool EnablePeer(GpuDriver& peer) = 0;
 
@@ -152,10 +157,6 @@ template <typename To, typename From>
     // NOLINTEND(bugprone-sizeof-expression)
     return to;
 }
-
-/// The handles that both drivers give a fixed meaning.
-inline constexpr std::uintptr_t kLegacyStream = 1;
-inline constexpr std::uintptr_t kPerThreadStream = 2;
 
 [[nodiscard]] inline bool IsPerThreadStream(void* stream) noexcept {
     return reinterpret_cast<std::uintptr_t>(stream) == kPerThreadStream;

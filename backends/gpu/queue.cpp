@@ -24,12 +24,12 @@ public:
     [[nodiscard]] GpuDriver& GetDriver() const noexcept { return pool_->GetDriver(); }
 
     bool Query() override {
-        if (!GetDriver().QueryEvent(event_)) return false;
+        if (!pool_->GetLiveDriver().QueryEvent(event_)) return false;
         complete_.store(true, std::memory_order_relaxed);
         return true;
     }
     void Wait() override {
-        GetDriver().WaitEvent(event_);
+        pool_->GetLiveDriver().WaitEvent(event_);
         complete_.store(true, std::memory_order_relaxed);
     }
     double GetSecondsSince(IEvent& start) override {
@@ -56,15 +56,20 @@ std::uint64_t GetThreadSerial() noexcept {
     return serial;
 }
 
-GpuEventPool::GpuEventPool(std::shared_ptr<GpuDriver> driver) : driver_(std::move(driver)) {
+GpuEventPool::GpuEventPool(std::shared_ptr<GpuContext> context) : context_(std::move(context)) {
     spare_.reserve(kSpareEvents);
 }
 
 GpuEventPool::~GpuEventPool() {
-    for (void* const event : spare_) ReleaseQuietly([&] { driver_->DestroyEvent(event); });
+    for (void* const event : spare_) Destroy(event);
+}
+
+void GpuEventPool::Destroy(void* event) const noexcept {
+    ReleaseQuietly([&] { GetLiveDriver().DestroyEvent(event); });
 }
 
 void* GpuEventPool::Take(bool timed) {
+    GpuDriver& driver = GetLiveDriver();
     if (!timed) {
         const std::lock_guard lock(lock_);
         if (!spare_.empty()) {
@@ -73,19 +78,19 @@ void* GpuEventPool::Take(bool timed) {
             return event;
         }
     }
-    return driver_->CreateEvent(timed);
+    return driver.CreateEvent(timed);
 }
 
 void GpuEventPool::Return(void* event, bool timed, bool complete) noexcept {
     if (IsProcessHalted()) return;
-    if (!timed && (complete || driver_->CanRecordPendingEvent())) {
+    if (!timed && (complete || GetDriver().CanRecordPendingEvent())) {
         const std::lock_guard lock(lock_);
         if (spare_.size() < kSpareEvents) {
             spare_.push_back(event);
             return;
         }
     }
-    ReleaseQuietly([&] { driver_->DestroyEvent(event); });
+    Destroy(event);
 }
 
 GpuQueue::GpuQueue(std::shared_ptr<GpuEventPool> events, void* stream, std::shared_ptr<void> owner)

@@ -6,7 +6,7 @@
 
 #include "DrvGPU/core/queue.hpp"
 #include "DrvGPU/detail/system/spin_lock.hpp"
-#include "backends/gpu/driver.hpp"
+#include "backends/gpu/context.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -16,17 +16,25 @@ namespace drv_gpu_lib::detail {
 /// Spare events of one device. Creating one costs more than recording it.
 class GpuEventPool {
 public:
-    explicit GpuEventPool(std::shared_ptr<GpuDriver> driver);
+    explicit GpuEventPool(std::shared_ptr<GpuContext> context);
     GpuEventPool(const GpuEventPool&) = delete;
     GpuEventPool& operator=(const GpuEventPool&) = delete;
     ~GpuEventPool();
 
-    [[nodiscard]] GpuDriver& GetDriver() const noexcept { return *driver_; }
+    [[nodiscard]] GpuContext& GetContext() const noexcept { return *context_; }
+    [[nodiscard]] GpuDriver& GetDriver() const noexcept { return context_->GetDriver(); }
+    /// For a call that a destructor may make. Throws DeviceError after a reset of the device.
+    [[nodiscard]] GpuDriver& GetLiveDriver() const {
+        context_->RequireAlive();
+        return GetDriver();
+    }
     [[nodiscard]] void* Take(bool timed);
     void Return(void* event, bool timed, bool complete) noexcept;
 
 private:
-    std::shared_ptr<GpuDriver> driver_;
+    void Destroy(void* event) const noexcept;
+
+    std::shared_ptr<GpuContext> context_;
     SpinLock lock_;
     std::vector<void*> spare_;
 };
@@ -48,12 +56,15 @@ public:
               std::size_t pattern_bytes) override;
     std::shared_ptr<IEvent> Record(bool timed) override;
     bool Await(IEvent& event) override;
-    void Finish() override { driver_.FinishStream(GetNative()); }
-    bool IsIdle() override { return driver_.QueryStream(GetNative()); }
+    void Finish() override { events_->GetLiveDriver().FinishStream(GetNative()); }
+    bool IsIdle() override { return events_->GetLiveDriver().QueryStream(GetNative()); }
     [[nodiscard]] bool CanCapture() const noexcept override {
         return reinterpret_cast<std::uintptr_t>(stream_) > kLegacyStream;
     }
-    bool IsCapturing() override { return driver_.IsCapturing(GetNative()); }
+    bool IsCapturing() override {
+        return !(CanCapture() && events_->GetContext().WasReset()) && IsCapturingAsNamed();
+    }
+    bool IsCapturingAsNamed() override { return driver_.IsCapturing(GetNative()); }
 
 private:
     std::shared_ptr<GpuEventPool> events_;

@@ -54,10 +54,11 @@ SharedAllocation FindOrOpenPages(const GpuDriver& driver, const SharedPages& pag
 class GpuSharedEvent final : public ISharedEvent {
 public:
     /// With no handle it makes a new event.
-    GpuSharedEvent(std::shared_ptr<GpuDriver> driver, const IpcHandle* handle)
-        : driver_(std::move(driver)),
-          event_(Own(handle != nullptr ? driver_->OpenIpcEvent(*handle) : driver_->CreateIpcEvent(),
-                     [this](void* dying) { driver_->DestroyEvent(dying); })),
+    GpuSharedEvent(GpuContext& context, const IpcHandle* handle)
+        : driver_(&context.GetDriver()),
+          event_(context.Own(
+              handle != nullptr ? driver_->OpenIpcEvent(*handle) : driver_->CreateIpcEvent(),
+              [](GpuDriver& driver, void* dying) { driver.DestroyEvent(dying); })),
           handle_(handle != nullptr ? *handle : driver_->GetIpcHandle(event_.get())) {}
 
     [[nodiscard]] IpcHandle GetHandle() const noexcept override { return handle_; }
@@ -69,7 +70,7 @@ public:
     void Wait() override { driver_->WaitEvent(event_.get()); }
 
 private:
-    std::shared_ptr<GpuDriver> driver_;
+    GpuDriver* driver_;  // The event keeps it.
     std::shared_ptr<void> event_;
     IpcHandle handle_;
 };
@@ -100,14 +101,14 @@ SharedAllocation GpuSharing::OpenShared(const SharedPages& pages) {
 }
 
 std::shared_ptr<ISharedEvent> GpuSharing::CreateSharedEvent() {
-    auto event = std::make_shared<GpuSharedEvent>(driver_, nullptr);
+    auto event = std::make_shared<GpuSharedEvent>(*context_, nullptr);
     return OpenHandles<ISharedEvent>::Get().FindOrAdd(*driver_, event->GetHandle(),
                                                       [&] { return event; });
 }
 
 std::shared_ptr<ISharedEvent> GpuSharing::OpenSharedEvent(const IpcHandle& handle) {
     return OpenHandles<ISharedEvent>::Get().FindOrAdd(
-        *driver_, handle, [&] { return std::make_shared<GpuSharedEvent>(driver_, &handle); });
+        *driver_, handle, [&] { return std::make_shared<GpuSharedEvent>(*context_, &handle); });
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -3,14 +3,15 @@
 #include <memory>
 #include <utility>
 
-#include "backends/gpu/driver.hpp"
+#include "backends/gpu/context.hpp"
 
 namespace drv_gpu_lib::detail {
 
 /// Memory and events of CUDA and HIP for other processes.
 class GpuSharing : public ISharedMemory, public ISharedEvents {
 public:
-    explicit GpuSharing(std::shared_ptr<GpuDriver> driver) noexcept : driver_(std::move(driver)) {}
+    explicit GpuSharing(std::shared_ptr<GpuContext> context) noexcept
+        : context_(std::move(context)), driver_(&context_->GetDriver()) {}
 
     std::size_t GetSharedPageSize() override { return driver_->GetSharedPageSize(); }
     SharedAllocation AllocateShareable(std::size_t bytes) override;
@@ -26,7 +27,8 @@ public:
     std::shared_ptr<ISharedEvent> OpenSharedEvent(const IpcHandle& handle) override;
 
 private:
-    std::shared_ptr<GpuDriver> driver_;
+    std::shared_ptr<GpuContext> context_;
+    GpuDriver* driver_;
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -76,6 +76,8 @@ public:
         traits.releases_cheaply = true;
         traits.releases_lazily = true;
         traits.retains_streams = true;
+        traits.timed_events_cover_device = context_->MarksByBarriers();
+        traits.counts_queued_uses = context_->CountsQueuedUses();
         traits.identifies_outside_captures = true;
         return traits;
     }
@@ -104,6 +106,10 @@ public:
     void ReleaseHandle(void* handle) noexcept override {
         ReleaseQuietly([&] { api_.ReleaseMemObject(static_cast<cl_mem>(handle)); });
     }
+    bool IsReferenced(void* handle) override {
+        return QueryBuffer<cl_uint>(static_cast<cl_mem>(handle), CL_MEM_REFERENCE_COUNT) != 1;
+    }
+
     Allocation CreateView(void* handle, std::size_t offset, std::size_t bytes) override {
         const cl_buffer_region region{offset, bytes};
         cl_int result = CL_SUCCESS;

@@ -69,6 +69,7 @@ ClContext::ClContext(const ClApi& api, cl_context context, cl_device_id device, 
     const std::string platform = GetClText(api_, GetPlatform(api_, device), CL_PLATFORM_NAME);
     waits_only_for_events_ = platform == "rusticl";
     marks_by_barriers_ = platform == "NVIDIA CUDA";
+    counts_queued_uses_ = platform == "Portable Computing Language";
     needs_roots_for_boxes_ = platform == "Portable Computing Language" || platform == "rusticl";
     service_ = CreateQueue(/*timed=*/false);
 }

@@ -35,6 +35,9 @@ public:
     /// time.
     [[nodiscard]] bool MarksByBarriers() const noexcept { return marks_by_barriers_; }
 
+    /// PoCL's commands and sub-buffers each hold a reference to their buffers, which the buffer's
+    /// count shows.
+    [[nodiscard]] bool CountsQueuedUses() const noexcept { return counts_queued_uses_; }
     /// Given a sub-buffer in a copy of a box, PoCL 3 crashes and rusticl 22 copies other bytes.
     /// Both take its parent with an offset.
     [[nodiscard]] bool NeedsRootsForBoxes() const noexcept { return needs_roots_for_boxes_; }
@@ -78,6 +81,7 @@ private:
     ClRef<cl_command_queue> service_;
     bool waits_only_for_events_ = false;
     bool marks_by_barriers_ = false;
+    bool counts_queued_uses_ = false;
     bool needs_roots_for_boxes_ = false;
     AddressRanges pinned_;
     AddressRanges coarse_svm_;

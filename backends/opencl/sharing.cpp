@@ -1,15 +1,58 @@
 #include "backends/opencl/sharing.hpp"
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <string>
 
 #include "DrvGPU/core/errors.hpp"
+#include "backends/release.hpp"
 #include "src/core/shared_pages.hpp"
 #include "src/system/keep_together.hpp"
 #include "src/system/shared_memory.hpp"
 
 namespace drv_gpu_lib::detail {
+namespace {
+
+/// A buffer over another API's pages. Commands may use it only while it is acquired, and the other
+/// API only while it is not. "Mapped" here means released.
+class ImportedBuffer final : public IMapping {
+public:
+    ImportedBuffer(std::shared_ptr<ClContext> context, ClRef<cl_mem> buffer)
+        : context_(std::move(context)), buffer_(std::move(buffer)) {}
+    ImportedBuffer(const ImportedBuffer&) = delete;
+    ImportedBuffer& operator=(const ImportedBuffer&) = delete;
+    ~ImportedBuffer() override {
+        ReleaseQuietly([&] { Map(); });
+    }
+
+    void Map() override { HandOver(/*acquired=*/false, "clEnqueueReleaseExternalMemObjectsKHR"); }
+    void Unmap() override { HandOver(/*acquired=*/true, "clEnqueueAcquireExternalMemObjectsKHR"); }
+    [[nodiscard]] bool IsMapped() const noexcept override { return !acquired_; }
+
+private:
+    using Call = cl_int(CL_API_CALL*)(cl_command_queue, cl_uint, const cl_mem*, cl_uint,
+                                      const cl_event*, cl_event*);
+
+    void HandOver(bool acquired, const char* name) {
+        if (acquired_ == acquired) return;
+        const ClApi& api = context_->GetApi();
+        const auto call = reinterpret_cast<Call>(api.GetExtensionFunctionAddressForPlatform(
+            GetPlatform(api, context_->GetDevice()), name));
+        if (call == nullptr) throw Unsupported(context_->GetInfo().name + " lacks " + name);
+        cl_mem handle = buffer_.get();
+        context_->RunService(name, 0, [&](cl_command_queue queue, cl_event* event) {
+            return call(queue, 1, &handle, 0, nullptr, event);
+        });
+        acquired_ = acquired;
+    }
+
+    std::shared_ptr<ClContext> context_;
+    ClRef<cl_mem> buffer_;
+    std::atomic<bool> acquired_{false};
+};
+
+}  // namespace
 
 /// A driver may keep a copy of the host memory that a buffer is made over, and none says whether it
 /// does. So this tries: the device must see a write that no map has announced, and the host one of
@@ -80,9 +123,11 @@ SharedAllocation ClSharing::Import(const SharedPages& pages) {
     }
     context_->CheckAllocation(result, "clCreateBufferWithProperties", pages.size);
     static_cast<void>(drivers.Release());  // The buffer closes it.
-    ClRef<cl_mem> buffer(handle, {api.ReleaseMemObject});
+    ClRef<cl_mem> owned(handle, {api.ReleaseMemObject});
+    auto buffer = std::make_shared<ImportedBuffer>(context_, std::move(owned));
+    const Block block{handle, handle, buffer.get()};
     const SharedPages kept{pages.kind, pages.size, ours.Get()};
-    return {{{handle, handle}, pages.size, KeepTogether(std::move(ours), std::move(buffer))}, kept};
+    return {{block, pages.size, KeepTogether(std::move(ours), std::move(buffer))}, kept};
 }
 
 }  // namespace drv_gpu_lib::detail

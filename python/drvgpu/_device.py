@@ -273,13 +273,14 @@ class Pool(_Source):
         mode = self._manager.mode
         return None if mode is None else mode.name
 
-    def suspend(self, mode: SuspendMode = "keep") -> None:
+    def suspend(self, mode: SuspendMode | None = None) -> None:
         """Waits for the device, and gives the pool's device memory back.
 
-        "keep" saves the contents on the host, and "discard" leaves zeros; no kernel may then use
-        the memory. After "on_host" kernels still may, across the link.
+        After "on_host" kernels can still use the memory, across the link. That is the default,
+        where the device has it. "keep" saves the contents on the host, and "discard" leaves zeros;
+        no kernel may then use the memory.
         """
-        self._manager.suspend(_choose(_core.SuspendMode, mode))
+        self._manager.suspend(None if mode is None else _choose(_core.SuspendMode, mode))
 
     def resume(self) -> None:
         """After a MemoryError the pool is still suspended, and nothing is lost."""

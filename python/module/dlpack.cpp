@@ -49,7 +49,9 @@ nb::object ExportCapsule(const Bytes& bytes, Kind kind, std::vector<std::int64_t
         // Nothing keeps the consumer's stream alive, so it can only be named during this call.
         if (consumer.value_or(0) != 0) {
             IBackend& backend = detail::GetStorage(*bytes.buffer)->GetBackend();
-            stream = Stream::Borrow(backend, ToPointer(consumer.value_or(0)));
+            StreamOptions for_this_call;
+            for_this_call.handle_outlives = true;
+            stream = Stream::Borrow(backend, ToPointer(consumer.value_or(0)), for_this_call);
         }
         if (consumer) options.consumer = Name(stream ? &*stream : nullptr);
         std::shared_ptr<IMemoryBuffer> buffer = stream ? bytes.Lend().buffer : bytes.buffer;

@@ -94,8 +94,8 @@ struct CuPyAllocator {
         MemoryManager*& memory = (*managers)[nb::cast<int>(device)];
         if (memory == nullptr) memory = nb::cast<Manager>(open(device)).memory.get();
         const nb::object current = get_stream(device);
-        const StreamRef stream =
-            StreamRef::FromNative(ToPointer(nb::cast<std::uintptr_t>(nb::getattr(current, ptr))));
+        const StreamRef stream = StreamRef::FromNativeOrLegacy(
+            ToPointer(nb::cast<std::uintptr_t>(nb::getattr(current, ptr))));
 
         RawBlock block({std::shared_ptr<void>(), memory}, bytes == 0 ? 0 : RoundToUnit(bytes));
         block.stream = stream.Resolve(memory->GetBackend());

@@ -164,8 +164,11 @@ void BindManagers(nb::module_& module) {
 
     nb::class_<Pool, Manager>(module, "Pool")
         .def(
-            "suspend", [](const Pool& self, SuspendMode mode) { self.pool->Suspend(mode); },
-            WithoutGil())
+            "suspend",
+            [](const Pool& self, std::optional<SuspendMode> mode) {
+                mode ? self.pool->Suspend(*mode) : self.pool->Suspend();
+            },
+            nb::arg("mode").none(), WithoutGil())
         .def(
             "resume", [](const Pool& self) { self.pool->Resume(); }, WithoutGil())
         .def(

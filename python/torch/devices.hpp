@@ -54,7 +54,7 @@ public:
         }
         MemoryManager& memory = known != nullptr ? known->memory : Get(name.device);
         const StreamRef stream =
-            known != nullptr ? known->stream : StreamRef::FromNative(name.handle);
+            known != nullptr ? known->stream : StreamRef::FromNativeOrLegacy(name.handle);
         const detail::TimelinePtr* const timeline = stream.Peek();
         return {memory, stream,
                 timeline != nullptr ? *timeline : stream.Resolve(memory.GetBackend())};
@@ -87,7 +87,9 @@ private:
         if (const auto known = streams_.find(key); known != streams_.end()) return &known->second;
         if (!name.lasting) return nullptr;
         MemoryManager& memory = GetLocked(name.device);
-        Borrowed borrowed{key, memory, Stream::Borrow(memory.GetBackend(), name.handle)};
+        StreamOptions lasting;
+        lasting.handle_outlives = true;
+        Borrowed borrowed{key, memory, Stream::Borrow(memory.GetBackend(), name.handle, lasting)};
         return &streams_.emplace(key, std::move(borrowed)).first->second;
     }
 

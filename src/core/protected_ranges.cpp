@@ -6,9 +6,14 @@
 namespace drv_gpu_lib::detail {
 namespace {
 
+struct Protected {
+    MemoryType type;
+    bool is_handle;
+};
+
 /// Process-wide, because two backends on one device share its addresses.
-AddressRanges& GetProtectedRanges() {
-    static auto* const ranges = new AddressRanges;
+RangesOf<Protected>& GetProtectedRanges() {
+    static auto* const ranges = new RangesOf<Protected>;
     return *ranges;
 }
 
@@ -16,7 +21,8 @@ class Protection {
 public:
     Protection(const Allocation& allocation, MemoryType type)
         : owner_(allocation.owner), begin_(allocation.block.pointer) {
-        GetProtectedRanges().Add(begin_, allocation.IsOpaque() ? 1 : allocation.size, type);
+        GetProtectedRanges().Add(begin_, allocation.IsOpaque() ? 1 : allocation.size,
+                                 {type, allocation.IsOpaque()});
     }
     Protection(const Protection&) = delete;
     Protection& operator=(const Protection&) = delete;
@@ -37,7 +43,12 @@ void ProtectFromRawFree(Allocation& allocation, MemoryType type) {
 
 std::optional<MemoryType> FindProtected(const void* pointer) {
     const auto range = GetProtectedRanges().Find(pointer);
-    return range ? std::optional(range->type) : std::nullopt;
+    return range ? std::optional(range->value.type) : std::nullopt;
+}
+
+bool IsProtectedHandle(const void* pointer) {
+    const auto range = GetProtectedRanges().Find(pointer);
+    return range && range->value.is_handle;
 }
 
 }  // namespace drv_gpu_lib::detail

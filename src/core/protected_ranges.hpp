@@ -11,5 +11,7 @@ void ProtectFromRawFree(Allocation& allocation, MemoryType type);
 
 /// The type of the memory at `pointer`, if a pool or a buffer of this library holds it.
 [[nodiscard]] std::optional<MemoryType> FindProtected(const void* pointer);
+/// Whether it is such memory, and a cl_mem in place of an address.
+[[nodiscard]] bool IsProtectedHandle(const void* pointer);
 
 }  // namespace drv_gpu_lib::detail

@@ -3,6 +3,7 @@
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/detail/system/process.hpp"
 #include "src/core/address_ranges.hpp"
+#include "src/core/pool_gate.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -26,7 +27,12 @@ std::shared_ptr<void> MarkSuspended(const void* begin, std::size_t bytes) {
 }
 
 bool IsMarkedSuspended(const void* pointer) {
-    return GetSuspendedRanges().Find(pointer).has_value();
+    return suspended_ranges.load(std::memory_order_relaxed) != 0 &&
+           GetSuspendedRanges().Find(pointer).has_value();
+}
+
+void RequirePresent(const void* pointer) {
+    if (IsMarkedSuspended(pointer)) PoolPass().Enter(pointer);
 }
 
 void ThrowSuspended() {

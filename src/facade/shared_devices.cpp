@@ -39,7 +39,6 @@ DrvGPU& GetSharedDevice(BackendType type, int device_index) {
     auto known = shared.devices.find(key);
     if (known == shared.devices.end()) {
         MemoryOptions options;
-        options.pinned_in_children = true;  // The workers of data loaders read pinned data sets.
         options.on_out_of_memory = [&shared, key](const Shortage& /*shortage*/) {
             return shared.Relieve(GetSharedDevice(key.first, key.second).GetMemoryManager());
         };

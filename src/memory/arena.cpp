@@ -152,7 +152,7 @@ private:
     void Adopt(const StoragePtr& storage) {
         coherent_ = storage->GetBlock().mapping == nullptr;
         RequireHostSide();
-        storages_.emplace(storage->GetBlock().pointer, storage);
+        storages_.emplace(storage->TakePointer(), storage);
     }
 
     [[nodiscard]] void* TakeSmall(std::size_t size) {
@@ -227,7 +227,9 @@ IBackend& ArenaAccess::GetBackend() const noexcept {
 
 ArenaAccess::~ArenaAccess() {
     // The kernels may also have used what was allocated during the scope.
-    if (!detail::IsProcessHalted()) detail::Attempt("~ArenaAccess", [&] { stream_->Finish(); });
+    if (!detail::IsProcessHalted())
+        detail::Attempt("~ArenaAccess",
+                        [&] { detail::DeviceContext::Of(GetBackend()).FinishUnnamed(*stream_); });
     arena_.TakeBack(storages_);
 }
 

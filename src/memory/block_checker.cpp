@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "DrvGPU/core/abilities.hpp"
+#include "src/core/pool_gate.hpp"
 #include "src/core/protected_ranges.hpp"
 #include "src/order/moves.hpp"
 
@@ -55,7 +56,10 @@ bool BlockChecker::Entry::CanBeExamined() const noexcept {
 }
 
 BlockChecker::BlockChecker(DeviceContext& device, PoolSet& pools)
-    : backend_(device.GetBackend()), pools_(pools), stream_(device.CreateStream({})) {}
+    : device_(device),
+      backend_(device.GetBackend()),
+      pools_(pools),
+      stream_(device.CreateStream({})) {}
 
 PoolRequest BlockChecker::Pad(PoolRequest request) noexcept {
     // Whoever opens a dedicated block by IPC gets the start of its allocation.
@@ -67,7 +71,7 @@ PoolRequest BlockChecker::Pad(PoolRequest request) noexcept {
 }
 
 Block BlockChecker::Adopt(PoolGroup& group, const Block& outer, const PoolRequest& padded,
-                          BlockFacts facts, const TimelinePtr& stream) {
+                          BlockFacts facts, const TimelinePtr& stream, const TimelinePtr& owner) {
     const std::size_t size = facts.size;
     Entry entry;
     entry.facts = std::move(facts);
@@ -89,8 +93,9 @@ Block BlockChecker::Adopt(PoolGroup& group, const Block& outer, const PoolReques
     Paint(entry, *stream, entry.guard, size, kFresh);
     Paint(entry, *stream, entry.guard + size, kGuardBytes, kGuard);
     entry.prepared = Fence::After(stream);
-    // A plain cl_mem may be used on a queue that we cannot order after the painting.
-    if (outer.handle != nullptr) static_cast<void>(entry.prepared.Wait());
+    entry.owner = owner;
+    // The block may be used on a stream that we cannot order after the painting.
+    if (outer.handle != nullptr || owner->IsWholeDevice()) static_cast<void>(entry.prepared.Wait());
 
     LockedCounter& counter = entry.GetCounter();
     BlockCounter::Due due = 0;
@@ -100,7 +105,7 @@ Block BlockChecker::Adopt(PoolGroup& group, const Block& outer, const PoolReques
         const std::lock_guard counter_lock(counter.lock);
         const bool labelled = counter.blocks.Prepare(tag.empty() ? nullptr : &tag);
         Entry& added = entries_.emplace(inner.pointer, std::move(entry)).first->second;
-        added.label = counter.blocks.Add(size, labelled, stream->GetSerial(), due);
+        added.label = counter.blocks.Add(size, labelled, owner->GetSerial(), due);
     }
     counter.blocks.Publish(due);
     return inner;
@@ -115,39 +120,49 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
     if (entry.facts.owner != order.owner) return FreeResult::OwnedByBuffer;
     FenceSet fences;
     const bool noted = Succeeds([&] {
-        fences.Add(order.own_stream ? Fence::After(entry.prepared.timeline) : entry.prepared);
-        for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
+        fences.Add(entry.prepared);
+        fences.Add(order.fences);
     });
     if (!noted) {
         const Fence prepared = entry.prepared;
         lock.unlock();
         if (!prepared.Wait()) throw std::bad_alloc();
-        return Free(pointer, WaitOut(order, prepared.timeline));
+        return Free(pointer, WaitOut(order, device_));
     }
     entry.freed = true;
     LockedCounter& counter = entry.GetCounter();
     BlockCounter::Due due = 0;
     {
         const std::lock_guard counter_lock(counter.lock);
-        counter.blocks.Subtract(entry.facts.size, entry.label, order.GetNamedStream(), due);
+        counter.blocks.Subtract(entry.facts.size, entry.label, order.named_stream, due);
     }
     lock.unlock();
     counter.blocks.Publish(due);
 
     bool finished = false;
-    Attempt("checking a freed block", [&] { finished = fences.Wait(); });
+    Attempt("checking a freed block", [&] { finished = device_.Await(fences); });
     Faults faults;
     lock.lock();
     // During a graph capture, or after a device fault, the block goes back unexamined.
-    const bool held = finished && entry.CanBeExamined() && Succeeds([&] {
+    bool recycle = !order.handle_escaped || entry.outer.handle == nullptr;
+    if (!recycle && entry.outer.mapping == nullptr && device_.GetTraits().SeesEveryUse()) {
+        Succeeds([&] {  // If the driver cannot say, the handle counts as held.
+            recycle =
+                !device_.GetBackend().Find<IHandleImport>()->IsReferenced(entry.view.block.handle);
+        });
+    }
+    PoolPass pass;
+    const bool held = finished && pass.TryEnter(entry.outer.pointer) && entry.CanBeExamined() &&
+                      Succeeds([&] {
                           Examine(entry, faults);
-                          // Whoever has a plain cl_mem may go on using it.
-                          if (!order.recycle) return;
+                          // Whoever has retained the cl_mem may go on using it.
+                          if (!recycle) return;
                           Paint(entry, *stream_, entry.guard, entry.facts.size, kFreed);
                           stream_->Finish();
                           quarantine_.push_back(pointer);
                       }) &&
-                      order.recycle;
+                      recycle;
+    pass.Leave();
     if (held) {
         entry.poisoned = true;
         entry.prepared = {};
@@ -160,7 +175,7 @@ FreeResult BlockChecker::Free(const void* pointer, const FreeOrder& order) {
     lock.unlock();
     Report(faults);
     if (!held) {
-        return pools_.Free(outer, FreeOrder::After(BlockState::Buffer, fences, order.recycle),
+        return pools_.Free(outer, {BlockState::Buffer, fences, Naming::Late, order.handle_escaped},
                            group, nullptr);
     }
     Flush(keep);
@@ -181,7 +196,7 @@ bool BlockChecker::Flush(std::size_t keep) {
         lock.unlock();
         Report(faults);
         entry.view = {};
-        static_cast<void>(pools_.Free(entry.outer.pointer, {BlockState::Buffer, false, nullptr, 0},
+        static_cast<void>(pools_.Free(entry.outer.pointer, {BlockState::Buffer, FenceSet()},
                                       *entry.group, nullptr));
     }
 }
@@ -213,6 +228,12 @@ PoolGroup* BlockChecker::FindGroup(const void* pointer) {
     return known != entries_.end() && !known->second.freed ? known->second.group : nullptr;
 }
 
+std::optional<TimelinePtr> BlockChecker::FindStream(const void* pointer) {
+    const std::lock_guard lock(mutex_);
+    const auto known = entries_.find(pointer);
+    return known == entries_.end() ? std::nullopt : std::optional(known->second.owner);
+}
+
 void BlockChecker::ForEachLive(const LiveVisitor& visit) {
     const std::lock_guard lock(mutex_);
     for (const auto& [pointer, entry] : entries_) {
@@ -242,7 +263,8 @@ void BlockChecker::Paint(const Entry& entry, Timeline& stream, std::size_t offse
 }
 
 void BlockChecker::Examine(const Entry& entry, Faults& faults) {
-    if (!entry.CanBeExamined()) return;
+    PoolPass pass;
+    if (!pass.TryEnter(entry.outer.pointer) || !entry.CanBeExamined()) return;
     // A live block stays where it is: another thread may be about to launch a kernel on it.
     if (entry.freed && entry.outer.mapping != nullptr) entry.outer.mapping->Map();
     const std::size_t end = entry.guard + entry.facts.size;

@@ -24,9 +24,11 @@ public:
     [[nodiscard]] static PoolRequest Pad(PoolRequest request) noexcept;
 
     /// Takes over the pool's block for a padded request, and returns the user's part of it.
-    /// `facts` lacks only the pointer. If this throws, the caller still has the block.
+    /// `facts` lacks only the pointer, and `owner` is the timeline of its lane. If this throws, the
+    /// caller still has the block.
     [[nodiscard]] Block Adopt(PoolGroup& group, const Block& outer, const PoolRequest& padded,
-                              BlockFacts facts, const TimelinePtr& stream);
+                              BlockFacts facts, const TimelinePtr& stream,
+                              const TimelinePtr& owner);
 
     /// Waits for the block's streams, examines its guards, and puts it in quarantine. A block that
     /// is there already throws InvalidArgument.
@@ -42,6 +44,8 @@ public:
     [[nodiscard]] std::size_t GetQuarantined(MemoryType type);
     /// The group of the live block at `pointer`, or null.
     [[nodiscard]] PoolGroup* FindGroup(const void* pointer);
+    /// Its owner, as Adopt was given it.
+    [[nodiscard]] std::optional<TimelinePtr> FindStream(const void* pointer);
     /// `visit` is called under the lock.
     void ForEachLive(const LiveVisitor& visit);
 
@@ -55,6 +59,7 @@ private:
         Allocation view;
         std::unique_ptr<IMapping> mapping;  ///< What the buffer has in place of the outer one.
         Fence prepared;                     ///< After this the guards are in place.
+        TimelinePtr owner;
         BlockCounter::Label label = 0;
         bool freed = false;
         bool poisoned = false;
@@ -75,6 +80,7 @@ private:
                       std::uint8_t expected, const char* fault, Faults& faults);
     static void Report(const Faults& faults) noexcept;
 
+    DeviceContext& device_;
     IBackend& backend_;
     PoolSet& pools_;
     TimelinePtr stream_;  ///< Our own, so that no capture or stalled kernel is in the way.

@@ -7,7 +7,7 @@ namespace drv_gpu_lib {
 
 void SetOwnStream(IMemoryBuffer& buffer, StreamRef stream) {
     if (detail::Storage* const storage = detail::GetStorage(buffer)) {
-        storage->SetOwnStream(stream.Resolve(storage->GetBackend()));
+        storage->SetOwnStream(stream);
     } else {
         buffer.Wait();
     }
@@ -22,8 +22,8 @@ std::shared_ptr<IMemoryBuffer> MakeSlice(IMemoryBuffer& buffer, ByteRange range,
             "the streams of the application's buffer class are unknown: wrap its memory in an "
             "adapter, and slice that");
     }
-    return std::make_shared<detail::StoredBuffer>(detail::MakeSliceStorage(
-        *whole, range.offset, range.bytes, stream.Resolve(whole->GetBackend())));
+    return std::make_shared<detail::StoredBuffer>(
+        detail::MakeSliceStorage(*whole, range.offset, range.bytes, stream));
 }
 
 }  // namespace drv_gpu_lib

@@ -126,21 +126,23 @@ bool CopyAtOnce(const DevicePlace& device, const HostPlace& host, std::size_t by
         host.GetOffset() != 0 || bytes == 0 ||
         bytes > std::min(host.GetLimit(), device.GetLimit()) ||
         detail::SaturatingAdd(device.GetOffset(), bytes) > storage->GetSize() ||
-        storage->GetType() != MemoryType::Device || (kUpload && storage->IsReadOnly()) ||
-        detail::IsProcessHalted()) {
+        storage->GetType() != MemoryType::Device || storage->GetBlock().mapping != nullptr ||
+        (kUpload && storage->IsReadOnly()) || detail::IsProcessHalted()) {
         return false;
     }
     detail::DeviceContext& context = storage->GetDevice();
     detail::Timeline* const stream = storage->FindOnlyStream();
     const detail::CopyLog* const log = context.FindCopyLog();
-    if (stream == nullptr || stream->Sleeps() || (log != nullptr && log->IsAttached()) ||
+    if (stream == nullptr || !context.CanUse(*stream) || stream->Sleeps() ||
+        (log != nullptr && log->IsAttached()) ||
         detail::PaysToStage(context.GetBackend(), kUpload, bytes) ||
         (!context.GetTraits().recognises_pointers && detail::FindProtected(host.GetPointer()))) {
         return false;
     }
-    detail::RequirePresent(storage->GetBlock().pointer);
-    detail::RequirePresent(host.GetPointer());
     context.ReleaseFinishedIfAny();
+    detail::PoolPass pass;
+    pass.Enter(storage->GetBlock().pointer);
+    pass.Enter(host.GetPointer());
     const detail::Timeline::Hold hold = stream->TryHold();
     if (!hold || detail::IsCapturing(*stream)) return false;
     const Region there{Space::Device, storage->GetBlock().pointer, device.GetOffset()};

@@ -14,8 +14,9 @@ namespace {
 template <typename HostPointer>
 class SharedEnd {
 public:
-    explicit SharedEnd(const Place<HostPointer>& first)
+    SharedEnd(const Place<HostPointer>& first, detail::PoolPass& pass)
         : first_(first),
+          pass_(pass),
           is_plain_(detail::IsPlainPointer(first)),
           capacity_(first.GetBuffer() != nullptr ? first.GetBuffer()->GetSize()
                                                  : detail::kLargestRequest) {}
@@ -37,7 +38,7 @@ public:
             place.GetOffset() +
             (is_plain_ ? reinterpret_cast<std::uintptr_t>(place.GetPointer()) : 0);
         if (bytes != 0) {
-            if (is_plain_) detail::RequirePresent(reinterpret_cast<const void*>(position));
+            if (is_plain_) pass_.Enter(reinterpret_cast<const void*>(position));
             begin_ = std::min(begin_, position);
             end_ = std::max(end_, position + bytes);
         }
@@ -61,13 +62,38 @@ public:
 
 private:
     const Place<HostPointer>& first_;
+    detail::PoolPass& pass_;
     bool is_plain_;
     std::size_t capacity_;
     std::size_t begin_ = kUnlimited;
     std::size_t end_ = 0;
 };
 
-Event CopyItems(const std::vector<CopyItem>& items, const StreamRef* stream) {
+/// The items with their plain device pointers as DevicePointers. Empty if they have none.
+std::vector<CopyItem> IdentifyAll(const std::vector<CopyItem>& items,
+                                  detail::PointerOwners& owners) {
+    const auto is_on_device = [&](const auto& place) {
+        return detail::IsPlainPointer(place) && owners.Find(place.GetPointer()) != nullptr;
+    };
+    const auto has_any = [&](const CopyItem& item) {
+        return is_on_device(item.dst) || is_on_device(item.src);
+    };
+    if (std::none_of(items.begin(), items.end(), has_any)) return {};
+    std::vector<CopyItem> identified;
+    identified.reserve(items.size());
+    for (const CopyItem& item : items) {
+        identified.push_back(
+            {detail::Identify(item.dst, owners), detail::Identify(item.src, owners), item.bytes});
+    }
+    return identified;
+}
+
+Event CopyItems(const std::vector<CopyItem>& given, const StreamRef* stream) {
+    detail::RequireRunningProcess();
+    detail::PointerOwners owners;
+    const std::vector<CopyItem> identified = IdentifyAll(given, owners);
+    const std::vector<CopyItem>& items = identified.empty() ? given : identified;
+    detail::PoolPass pass;
     std::vector<detail::Operand> ends;
     std::vector<detail::PieceRun> runs;
     std::vector<MovePiece> pieces;
@@ -76,8 +102,8 @@ Event CopyItems(const std::vector<CopyItem>& items, const StreamRef* stream) {
     for (auto item = items.begin(); item != items.end();) {
         const auto first_item = item;
         const std::size_t first = pieces.size();
-        SharedEnd dst(item->dst);
-        SharedEnd src(item->src);
+        SharedEnd dst(item->dst, pass);
+        SharedEnd src(item->src, pass);
         // Operation takes two ends for a single copy, and has stricter rules for its pointers.
         const auto limit = item == items.begin() ? item + 1 : items.end();
         for (; item != limit && dst.Holds(item->dst) && src.Holds(item->src); ++item) {

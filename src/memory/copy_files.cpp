@@ -35,6 +35,7 @@ std::size_t ReadFile(const Destination& dst, const std::string& path, FileRange 
 std::size_t ReadFileBatch(const std::vector<FileItem>& items, const std::string& path) {
     const detail::File file = detail::File::OpenToRead(path);
     const std::size_t size = file.GetSize();
+    detail::PointerOwners owners;
     std::map<const void*, FileReads> by_context;
     std::vector<FileItem> foreign;
     std::size_t total = 0;
@@ -43,8 +44,7 @@ std::size_t ReadFileBatch(const std::vector<FileItem>& items, const std::string&
         total += bytes;
         detail::Operand to;
         try {
-            to = detail::Resolve(item.dst, bytes);
-            if (bytes != 0) detail::CheckPlainPointer(to, {});
+            to = detail::Resolve(bytes != 0 ? detail::Identify(item.dst, owners) : item.dst, bytes);
         } catch (const InvalidArgument& error) {
             throw InvalidArgument("cannot read '" + path + "': " + error.what());
         }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <exception>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -18,9 +19,9 @@ namespace drv_gpu_lib {
 namespace {
 
 /// Refuses a bad source before the pipeline changes. For 0 bytes any pointer will do.
-void CheckSource(const Source& data, std::size_t bytes) {
-    const detail::Operand from = detail::Resolve(data, bytes);
-    if (bytes != 0) detail::CheckPlainPointer(from, {});
+Source CheckSource(const Source& data, std::size_t bytes, detail::PointerOwners& owners) {
+    static_cast<void>(detail::Resolve(data, bytes));
+    return bytes != 0 ? detail::Identify(data, owners) : data;
 }
 
 }  // namespace
@@ -46,7 +47,19 @@ public:
                 memory.AllocateBuffer(layout_.records * layout_.result, MemoryType::Shared);
             slots_.push_back({std::move(frames), std::move(results), std::move(stage)});
         }
-        WarmUp();
+        Guard([this] { WarmUp(); });
+    }
+    State(const State&) = delete;
+    State& operator=(const State&) = delete;
+    ~State() {
+        if (busy_ || std::uncaught_exceptions() > exceptions_ || detail::IsProcessHalted()) return;
+        if (filled_ == 0 && CountInFlight() == 0) return;
+        detail::Attempt("~FramePipeline", [this] {
+            Guard([this] { Flush(); });
+            if (filled_ == 0) return;
+            throw InvalidArgument("the last " + std::to_string(filled_) +
+                                  " bytes are not a whole record");
+        });
     }
 
     /// Throws unless the pipeline can be used. With `borrowed`, a slot must be lent or must not.
@@ -73,6 +86,8 @@ public:
     /// Runs a step. If it fails, chunks may have been lost, so nothing more is accepted.
     template <typename Step>
     void Guard(Step step) {
+        detail::PoolPass pass;
+        pass.Enter(GetRegion(*slots_.front().stage.input).base);
         busy_ = true;
         try {
             step();
@@ -120,7 +135,7 @@ public:
     void* Borrow(bool wait) {
         Poll();
         borrowed_ = MakeRoom(wait);
-        return borrowed_ ? GetNext().frames->Data() : nullptr;
+        return borrowed_ ? GetRegion(*GetNext().frames).Address() : nullptr;
     }
 
     void Submit(std::size_t bytes) {
@@ -146,7 +161,8 @@ public:
         if (whole != 0) Start();
         while (delivered_ < started_) Deliver();
         if (rest == 0) return;
-        std::memmove(GetNext().frames->Data(), last.frames->Data<std::byte>() + whole, rest);
+        std::memmove(GetRegion(*GetNext().frames).Address(),
+                     GetRegion(*last.frames).Address() + whole, rest);
         GetNext().since = last.since;
         filled_ = rest;
     }
@@ -249,6 +265,8 @@ private:
         const bool plain = detail::IsPlainPointer(data);
         std::size_t whole = bytes - std::min(bytes, (filled_ + bytes) % layout_.record);
         const detail::Operand from = detail::Resolve(data, bytes);
+        detail::PoolPass pass;
+        pass.Enter(from.endpoint.region.base);
         if (from.foreign != nullptr || (plain && whole < kLeastUpload)) whole = 0;
         if (whole != 0) {
             Send();
@@ -271,7 +289,12 @@ private:
             sent_ = filled_ += whole;
         }
         if (whole == bytes) return;
-        Copy(slot.frames->Data<std::byte>() + filled_, data + whole, bytes - whole);
+        std::byte* const room = GetRegion(*slot.frames).Address() + filled_;
+        if (plain) {
+            std::memcpy(room, from.endpoint.region.Address() + whole, bytes - whole);
+        } else {
+            Copy(room, data + whole, bytes - whole);
+        }
         filled_ += bytes - whole;
     }
 
@@ -330,7 +353,7 @@ private:
         slot.done.Wait();
         ++delivered_;
         latencies_.Add(Clock::now() - slot.since);
-        sink_(slot.results->Data(), stage.records * layout_.result);
+        sink_(GetRegion(*slot.results).Address(), stage.records * layout_.result);
         if (on_progress_) {
             on_progress_({(stage.first_record + stage.records) * layout_.record, pushed_bytes_});
         }
@@ -352,6 +375,7 @@ private:
     std::size_t pushed_bytes_ = 0;
     bool borrowed_ = false;
     bool busy_ = false;
+    int exceptions_ = std::uncaught_exceptions();
     std::size_t refused_ = 0;
     detail::LatencyHistogram latencies_;
 };
@@ -369,17 +393,19 @@ FramePipeline::State& FramePipeline::GetState() const {
 }
 
 void FramePipeline::Push(const void* data, std::size_t bytes) {
-    CheckSource(data, bytes);
+    detail::PointerOwners owners;
+    const Source source = CheckSource(data, bytes, owners);
     GetState().RequireUsable(/*borrowed=*/false);
-    state_->Guard([&] { state_->Push(data, bytes); });
+    state_->Guard([&] { state_->Push(source, bytes); });
 }
 
 bool FramePipeline::Offer(const Source& frame, std::size_t bytes, bool wait) {
-    CheckSource(frame, bytes);
+    detail::PointerOwners owners;
+    const Source source = CheckSource(frame, bytes, owners);
     GetState().RequireUsable(/*borrowed=*/false);
     state_->RequireFrame(bytes);
     bool taken = false;
-    state_->Guard([&] { taken = state_->PushFrame(frame, bytes, wait); });
+    state_->Guard([&] { taken = state_->PushFrame(source, bytes, wait); });
     return taken;
 }
 

@@ -20,7 +20,8 @@ std::size_t CopyImage(cl_mem image, IMemoryBuffer& pixels, ImageCopy copy, bool 
     detail::CheckRange(copy.offset, bytes, pixels.GetSize());
     const detail::Channel channel{&storage->GetBackend(),
                                   copy.queue.Resolve(storage->GetBackend())};
-    storage->Wait();
+    storage->FinishStreams();
+    storage->Acquire();
 
     // No command copies between an image and SVM, and drivers want offsets of whole pixels.
     Region region = storage->GetRegion() + copy.offset;

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "DrvGPU/core/backends.hpp"
+#include "src/order/open_backends.hpp"
 
 namespace drv_gpu_lib {
 namespace {
@@ -26,7 +27,8 @@ Arena& GetDefaultArena() {
     const detail::HeldReports reports;
     // Never destroyed: static objects may delete theirs at any point of the exit.
     static Arena* const own = [] {
-        const std::shared_ptr<IBackend> backend = CreateBackend(BackendType::AUTO);
+        std::shared_ptr<IBackend> backend = detail::FindOldestWithManager();
+        if (!backend) backend = CreateBackend(BackendType::AUTO);
         MemoryManager memory(backend.get());
         return new Arena(memory);
     }();

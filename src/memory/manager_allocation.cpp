@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "DrvGPU/detail/memory/manager_state.hpp"
+#include "src/core/pool_gate.hpp"
 #include "src/core/suspended_ranges.hpp"
 #include "src/memory/block_checker.hpp"
 #include "src/system/in_callback.hpp"
@@ -14,19 +15,27 @@ namespace drv_gpu_lib::detail {
 /// Where a request goes.
 struct ManagerState::Target {
     PoolGroup& group;
+    /// Where work on the block goes.
     TimelinePtr stream;
+    /// Whose lane the block is from: that stream's, or the whole device's.
+    TimelinePtr owner;
     std::optional<CapturePoint> capture;
     /// Whether the block is one of OwnBlocks.
     bool is_own = false;
 };
 
 ManagerState::Target ManagerState::Aim(PoolGroup& group, const AllocationOptions& options) {
-    Target target{group, options.stream.Resolve(*backend_), std::nullopt,
+    const TimelinePtr stream = options.stream.Resolve(*backend_);
+    Target target{group, stream, stream, std::nullopt,
                   (options.flags & MemoryFlags::Shareable) != 0};
     device_.ReleaseFinished();
     if (options.type == MemoryType::Device && group.IsSuspended()) ThrowSuspended();
     pools_->Tidy();
-    if (AdmitsAllocation(*target.stream)) return target;
+    if (AdmitsAllocation(*target.stream)) {
+        if (device_.NamesNoStream(options.stream) && options.type != MemoryType::Host)
+            target.owner = device_.GetWholeDevice();
+        return target;
+    }
 
     // Managed memory that has to be mapped would wait for the device.
     const bool managed = options.type == MemoryType::SVM || options.type == MemoryType::Unified;
@@ -50,7 +59,6 @@ ManagerState::Placement ManagerState::AllocateSlowly(PoolFront& front, std::size
     backend_->CheckRequest({size, options.type, options.flags, options.alignment});
     PoolGroup& group = ToGroup(front);
     const Target target = Aim(group, options);
-    const TimelinePtr& stream = target.stream;
     if (owner == BlockState::Raw && (options.flags & MemoryFlags::HostFallback) != 0 &&
         device_.GetTraits().shared_memory_is_handle) {
         throw Unsupported("on " + backend_->Describe() +
@@ -61,7 +69,7 @@ ManagerState::Placement ManagerState::AllocateSlowly(PoolFront& front, std::size
     }
     if (size == 0) {
         if (owner == BlockState::Raw) return {};
-        return {{}, options.type, group[options.type].GetLanes().Pin(stream, 0).release()};
+        return {{}, options.type, group[options.type].GetLanes().Pin(target.owner, 0).release()};
     }
 
     // Callbacks run before the block is counted, and may end the open tag.
@@ -74,33 +82,47 @@ ManagerState::Placement ManagerState::AllocateSlowly(PoolFront& front, std::size
     LanePin pin(placed.lane);
     bool adopted = false;
     try {
-        if (checked) {
-            placed.block = {checker_->Adopt(group, placed.block, request,
-                                            {placed.block.pointer, size, placed.type, owner, tag},
-                                            stream)};
-        }
-        adopted = true;
-        if ((options.flags & MemoryFlags::Zeroed) != 0) {
-            if (placed.type == MemoryType::Device) {
-                stream->GetQueue().Fill({Space::Device, placed.block.pointer, 0}, size, 0, 1);
-                placed.block.busy = true;
-            } else {
-                std::memset(placed.block.pointer, 0, size);
+        if (checked || (options.flags & MemoryFlags::Zeroed) != 0) {
+            PoolPass pass;
+            pass.Enter(placed.block.pointer);
+            if (checked) {
+                placed.block = {
+                    checker_->Adopt(group, placed.block, request,
+                                    {placed.block.pointer, size, placed.type, owner, tag},
+                                    target.stream, target.owner)};
             }
+            adopted = true;
+            if ((options.flags & MemoryFlags::Zeroed) != 0) Zero(placed, size, target);
         }
     } catch (...) {
         Succeeds([&] {  // The first failure is the one to report.
+            FenceSet fences;
+            device_.OrderFree(target.stream, /*named=*/true, fences);
             if (adopted) {
-                FreeOrThrow(placed.block.pointer, {owner}, group, nullptr);
+                FreeOrThrow(placed.block.pointer, {owner, fences, Naming::Named}, group, nullptr);
             } else {
-                static_cast<void>(
-                    pools_->Free(placed.block.pointer, {request.owner}, group, nullptr));
+                static_cast<void>(pools_->Free(
+                    placed.block.pointer, {request.owner, fences, Naming::Named}, group, nullptr));
             }
         });
         throw;
     }
     if (owner == BlockState::Buffer) placed.lane = pin.release();
     return placed;
+}
+
+void ManagerState::Zero(Placement& placed, std::size_t size, const Target& target) {
+    if (placed.type != MemoryType::Device) {
+        std::memset(placed.block.pointer, 0, size);
+        return;
+    }
+    target.stream->GetQueue().Fill({Space::Device, placed.block.pointer, 0}, size, 0, 1);
+    // Memory for any stream has to be zero for all of them.
+    if (target.owner->IsWholeDevice()) {
+        target.stream->Finish();
+    } else {
+        placed.block.busy = true;
+    }
 }
 
 ManagerState::Placement ManagerState::Place(std::size_t size, const PoolRequest& request,
@@ -139,11 +161,12 @@ ManagerState::Placement ManagerState::PlaceOrAsk(Shortage shortage, const PoolRe
             ThrowSuspended();  // by a callback
         if (request.size > pool.GetBudget().GetLimit())
             throw OutOfMemory("it is more than the whole budget");
-        LanePin pin = pool.GetLanes().Pin(target.stream, request.size);
+        LanePin pin = pool.GetLanes().Pin(target.owner, request.size);
         const std::size_t misses = pool.GetMisses();
+        if (type == MemoryType::Device) pools_->GetRetention().NoteMiss();
         if (target.is_own) {
             pools_->WithRoom(type, [&] {
-                placed.block = {pool.AllocateOwn(target.stream, request, target.capture)};
+                placed.block = {pool.AllocateOwn(target.owner, request, target.capture)};
             });
         } else {
             placed.block = pools_->Allocate(pool, *pin, request);
@@ -190,10 +213,10 @@ ManagerState::Placement ManagerState::AllocateGrowable(PoolFront& front, std::si
     }
     const Target target = Aim(ToGroup(front), {MemoryType::Device, stream});
     TypePool& pool = target.group[MemoryType::Device];
-    LanePin pin = pool.GetLanes().Pin(target.stream, 0);
+    LanePin pin = pool.GetLanes().Pin(target.owner, 0);
     pages = &pool.AllocateGrowable(
-        target.stream,
-        {0, kMinAlignment, this_thread.tag, MemoryFlags::Default, BlockState::Buffer}, max_bytes);
+        target.owner, {0, kMinAlignment, this_thread.tag, MemoryFlags::Default, BlockState::Buffer},
+        max_bytes);
     return {{{pages->GetPointer()}}, MemoryType::Device, pin.release()};
 }
 
@@ -205,14 +228,19 @@ void ManagerState::Resize(Storage& storage, GrowablePages& pages, std::size_t by
         storage.PrepareToShrink();
     } else {
         WithRoom({bytes - before, MemoryType::Device}, [&] {
-            if (pool.IsSuspended()) ThrowSuspended();  // by a callback
+            PoolPass pass;
+            pass.Enter(pages.GetPointer());
+            if (pool.IsSuspended()) ThrowSuspended();  // by a callback, or another thread
             if (pages.Grow(bytes)) pool.NoteOwnMiss();
         });
     }
+    PoolPass pass;
     try {
+        pass.Enter(pages.GetPointer());
+        if (pool.IsSuspended()) ThrowSuspended();
         pool.GetOwnBlocks().Recount(pages.GetPointer(), bytes);
     } catch (...) {
-        pages.Shrink(before);
+        if (!pool.IsSuspended()) pages.Shrink(before);
         throw;
     }
     storage.SetSize(bytes);

@@ -38,6 +38,7 @@ PoolOptions GetPoolOptions(const IBackend& backend, const MemoryOptions& options
 std::shared_ptr<ManagerState> ManagerState::Create(IBackend* backend, MemoryOptions options) {
     auto state = MakeForkSafe<ManagerState>(backend, std::move(options));
     Neighbours::Register(*backend, state);
+    ++state->device_.GetManagerCount();
     return state;
 }
 
@@ -76,9 +77,8 @@ ManagerState::~ManagerState() {
     const auto shares = static_cast<std::size_t>(pools_.use_count() - 1);
     const bool leaked =
         pools_->GetLedger().GetTotals().all.live_count + pools_->CountGraphHolds() > shares;
-    // If this wait fails too, the device runs nothing more.
-    if (!waited || leaked) Succeeds([&] { device_.Synchronize(); });
-    if (shares != 0) Shrink();
+    if (!waited || leaked || shares != 0) device_.FenceDeviceOrGiveUp();
+    if (shares != 0 || !finished) Shrink();
     if (!finished) device_.ReleaseAfter(std::move(fences), std::move(pools_));
     FreeSpareRecords();
 }
@@ -87,9 +87,10 @@ PoolFront& ManagerState::GetMain() const noexcept {
     return pools_->GetMain();
 }
 
-PoolFront& ManagerState::OpenPool(std::string name) {
+PoolFront& ManagerState::OpenPool(std::string name, bool graphs_share_memory) {
     RequireRunningProcess();
-    PoolFront& front = pools_->OpenGroup(std::move(name));
+    PoolFront& front = pools_->OpenGroup(std::move(name), graphs_share_memory);
+    ToGroup(front).ResetMisses();
     ++owners_;
     return front;
 }
@@ -109,6 +110,7 @@ void ManagerState::Close(PoolFront& front) noexcept {
 
 void ManagerState::Abandon() noexcept {
     abandoned_ = true;
+    --device_.GetManagerCount();
     const std::shared_ptr<ManagerState> self = weak_from_this().lock();
     pools_->ForEachLane([&](Lane& lane) { lane.KeepWhilePinned(self); });
     if (IsProcessHalted()) return;
@@ -133,18 +135,31 @@ void ManagerState::Abandon() noexcept {
 void ManagerState::Shrink() noexcept {
     freed_since_shrink_ = 0;
     // What cannot go now goes with the last buffer.
-    Succeeds([&] { pools_->ReleaseIdle(Patience::None); });
+    Succeeds([&] {
+        pools_->GetMain().FenceIfAnyWaits();
+        pools_->ReleaseIdle(Patience::None);
+    });
 }
 
 void ManagerState::ReleaseIdle(bool wait) {
     device_.ReleaseFinished();
     if (checker_) checker_->Flush();
     pools_->ReleaseIdle(wait ? Patience::ForDevice : Patience::None);
-    if (wait) device_.AwaitUnpooledFrees();
+    if (!wait) return;
+    device_.ReleaseStaging();
+    device_.AwaitUnpooledFrees();
 }
 
-std::size_t ManagerState::GetReservedBytes() const noexcept {
-    return pools_->GetReserved().Get();
+PoolGroup* ManagerState::FindPrivate(PoolFront& front) const noexcept {
+    return &front == &GetMain() ? nullptr : &ToGroup(front);
+}
+
+std::size_t ManagerState::GetReservedBytes(PoolFront& front) const noexcept {
+    PoolGroup* const group = FindPrivate(front);
+    if (group == nullptr) return pools_->GetReserved().Get();
+    std::size_t bytes = 0;
+    for (const MemoryType type : kMemoryTypes) bytes += (*group)[type].GetReserved().Get();
+    return bytes;
 }
 
 std::size_t ManagerState::GetReservedBytes(MemoryType type) const noexcept {
@@ -192,7 +207,9 @@ std::size_t ManagerState::GetAvailable(MemoryType type) {
     const std::size_t reusable =
         std::min(reserved, idle.free_bytes + idle.pending_bytes + quarantined);
     const std::size_t limit = budget.GetLimit();
-    return std::min(SaturatingAdd(free, reusable), limit - std::min(limit, reserved - reusable));
+    const std::size_t claimed = budget.GetClaimed();
+    const std::size_t taken = claimed - std::min(claimed, reusable);
+    return std::min(SaturatingAdd(free, reusable), limit - std::min(limit, taken));
 }
 
 void ManagerState::Reserve(PoolFront& front, std::size_t bytes, MemoryType type) {
@@ -209,7 +226,8 @@ void ManagerState::Reserve(PoolFront& front, std::size_t bytes, MemoryType type)
             pool.KeepIdle();
             return;
         }
-        if (bytes > pool.GetBudget().GetRoom() && bytes <= GetBudget(type)) Trim(type, 0);
+        if (bytes > pool.GetBudget().GetRoom() && bytes <= GetBudget(type))
+            Trim(GetMain(), type, 0);
         pools_->Reserve(pool, bytes);
         pool.KeepIdle();
     } catch (const OutOfMemory& error) {
@@ -226,11 +244,15 @@ std::size_t ManagerState::ReleaseAbove(MemoryType type, std::size_t keep) {
         keep == 0 ? kUnlimited : pools_->MeasureIdle(type, /*largest_too=*/false).GetExcess(keep));
 }
 
-std::size_t ManagerState::Trim(MemoryType type, std::size_t keep) {
+std::size_t ManagerState::Trim(PoolFront& front, MemoryType type, std::size_t keep) {
     static_cast<void>(CheckType(type));
     const ProfilerRange trimming("trim");
     device_.ReleaseFinished();
     if (checker_) checker_->Flush();
+    if (PoolGroup* const group = FindPrivate(front)) {
+        (*group)[type].Reclaim(Patience::ForDevice);
+        return group->ReleaseAbove(type, keep);
+    }
     pools_->Reclaim(type, Patience::ForDevice);
     FreeSpareRecords();
     const std::size_t released = ReleaseAbove(type, keep);
@@ -243,20 +265,27 @@ void ManagerState::Synchronize() {
     device_.Synchronize();
     if (trace_ != nullptr) trace_->Flush();
     for (const MemoryType type : kMemoryTypes) {
-        const std::size_t threshold = options_.release_threshold[type].value_or(kUnlimited);
-        if (pools_->GetBudget(type).GetReserved().Get() <= threshold) {
+        const std::optional<std::size_t> chosen = options_.release_threshold[type];
+        if (!chosen && type == MemoryType::Device) {
+            pools_->Release(type, 0);
+            pools_->ReleaseExcess();
+        } else if (pools_->GetBudget(type).GetReserved().Get() <= chosen.value_or(kUnlimited)) {
             pools_->Release(type, 0);  // dedicated blocks that were waiting for their streams
-            continue;
+        } else {
+            const ProfilerRange trimming("trim");
+            pools_->Reclaim(type, Patience::None);
+            ReleaseAbove(type, chosen.value_or(kUnlimited));
         }
-        const ProfilerRange trimming("trim");
-        pools_->Reclaim(type, Patience::None);
-        ReleaseAbove(type, threshold);
     }
     pools_->TidyClosed();
 }
 
-bool ManagerState::Owns(const void* pointer) {
+bool ManagerState::Owns(PoolFront& front, const void* pointer) {
     RequireRunningProcess();
+    if (PoolGroup* const group = FindPrivate(front)) {
+        if (!checker_) return group->IsLive(pointer);
+        return checker_->FindGroup(pointer) == group || pools_->FindOwnBlock(pointer) == group;
+    }
     if (checker_)
         return checker_->FindGroup(pointer) != nullptr || pools_->FindOwnBlock(pointer) != nullptr;
     bool owned = false;
@@ -266,7 +295,7 @@ bool ManagerState::Owns(const void* pointer) {
 
 std::size_t ManagerState::Check() {
     if (!checker_) return 0;
-    backend_->Synchronize();
+    device_.FenceDevice();
     return checker_->CheckAll();
 }
 

@@ -68,40 +68,49 @@ std::vector<Range> ManagerState::ListChunks() const {
     return ranges;
 }
 
-Usage ManagerState::GetUsage() {
-    return GetLedger().GetTotals().all;
+Usage ManagerState::GetUsage(PoolFront& front) {
+    PoolGroup* const group = FindPrivate(front);
+    return GetLedger().GetTotals(group != nullptr ? &group->GetTally() : nullptr).all;
 }
 
-MemoryStatistics ManagerState::GetSnapshot() {
+MemoryStatistics ManagerState::GetSnapshot(PoolFront& front) {
+    PoolGroup* const only = FindPrivate(front);
     UsageLedger& ledger = GetLedger();
     Tidy();
-    const UsageLedger::Totals totals = ledger.GetTotals();
+    const UsageLedger::Totals totals =
+        ledger.GetTotals(only != nullptr ? &only->GetTally() : nullptr);
     MemoryStatistics statistics;
     statistics.device = backend_->Describe();
     PoolStatistics& total = statistics.total;
     static_cast<UsageStatistics&>(total) = ToStatistics(totals.all);
-    total.reserved_bytes = pools_->GetReserved().Get();
-    total.peak_reserved_bytes = pools_->GetReserved().GetPeak();
+    total.reserved_bytes = GetReservedBytes(front);
+    if (only == nullptr) total.peak_reserved_bytes = pools_->GetReserved().GetPeak();
     for (const MemoryType type : kMemoryTypes) {
         Budget& budget = pools_->GetBudget(type);
-        const IdleMemory idle = pools_->MeasureIdle(type, /*largest_too=*/true);
+        const Gauge& reserved =
+            only != nullptr ? (*only)[type].GetReserved() : budget.GetReserved();
+        const IdleMemory idle = only != nullptr ? only->MeasureIdle(type, /*largest_too=*/true)
+                                                : pools_->MeasureIdle(type, /*largest_too=*/true);
         const Usage& usage = totals.by_type[IndexOf(type)];
-        const std::size_t misses = pools_->CountMisses(type) - misses_at_reset_[type];
-        const PoolStatistics& own =
-            statistics.types[type] = {ToStatistics(usage),
-                                      budget.GetReserved().Get(),
-                                      budget.GetReserved().GetPeak(),
-                                      budget.GetLimit(),
-                                      idle.free_bytes,
-                                      idle.largest_block,
-                                      idle.pending_bytes,
-                                      usage.total_count - std::min(misses, usage.total_count),
-                                      idle.graph_bytes};
+        const std::size_t misses = only != nullptr
+                                       ? only->CountMisses(type)
+                                       : pools_->CountMisses(type) - misses_at_reset_[type];
+        const PoolStatistics& own = statistics.types[type] = {
+            ToStatistics(usage), reserved.Get(),
+            reserved.GetPeak(),  budget.GetLimit(),
+            idle.free_bytes,     idle.largest_block,
+            idle.pending_bytes,  usage.total_count - std::min(misses, usage.total_count),
+            idle.graph_bytes};
         total.free_bytes += own.free_bytes;
         total.largest_free_block = std::max(total.largest_free_block, own.largest_free_block);
         total.pending_bytes += own.pending_bytes;
         total.cache_hits += own.cache_hits;
         total.graph_bytes += own.graph_bytes;
+        if (only != nullptr) total.peak_reserved_bytes += own.peak_reserved_bytes;
+    }
+    if (only != nullptr) {
+        statistics.pools.push_back(DescribePool(*only));
+        return statistics;
     }
     pools_->ForEachGroup([&](PoolGroup& group) {
         if (&group != &pools_->GetMain()) statistics.pools.push_back(DescribePool(group));
@@ -116,10 +125,19 @@ MemoryStatistics ManagerState::GetSnapshot() {
     return statistics;
 }
 
-void ManagerState::ResetStatistics() {
+void ManagerState::ResetStatistics(PoolFront& front) {
     RequireRunningProcess();
+    const auto reset_group = [](PoolGroup& group) {
+        for (const MemoryType type : kMemoryTypes) group[type].GetReserved().ResetPeak();
+        group.ResetMisses();
+    };
+    if (PoolGroup* const group = FindPrivate(front)) {
+        pools_->GetLedger().ResetPool(group->GetTally());
+        reset_group(*group);
+        return;
+    }
     pools_->GetLedger().Reset();
-    pools_->ForEachPool([](TypePool& pool) { pool.GetReserved().ResetPeak(); });
+    pools_->ForEachGroup(reset_group);
     pools_->GetReserved().ResetPeak();
     for (const MemoryType type : kMemoryTypes) {
         pools_->GetBudget(type).GetReserved().ResetPeak();
@@ -163,7 +181,7 @@ std::string ManagerState::DescribeShortage(std::size_t size, MemoryType type,
                                            const std::string& reason) {
     // The program may well end here.
     if (trace_ != nullptr) trace_->Flush();
-    const MemoryStatistics statistics = GetSnapshot();
+    const MemoryStatistics statistics = GetSnapshot(GetMain());
     const PoolStatistics& pool = statistics.types[type];
     std::optional<std::size_t> free;  // If the driver cannot say, neither does the message.
     Succeeds([&] { free = backend_->GetFreeMemory(); });
@@ -183,7 +201,7 @@ std::string ManagerState::DescribeShortage(std::size_t size, MemoryType type,
 }
 
 std::string ManagerState::DescribeHolding() {
-    const MemoryStatistics statistics = GetSnapshot();
+    const MemoryStatistics statistics = GetSnapshot(GetMain());
     if (statistics.total.reserved_bytes == 0) return {};
     return "manager on " + statistics.device + " holds " +
            FormatBytes(statistics.total.reserved_bytes) + ", of which " +

@@ -15,6 +15,10 @@ detail::Storage* FindMigratable(IMemoryBuffer& buffer, ByteRange& range) {
     return detail::GetStorage(buffer);
 }
 
+std::byte* GetAddress(const detail::Storage& storage, ByteRange range) noexcept {
+    return static_cast<std::byte*>(storage.GetBlock().pointer) + range.offset;
+}
+
 }  // namespace
 
 bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream, ByteRange range) {
@@ -33,8 +37,8 @@ bool Prefetch(IMemoryBuffer& buffer, Location location, StreamRef stream, ByteRa
         (storage->GetBlock().mapping != nullptr && storage->IsMapped()))
         return false;
     storage->Use(timeline);
-    return driver->Prefetch(timeline->GetQueue(), buffer.Data<std::byte>() + range.offset,
-                            range.bytes, location);
+    return driver->Prefetch(timeline->GetQueue(), GetAddress(*storage, range), range.bytes,
+                            location);
 }
 
 bool Advise(IMemoryBuffer& buffer, Advice advice, Location location, ByteRange range) {
@@ -43,7 +47,7 @@ bool Advise(IMemoryBuffer& buffer, Advice advice, Location location, ByteRange r
     auto* const driver = storage == nullptr ? nullptr : storage->GetBackend().Find<IMigration>();
     if (driver == nullptr || range.bytes == 0) return false;
     storage->MarkAdvised();
-    return driver->Advise(buffer.Data<std::byte>() + range.offset, range.bytes, advice, location);
+    return driver->Advise(GetAddress(*storage, range), range.bytes, advice, location);
 }
 
 }  // namespace drv_gpu_lib

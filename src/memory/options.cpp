@@ -8,7 +8,7 @@ namespace drv_gpu_lib::detail {
 namespace {
 
 void FillSize(std::optional<std::size_t>& size, const char* name, std::size_t whole,
-              std::size_t fallback) {
+              std::optional<std::size_t> fallback) {
     if (size) return;
     const std::optional<std::string> text = name == nullptr ? std::nullopt : GetEnvironment(name);
     try {
@@ -43,7 +43,7 @@ MemoryOptions CompleteOptions(MemoryOptions options, const DeviceInfo& device) {
         const bool on_host = type == MemoryType::Host || type == MemoryType::Shared;
         FillSize(options.budget[type], nullptr, 0, kUnlimited);
         FillSize(options.release_threshold[type], "DRVGPU_RELEASE_THRESHOLD",
-                 on_host ? host : device.total_memory, kUnlimited);
+                 on_host ? host : device.total_memory, std::nullopt);
     }
     FillSize(options.reserve, "DRVGPU_RESERVE", device.total_memory, 0);
     FillSwitch(options.pooling, "DRVGPU_POOL", true);

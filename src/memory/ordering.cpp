@@ -42,30 +42,23 @@ void Unalias(const Operand& shared, Operand& other) {
     other.endpoint.region = {Space::Pinned, block.pointer, place.begin - start.begin};
 }
 
-}  // namespace
-
-void CheckPlainPointer(const Operand& end, const Channel& channel) {
-    const void* const pointer = end.endpoint.region.base;
-    if (end.endpoint.backend != nullptr || pointer == nullptr) return;
-    if (channel.backend != nullptr &&
-        DeviceContext::Of(*channel.backend).GetTraits().recognises_pointers)
-        return;
-    const std::optional<MemoryType> type = FindProtected(pointer);
-    if (type == MemoryType::Device) {
-        throw InvalidArgument(FormatAddress(pointer) +
-                              " is Device memory: pass its buffer, or a DevicePointer");
-    }
-    if (type && channel.backend == nullptr && !channel.blocking) {
-        throw InvalidArgument(
-            "plain pointers name no device, and so no default stream: pass a "
-            "Stream, or the buffer of " +
-            FormatAddress(pointer));
-    }
+/// A copy on no stream would skip the order that its caller asked for.
+void RefuseOwnHostMemory(const Operand* end) {
+    const void* const pointer = end->endpoint.region.base;
+    // Device memory that the host can reach is the CPU backend's, where no work is ever pending.
+    if (FindProtected(pointer).value_or(MemoryType::Device) == MemoryType::Device) return;
+    throw InvalidArgument(
+        "plain pointers to host memory name no device, and so no default stream: pass a Stream, or "
+        "the buffer of " +
+        FormatAddress(pointer));
 }
+
+}  // namespace
 
 void WaitForEnd(IBackend& backend, const Operand& end) {
     if (end.storage != nullptr) {
-        end.storage->Wait();
+        end.storage->FinishStreams();
+        end.storage->Acquire();
         return;
     }
     IBackend* const owner = end.endpoint.backend;
@@ -93,17 +86,21 @@ Space GetRawSpace(IBackend& backend, const void* pointer) {
 Operation::Operation(Operand* const* ends, std::size_t count, const StreamRef* stream)
     : ends_(ends), count_(count) {
     RequireRunningProcess();
+    // A batch has looked at its plain pointers itself.
+    if (count <= 2) IdentifyPlainPointers();
+    for (Operand* const* end = ends; end != ends + count; ++end)
+        pass_.Enter((*end)->endpoint.region.base);
     IBackend* const preferred = stream == nullptr ? nullptr : stream->GetBackend();
     const Operand* const leader = ChooseLeader(ends, count);
     channel_.blocking = stream == nullptr;
     channel_.backend = leader == nullptr ? nullptr : leader->endpoint.backend;
     if (preferred != nullptr) channel_.backend = preferred;
-    // A batch says that its plain pointers are host memory, and is spared the look-ups.
-    if (count <= 2)
-        std::for_each(ends, ends + count, [&](Operand* end) { CheckPlainPointer(*end, channel_); });
     if (channel_.backend == nullptr) {
-        if (stream == nullptr || stream->IsDefault() || count == 0) return;
-        throw InvalidArgument("a bare stream handle needs a buffer of the library at one end");
+        if (stream == nullptr || count == 0) return;
+        if (!stream->IsDefault())
+            throw InvalidArgument("a bare stream handle needs a buffer of the library at one end");
+        if (count <= 2) std::for_each(ends, ends + count, RefuseOwnHostMemory);
+        return;
     }
 
     if (stream != nullptr) {
@@ -127,11 +124,30 @@ Operation::Operation(Operand* const* ends, std::size_t count, const StreamRef* s
     }
 }
 
+void Operation::IdentifyPlainPointers() {
+    for (std::size_t i = 0; i < count_; ++i) {
+        Endpoint& end = ends_[i]->endpoint;
+        const Endpoint& other = ends_[count_ - 1 - i]->endpoint;
+        // The route of a copy to or from a GPU's memory asks that driver anyway.
+        if (end.backend != nullptr ||
+            (other.region.space == Space::Device && other.backend != nullptr &&
+             other.backend->Find<IPointerImport>() != nullptr &&
+             DeviceContext::Of(*other.backend).GetTraits().recognises_pointers &&
+             ends_[count_ - 1 - i]->storage != nullptr)) {
+            continue;
+        }
+        end.backend = owners_.Find(end.region.base);
+        if (end.backend != nullptr) end.region.space = Space::Device;
+    }
+}
+
 /// Another thread may be destroying that stream. The buffer then moves to the default one.
 void Operation::HoldOwnStream(Storage& storage) {
     DeviceContext::Of(*channel_.backend).ReleaseFinishedIfAny();  // which cannot run under a hold
     for (Backoff backoff;; backoff.Pause()) {
         channel_.stream = storage.GetOwnStream();
+        if (!storage.GetDevice().CanUse(*channel_.stream))
+            channel_.stream = storage.GetDevice().GetDefaultStream();
         hold_ = channel_.stream->TryHold();
         if (hold_) return;
     }
@@ -179,6 +195,9 @@ Event Operation::Conclude(bool finished) {
     if (channel_.blocking) {
         if (!finished) channel_.stream->FinishHeld();
         hold_ = {};  // Writing the trace may call the error handler.
+        for (Operand* const* end = ends_; end != ends_ + count_; ++end) {
+            if ((*end)->ends_loan && (*end)->storage->IsLent()) (*end)->storage->Wait();
+        }
         return {};
     }
     Event done = channel_.stream->Record(timed_);
@@ -218,13 +237,18 @@ void Operation::Order(Operand& end) const {
         end.endpoint.region.space == Space::Pageable || (end.endpoint.region.OnHost() && !local);
     if (channel_.blocking) {
         const std::shared_ptr<Timeline> own = end.storage->Join();
-        if (own != channel_.stream || by_host) own->Finish();
+        if (own != channel_.stream || by_host) end.storage->GetDevice().FinishUnnamed(*own);
+        // Reading a kernel's results is a wait for it. Writing its input is not.
+        end.ends_loan = end.storage->GetType() == MemoryType::Device ? end.storage->Acquire()
+                                                                     : !end.range.written;
     } else {
-        if (by_host) end.storage->Wait();
+        if (by_host) end.storage->FinishStreams();
         end.storage->Use(channel_.stream);
         if (end.endpoint.region.OnHost()) end.storage->MarkHostSideBusy();
     }
-    if (!local) end.endpoint.stream = end.storage->GetOwnStream();
+    if (local) return;
+    const TimelinePtr own = end.storage->GetOwnStream();
+    if (end.storage->GetDevice().CanUse(*own)) end.endpoint.stream = own;
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -7,9 +7,11 @@
 
 #include "DrvGPU/memory/place.hpp"
 #include "DrvGPU/memory/read_only.hpp"
+#include "src/core/pool_gate.hpp"
 #include "src/core/suspended_ranges.hpp"
 #include "src/order/copy_log.hpp"
 #include "src/order/moves.hpp"
+#include "src/order/open_backends.hpp"
 #include "src/transfer/engine.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -22,6 +24,8 @@ struct Operand {
     /// The bytes of the buffer, of either kind.
     CopiedRange range;
     Endpoint endpoint;
+    /// Whether the end of a blocking operation is also that of a loan of the buffer.
+    bool ends_loan = false;
 };
 
 /// How a copy reaches a raw allocation, which may be of any type.
@@ -72,9 +76,14 @@ void WaitForEnd(IBackend& backend, const Operand& end);
 /// asynchronous.
 [[nodiscard]] bool IsPageable(IBackend& backend, const Operand& end, std::size_t bytes);
 
-/// The library's own memory, passed as a plain pointer, has lost its device. Refuses it where that
-/// would crash, or skip the order that the caller asked for.
-void CheckPlainPointer(const Operand& end, const Channel& channel);
+/// The same place, but a DevicePointer if it is a plain pointer to a device's memory.
+template <typename HostPointer>
+[[nodiscard]] Place<HostPointer> Identify(const Place<HostPointer>& place, PointerOwners& owners) {
+    IBackend* const owner = IsPlainPointer(place) ? owners.Find(place.GetPointer()) : nullptr;
+    if (owner == nullptr) return place;
+    return Place<HostPointer>(DevicePointer{*owner, place.GetPointer(), place.GetOffset()})
+        .Limit(place.GetLimit());
+}
 
 /// Picks the stream for an operation on some ends, and orders it after their earlier users.
 class Operation {
@@ -98,6 +107,7 @@ public:
     }
 
 private:
+    void IdentifyPlainPointers();
     void HoldOwnStream(Storage& storage);
     void OrderAll();
     void TellOtherDevices() const;
@@ -109,6 +119,8 @@ private:
 
     Operand* const* ends_;
     std::size_t count_;
+    PointerOwners owners_;
+    PoolPass pass_;
     Channel channel_;
     Timeline::Hold hold_;  // for a stream that the caller did not name
     bool timed_ = false;

@@ -87,7 +87,9 @@ void RunPipeline(MemoryManager& memory, const Destination& output, const Source&
         stage.records = std::min(layout.records, records - stage.first_record);
         // The stage is idle, so the upload need not follow its stream. On NVIDIA's OpenCL that
         // would put it behind the running download.
-        const DevicePointer room{memory.GetBackend(), stage.input->Data(), layout.GetInputOffset()};
+        const DevicePointer room{memory.GetBackend(),
+                                 detail::GetStorage(*stage.input)->GetBlock().pointer,
+                                 layout.GetInputOffset()};
         stage.stream.WaitFor(CopyAsync(room, source + (stage.first_record * layout.record),
                                        stage.records * layout.record, up));
         launcher.Launch(stage);

@@ -28,12 +28,12 @@ void PooledStorage::NoteEarlierUses() noexcept {
 void PooledStorage::Destroy() noexcept {
     const bool plain = IsPlain();
     if (!plain || node_ == 0 || IsProcessHalted() ||
-        !lane_.FreeBufferInOrder({GetBlock().pointer, node_})) {
+        !lane_.FreeBufferInOrder({GetBlock().pointer, node_}, WasTaken())) {
         if (IsForkedChild()) return;
         if (GetBlock().pointer == nullptr) {
             DropParts();
         } else if (const std::optional<FenceSet> fences = Retire()) {
-            manager_.FreeBuffer({GetBlock().pointer, node_}, GetSize(), *fences, !HasEscaped(),
+            manager_.FreeBuffer({GetBlock().pointer, node_}, GetSize(), *fences, HasEscaped(),
                                 lane_);
         }
         lane_.Unpin();

@@ -1,10 +1,12 @@
 #include "DrvGPU/memory/sharing.hpp"
 
 #include <string>
+#include <thread>
 
 #include "src/core/protected_ranges.hpp"
 #include "src/core/shared_pages.hpp"
 #include "src/diagnostics/escape.hpp"
+#include "src/memory/event_recorders.hpp"
 #include "src/memory/shared_message.hpp"
 #include "src/storage/unpooled_storage.hpp"
 #include "src/system/sockets.hpp"
@@ -72,7 +74,7 @@ std::shared_ptr<IMemoryBuffer> OpenBuffer(const SharedMessage& message, MemoryMa
     }
     return std::make_shared<GPUBuffer>(detail::UnpooledStorage::Make(
         pages.block, message.size, MemoryType::Device, MemoryFlags::Shareable,
-        {backend, device.GetDefaultStream(), pages.owner, /*foreign=*/true, /*awaited=*/true}));
+        {backend, {}, pages.owner, /*foreign=*/true, /*awaited=*/true}));
 }
 
 void Send(int socket, const SharedHandle& handle) {
@@ -130,7 +132,10 @@ std::shared_ptr<IMemoryBuffer> ShareBuffer(IMemoryBuffer& buffer, MemoryManager&
 }
 
 SharedEvent::SharedEvent(IBackend& backend)
-    : backend_(detail::KeepAlive(&backend)), event_(GetSharedEvents(backend).CreateSharedEvent()) {}
+    : backend_(detail::KeepAlive(&backend)), event_(GetSharedEvents(backend).CreateSharedEvent()) {
+    if (GetSharedEvents(backend).GetSharedKind() != SharedKind::Host)
+        recorders_ = std::make_shared<detail::EventRecorders>(backend_, -1);
+}
 
 ISharedEvent& SharedEvent::Get() const {
     detail::RequireRunningProcess();
@@ -139,25 +144,45 @@ ISharedEvent& SharedEvent::Get() const {
 }
 
 void SharedEvent::Record(StreamRef stream) const {
-    Get().Record(GetQueueOutsideCapture(stream.Resolve(*backend_)));
+    ISharedEvent& event = Get();
+    const detail::TimelinePtr timeline = stream.Resolve(*backend_);
+    IQueue& queue = GetQueueOutsideCapture(timeline);
+    if (recorders_) recorders_->BeginRecord();
+    event.Record(queue);
+    if (recorders_) recorders_->EndRecord(timeline);
 }
 
 void SharedEvent::EnqueueWait(StreamRef stream) const {
-    Get().Precede(GetQueueOutsideCapture(stream.Resolve(*backend_)));
+    ISharedEvent& event = Get();
+    IQueue& queue = GetQueueOutsideCapture(stream.Resolve(*backend_));
+    if (!IsReady()) event.Precede(queue);
 }
 
 void SharedEvent::Wait() const {
-    Get().Wait();
+    ISharedEvent& event = Get();
+    // The driver's wait cannot be given up, so we poll. But a query is about the newest record, and
+    // a steady recorder might never let one succeed.
+    const std::uint64_t records = recorders_ ? recorders_->CountRecords() : 0;
+    while (recorders_ && recorders_->CountRecords() == records) {
+        if (IsReady()) return;
+        std::this_thread::yield();
+    }
+    event.Wait();
 }
 
 bool SharedEvent::IsReady() const {
-    return Get().Query();
+    if (Get().Query()) return true;
+    if (!recorders_ || !recorders_->HasRecorderGone()) return false;
+    if (Get().Query()) return true;  // It may have ended after its record completed.
+    throw DeviceError(
+        "the process that recorded the SharedEvent ended before the record completed");
 }
 
 SharedHandle SharedEvent::Export() const {
     const IpcHandle handle = Get().GetHandle();
     return detail::EncodeMessage({SharedMessage::Subject::Event,
-                                  {GetSharedEvents(*backend_).GetSharedKind(), 0, -1, handle},
+                                  {GetSharedEvents(*backend_).GetSharedKind(), 0,
+                                   recorders_ ? recorders_->GetDescriptor() : -1, handle},
                                   0,
                                   detail::NameSharedDevice(backend_->GetDeviceInfo())});
 }
@@ -168,7 +193,10 @@ SharedEvent SharedEvent::Import(const SharedHandle& handle, IBackend& backend) {
         detail::DecodeMessage(handle, handle.bytes.size(), SharedMessage::Subject::Event);
     ISharedEvents& events = GetSharedEvents(backend);
     RequireOpenable(message, backend, events.GetSharedKind() == message.pages.kind);
-    return {std::move(alive), events.OpenSharedEvent(message.pages.handle)};
+    auto recorders = handle.descriptor < 0
+                         ? nullptr
+                         : std::make_shared<detail::EventRecorders>(alive, handle.descriptor);
+    return {std::move(alive), events.OpenSharedEvent(message.pages.handle), std::move(recorders)};
 }
 
 void SendEvent(int socket, const SharedEvent& event) {

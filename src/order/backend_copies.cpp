@@ -8,8 +8,8 @@
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/core/i_backend.hpp"
 #include "DrvGPU/detail/system/process.hpp"
+#include "src/core/pool_gate.hpp"
 #include "src/core/protected_ranges.hpp"
-#include "src/core/suspended_ranges.hpp"
 #include "src/order/copy_log.hpp"
 #include "src/order/moves.hpp"
 
@@ -60,7 +60,8 @@ void CopyAndWait(IBackend& backend, const char* operation, const Region& dst, co
         throw InvalidArgument(std::string(operation) + " of " + std::to_string(bytes) +
                               " bytes: a pointer is null, or the size is impossible");
     }
-    for (const Region& end : {dst, src}) detail::RequirePresent(end.base);
+    detail::PoolPass pass;
+    for (const Region& end : {dst, src}) pass.Enter(end.base);
     const detail::DeviceContext& device = detail::DeviceContext::Of(backend);
     if (device.GetTraits().device_memory_is_handle) {
         for (const Region& end : {dst, src}) CheckKind(operation, end);

@@ -76,7 +76,7 @@ void detail::DeviceContext::LimitPendingReleases(std::size_t most) noexcept {
 void detail::DeviceContext::AwaitUnpooledFrees() noexcept {
     shared_->GetDeferred().ReleaseAll();
     // If the wait fails, so does the allocation that the caller tries next.
-    if (traits_.releases_lazily) Succeeds([&] { Synchronize(); });
+    if (traits_.releases_lazily) Succeeds([&] { FenceDevice(); });
 }
 
 Allocation IBackend::AllocateMemory(const AllocationRequest& request) {
@@ -93,6 +93,7 @@ Allocation IBackend::AllocateMemory(const AllocationRequest& request) {
                 throw OutOfMemory(error.what() + ('.' + others));
             }
             if (attempt != 0) neighbours.ReleaseIdle(/*wait=*/attempt == 2);
+            if (attempt != 0) device.ReleaseStaging();
             device.AwaitUnpooledFrees();
         }
     }
@@ -113,7 +114,7 @@ void IBackend::Free(void* ptr) noexcept {
     detail::Attempt("IBackend::Free", [&] {
         detail::DeviceContext& device = detail::DeviceContext::Of(*this);
         detail::FenceSet fences;
-        fences.Add(detail::Fence::After(device.GetDefaultStream()));
+        device.OrderFree(device.GetWholeDevice(), /*named=*/false, fences);
         std::unique_lock lock(device.mutex_);
         auto entry = device.raw_allocations_.extract(ptr);
         lock.unlock();
@@ -124,7 +125,7 @@ void IBackend::Free(void* ptr) noexcept {
         } else if (detail::FindProtected(ptr)) {
             throw InvalidArgument(detail::FormatAddress(ptr) +
                                   " belongs to a MemoryManager, a buffer or another backend");
-        } else if (fences.Wait(); !FreeForeign(ptr)) {
+        } else if (device.Await(fences); !FreeForeign(ptr)) {
             throw InvalidArgument(detail::FormatAddress(ptr) +
                                   " is not the start of a live allocation on " + Describe());
         }

@@ -7,7 +7,6 @@
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/detail/system/thread_state.hpp"
 #include "src/order/moves.hpp"
-#include "src/order/shared_context.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -46,10 +45,7 @@ std::shared_ptr<void> CopyLog::Attach(ITrace& trace) {
 void CopyLog::MeasureLink() {
     constexpr std::size_t kBytes = 32 * kMiB;
     IBackend& backend = device_.GetBackend();
-    if (!backend.GetDeviceInfo().is_gpu || backend.GetDeviceInfo().integrated ||
-        MayAnyBeCapturing(device_.GetShared()->ListExposedStreams())) {
-        return;
-    }
+    if (!backend.GetDeviceInfo().is_gpu || backend.GetDeviceInfo().integrated) return;
     const Allocation pinned = device_.AllocateOnce({kBytes, MemoryType::Shared});
     const Allocation memory = device_.AllocateOnce({kBytes});
     const Stream stream(backend);

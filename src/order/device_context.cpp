@@ -6,10 +6,11 @@
 #include "DrvGPU/core/abilities.hpp"
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/detail/system/process.hpp"
+#include "src/order/all_queues.hpp"
 #include "src/order/bare_streams.hpp"
 #include "src/order/copy_log.hpp"
+#include "src/order/open_backends.hpp"
 #include "src/order/shared_context.hpp"
-#include "src/system/profiler.hpp"
 
 namespace drv_gpu_lib {
 namespace detail {
@@ -35,18 +36,25 @@ DeviceContext::DeviceContext(IBackend& backend)
       has_context_wait_(backend.HasContextWait()),
       shared_(SharedContext::Of(backend.GetNativeContext())),
       pending_releases_(shared_->GetDeferred().GetCount()),
-      default_stream_(AddStream(backend.OpenDefaultQueue(), Timeline::Kind::Owned)),
+      capturable_count_(shared_->GetCapturable().GetCount()),
+      default_stream_(OpenDefaultStream()),
+      whole_device_(OpenWholeDevice()),
       default_handle_(default_stream_->GetQueue().GetNative()),
       default_identity_(backend.IdentifyStream(const_cast<void*>(default_handle_))),
       default_alias_(default_handle_),
       bare_streams_(std::make_unique<BareStreams>()) {
     shared_->SetCaptureScope(traits_.capture_scope);
+    whole_device_->ShareSerial(*default_stream_);
 }
 
 DeviceContext& DeviceContext::Open(IBackend& backend) {
     RequireRunningProcess();
     const std::lock_guard lock(backend.opening_);
-    if (backend.device_context_ == nullptr) backend.device_context_ = new DeviceContext(backend);
+    if (backend.device_context_ == nullptr) {
+        std::unique_ptr<DeviceContext> opened(new DeviceContext(backend));
+        ListAsOpen(backend, opened->traits_);
+        backend.device_context_ = opened.release();
+    }
     return *backend.device_context_;
 }
 
@@ -54,9 +62,9 @@ DeviceContext::~DeviceContext() {
     if (IsProcessHalted()) return;
     staging_owner_.reset();
     // If that fails the device runs nothing more, and the memory may go.
-    if (!raw_allocations_.empty()) Succeeds([&] { default_stream_->Finish(); });
+    if (!raw_allocations_.empty() && default_stream_->HasSafeHandle())
+        Succeeds([&] { default_stream_->Finish(); });
     shared_->GetDeferred().ReleaseAll();
-    // The application may now destroy a stream that we adopted.
     default_stream_->Close(/*has_tickets=*/default_stream_.use_count() > 1);
 }
 
@@ -64,6 +72,28 @@ TimelinePtr DeviceContext::AddStream(std::shared_ptr<IQueue> queue, Timeline::Ki
                                      StreamKey name) {
     return shared_->AddStream(std::move(queue), kind, backend_.GetNativeContext(), name,
                               /*lasting=*/has_context_wait_);
+}
+
+TimelinePtr DeviceContext::OpenDefaultStream() {
+    std::shared_ptr<IQueue> queue = backend_.OpenDefaultQueue();
+    // The driver's own default stream cannot capture.
+    const bool adopted = has_context_wait_ && !traits_.retains_streams && queue->CanCapture();
+    return AddStream(std::move(queue), adopted ? Timeline::Kind::Borrowed : Timeline::Kind::Owned);
+}
+
+TimelinePtr DeviceContext::OpenWholeDevice() {
+    if (has_context_wait_) return AddStream(nullptr, Timeline::Kind::Device);
+    return AddStream(MakeAllQueues(shared_, traits_.timed_events_cover_device
+                                                ? backend_.CreateQueue(/*timed=*/true)
+                                                : nullptr),
+                     Timeline::Kind::AllQueues);
+}
+
+TimelinePtr DeviceContext::OpenStream(std::shared_ptr<IQueue> queue, Timeline::Kind kind,
+                                      const StreamOptions& options) {
+    TimelinePtr stream = AddStream(std::move(queue), kind);
+    if (options.sleeping_waits) stream->MakeWaitsSleep();
+    return stream;
 }
 
 TimelinePtr DeviceContext::CreateStream(const StreamOptions& options) {
@@ -80,9 +110,7 @@ TimelinePtr DeviceContext::CreateStream(const StreamOptions& options) {
                           std::to_string(lowest) + " to " + std::to_string(highest) + ", not " +
                           std::to_string(options.priority));
     }
-    TimelinePtr stream = AddStream(std::move(queue), Timeline::Kind::Owned);
-    if (options.sleeping_waits) stream->MakeWaitsSleep();
-    return stream;
+    return OpenStream(std::move(queue), Timeline::Kind::Owned, options);
 }
 
 bool DeviceContext::RecogniseAsDefault(void* native, const StreamIdentity& identity) noexcept {
@@ -106,11 +134,10 @@ TimelinePtr DeviceContext::BorrowStream(void* native, const StreamOptions& optio
             "the default stream and the per-thread handle are shared, so their waits cannot be "
             "made to sleep: use a stream of your own");
     }
-    TimelinePtr stream =
-        AddStream(backend_.BorrowQueue(native),
-                  traits_.retains_streams ? Timeline::Kind::Owned : Timeline::Kind::Borrowed);
-    if (options.sleeping_waits) stream->MakeWaitsSleep();
-    return stream;
+    Timeline::Kind kind = Timeline::Kind::Borrowed;
+    if (options.handle_outlives || !has_context_wait_) kind = Timeline::Kind::Lasting;
+    if (traits_.retains_streams) kind = Timeline::Kind::Owned;
+    return OpenStream(backend_.BorrowQueue(native), kind, options);
 }
 
 TimelinePtr DeviceContext::NameStream(void* native) {
@@ -155,55 +182,13 @@ TimelinePtr DeviceContext::NameStream(void* native) {
 
 void DeviceContext::CloseStream(const TimelinePtr& timeline) noexcept {
     if (timeline == default_stream_) return;
+    shared_->GetCapturable().Remove(*timeline);
     timeline->Close();
     if (has_context_wait_ || timeline->Reached(timeline->Now())) return;
     // With no host memory to list it in, Synchronize could miss its work: so that is done now.
     if (!Succeeds([&] { shared_->GetStreams().KeepUntilDone(timeline); })) {
         Succeeds([&] { timeline->Finish(); });
     }
-}
-
-void DeviceContext::Synchronize() {
-    RequireRunningProcess();
-    const ProfilerRange waiting("wait for the device");
-    std::vector<Fence> fences;
-    try {
-        if (IsAnyCapturing(shared_->ListExposedStreams())) ThrowInCapture(Uncapturable::DeviceWait);
-        fences = shared_->GetStreams().GetAll();
-    } catch (const std::bad_alloc&) {
-        // Destructors depend on this wait. With no list of streams, their tickets stay open.
-        if (!has_context_wait_) throw;
-        backend_.SynchronizeContext();
-        return;
-    }
-    for (Fence& fence : fences) fence.ticket = fence.timeline->Advance();
-    backend_.SynchronizeContext();
-    for (const Fence& fence : fences) {
-        if (!has_context_wait_) fence.timeline->GetQueue().Finish();
-        fence.timeline->MarkReached(fence.ticket);
-    }
-    shared_->GetStreams().DropDone();
-    ReleaseFinished();
-    if (CopyLog* const log = FindCopyLog()) log->Collect();
-}
-
-bool DeviceContext::Await(const FenceSet& fences) {
-    if (fences.Wait()) return true;
-    const bool uncovered = std::any_of(fences.begin(), fences.end(), [](const Fence& fence) {
-        return !fence.Reached() && fence.timeline->GetKind() == Timeline::Kind::Identified;
-    });
-    if (uncovered && !MayAnyBeCapturing(shared_->ListExposedStreams())) Synchronize();
-    return fences.Reached();
-}
-
-void DeviceContext::FinishWhatCanBe() {
-    for (const Fence& fence : shared_->GetStreams().GetAll()) {
-        fence.timeline->Wait(fence.timeline->Now());
-    }
-}
-
-void DeviceContext::ReleaseAfter(FenceSet fences, std::shared_ptr<void> object) noexcept {
-    shared_->GetDeferred().ReleaseAfter(std::move(fences), std::move(object));
 }
 
 void DeviceContext::ReleaseFinished() noexcept {
@@ -224,12 +209,12 @@ CopyLog& DeviceContext::OpenCopyLog() {
     return *copy_log_owner_;
 }
 
-void* DeviceContext::GetStaging(std::shared_ptr<void> (*make)(DeviceContext&)) {
-    if (void* const staging = staging_.load(std::memory_order_acquire)) return staging;
+IStaging& DeviceContext::GetStaging(std::unique_ptr<IStaging> (*make)(DeviceContext&)) {
+    if (IStaging* const staging = staging_.load(std::memory_order_acquire)) return *staging;
     const std::lock_guard lock(mutex_);
     if (!staging_owner_) staging_owner_ = make(*this);
     staging_.store(staging_owner_.get(), std::memory_order_release);
-    return staging_owner_.get();
+    return *staging_owner_;
 }
 
 std::shared_ptr<IBackend> KeepAlive(IBackend* backend) {

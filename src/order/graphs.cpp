@@ -52,10 +52,12 @@ bool IsAnyCapturing(const std::vector<Fence>& streams) {
     });
 }
 
-bool MayAnyBeCapturing(const std::vector<Fence>& streams) {
-    return IsAnyCapturing(streams) ||
-           std::any_of(streams.begin(), streams.end(),
-                       [](const Fence& fence) { return fence.timeline->OwesSeal(); });
+bool MayAnyCaptureUnseen(const std::vector<Fence>& streams) {
+    return std::any_of(streams.begin(), streams.end(), [](const Fence& fence) {
+        const Timeline& stream = *fence.timeline;
+        return stream.OwesSeal() ||
+               (stream.GetKind() == Timeline::Kind::Borrowed && !stream.IsClosed());
+    });
 }
 
 GraphHolds::Graph GetEndlessGraph() noexcept {

@@ -13,8 +13,9 @@ namespace drv_gpu_lib::detail {
 
 /// Whether a wait for the whole context would break a capture that we can see.
 [[nodiscard]] bool IsAnyCapturing(const std::vector<Fence>& streams);
-/// The same, or a transient handle was capturing when it was last named.
-[[nodiscard]] bool MayAnyBeCapturing(const std::vector<Fence>& streams);
+/// Whether one that we may not ask could be capturing: it is borrowed, or it was capturing when it
+/// was last named.
+[[nodiscard]] bool MayAnyCaptureUnseen(const std::vector<Fence>& streams);
 
 /// What graphs keep alive. Thread-safe.
 class GraphHolds {

@@ -4,7 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "src/order/capturable_streams.hpp"
 #include "src/order/deferred.hpp"
+#include "src/order/loans.hpp"
 #include "src/order/stream_list.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -18,6 +20,8 @@ public:
 
     [[nodiscard]] StreamList& GetStreams() noexcept { return streams_; }
     [[nodiscard]] DeferredReleases& GetDeferred() noexcept { return deferred_; }
+    [[nodiscard]] CapturableStreams& GetCapturable() noexcept { return capturable_; }
+    [[nodiscard]] Loans& GetLoans() noexcept { return loans_; }
 
     /// See BackendTraits::capture_scope.
     void SetCaptureScope(const void* scope) noexcept { capture_scope_ = scope; }
@@ -36,6 +40,8 @@ public:
 private:
     std::atomic<const void*> capture_scope_{nullptr};
     StreamList streams_;
+    CapturableStreams capturable_;
+    Loans loans_;
     DeferredReleases deferred_{*this};
 };
 

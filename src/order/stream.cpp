@@ -1,8 +1,18 @@
 #include "DrvGPU/core/stream.hpp"
 
 #include "DrvGPU/detail/order/device_context.hpp"
+#include "src/order/shared_context.hpp"
 
 namespace drv_gpu_lib {
+namespace {
+
+void ListIfCapturable(IBackend& backend, const detail::TimelinePtr& stream) {
+    if (!stream || !stream->CanCapture() || !stream->HasSafeHandle()) return;
+    stream->NoteThread();
+    detail::DeviceContext::Of(backend).GetShared()->GetCapturable().Add(stream);
+}
+
+}  // namespace
 
 PriorityRange GetStreamPriorities(IBackend& backend) {
     detail::RequireRunningProcess();
@@ -14,18 +24,27 @@ Stream::Stream(IBackend& backend, StreamOptions options)
     : backend_(detail::KeepAlive(&backend)),
       timeline_(detail::DeviceContext::Of(backend).CreateStream(options)),
       native_(timeline_->GetQueue().GetNative()),
-      timing_(options.timing) {}
+      timing_(options.timing) {
+    ListIfCapturable(backend, timeline_);
+}
 
 Stream::Stream(IBackend& backend, void* native, StreamOptions options)
     : backend_(detail::KeepAlive(&backend)),
       timeline_(detail::DeviceContext::Of(backend).BorrowStream(native, options)),
       native_(native),
-      timing_(options.timing) {}
+      timing_(options.timing) {
+    ListIfCapturable(backend, timeline_);
+}
 
 void Stream::Synchronize() const {
     const detail::TimelinePtr timeline = GetTimeline();
     detail::RefuseInCapture(*timeline, detail::Uncapturable::Wait);
     timeline->FinishHeld();
+    detail::DeviceContext::Of(*backend_).GetShared()->GetLoans().TakeBack(timeline.get());
+}
+
+void Stream::NoteThread() const noexcept {
+    if (timeline_) timeline_->NoteThread();
 }
 
 bool Stream::IsIdle() const {

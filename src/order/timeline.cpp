@@ -75,7 +75,7 @@ Timeline::Timeline(std::shared_ptr<IQueue> queue, Kind kind, const void* domain,
     : queue_(std::move(queue)),
       key_(kind == Kind::Retained || kind == Kind::Identified ? name : StreamKey{0, this, 0}),
       kind_(kind),
-      can_capture_(queue_->CanCapture()),
+      can_capture_(kind < Kind::Device && queue_->CanCapture()),
       domain_(domain),
       serial_(next_serial.fetch_add(1, std::memory_order_relaxed)) {
     marks_.reserve(kMostMarks);
@@ -139,8 +139,8 @@ bool Timeline::Follow(IEvent& event) {
 bool Timeline::TryFinish() {
     std::unique_lock lock(mutex_);
     if (!IsClosed() && IsCapturing(*this)) return false;
-    // A borrowed handle may be destroyed while we wait, so there we wait for an event.
-    const bool by_event = IsClosed() || kind_ == Kind::Borrowed;
+    // A lasting handle may be closed and destroyed while we wait, so there we wait for an event.
+    const bool by_event = IsClosed() || kind_ == Kind::Lasting;
     lock.unlock();
     if (!by_event) {
         FinishHeld();
@@ -179,8 +179,16 @@ Timeline::Hold Timeline::TryHold() noexcept {
     return closing_ ? Hold() : std::move(hold);
 }
 
+bool Timeline::MayBeCapturing() noexcept {
+    if (!can_capture_ || !HasSafeHandle()) return false;
+    const Hold hold = kind_ == Kind::Lasting ? TryHold() : Hold();
+    bool capturing = kind_ == Kind::Lasting ? static_cast<bool>(hold) : !IsClosed();
+    if (capturing) Succeeds([&] { capturing = IsCapturing(*this); });
+    return capturing;
+}
+
 void Timeline::Seal() noexcept {
-    if (IsProcessHalted()) return;
+    if (IsProcessHalted() || kind_ >= Kind::Device) return;
     const bool recorded = Succeeds([&] {
         const std::lock_guard lock(mutex_);
         const Ticket ticket = Now();
@@ -197,7 +205,7 @@ void Timeline::Close(bool has_tickets) noexcept {
     for (Backoff backoff; holds_ != 0;) backoff.Pause();
     std::unique_lock lock(mutex_);
     closed_.store(true, std::memory_order_release);
-    if (!has_tickets || Succeeds([&] { RecordLocked(/*try_idle=*/true); })) return;
+    if (!has_tickets || IsTransient() || Succeeds([&] { RecordLocked(/*try_idle=*/true); })) return;
     lock.unlock();
     FinishOrGiveUp();
 }

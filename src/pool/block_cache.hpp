@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
+#include <thread>
 #include <tuple>
 #include <unordered_map>
 #include <utility>
@@ -35,8 +38,9 @@ public:
     [[nodiscard]] PoolBlock Allocate(const TimelinePtr& stream, const PoolRequest& request,
                                      bool recycle, const BeforeGrowth& before_growth) {
         Entries taken = recycle ? Reuse(stream, request) : Entries();
+        if (taken.empty() && before_growth.fence() && recycle) taken = Reuse(stream, request);
         const bool miss = taken.empty();
-        if (miss && recycle) before_growth(GetClassSize(request.size));
+        if (miss && recycle) before_growth.trade(GetClassSize(request.size));
         if (miss) taken = Create(request, recycle);
         Entry& entry = taken.front();
         if (entry.chunk.allocation.block.mapping != nullptr) {
@@ -45,6 +49,7 @@ public:
         entry.fences.DropReached();
         if (!entry.fences.Reached()) stream->GetQueue().Barrier();
         entry.stream = stream;
+        entry.escaped = false;
         entry.state = request.owner;
         entry.counted = request.size;
         const PoolBlock block{entry.chunk.allocation.block, 0, !entry.fences.Reached()};
@@ -83,16 +88,16 @@ public:
 
         // These add to what the block's last owner left running, which this one cannot know of.
         FenceSet& fences = entry->fences;
-        const bool recycle = entry->recycle && order.recycle;
+        entry->escaped = order.handle_escaped && entry->chunk.allocation.block.handle != nullptr;
+        const bool recycle = entry->recycle && (!entry->escaped || CanComeBack(*entry));
         const bool noted = Succeeds([&] {
-            if (order.own_stream) fences.Add(Fence::After(entry->stream));
-            for (std::size_t i = 0; i < order.count; ++i) fences.Add(order.fences[i]);
+            fences.Add(order.fences);
             if (recycle) ListBySize(entry);
         });
         if (!noted) {
-            const TimelinePtr own = entry->stream;
+            entry->recycle = false;
             lock.unlock();
-            return Free(pointer, WaitOut(order, own));
+            return Free(pointer, WaitOut(order, context_.device));
         }
         entry->recycle = recycle;
         const TimelinePtr stream = std::move(entry->stream);
@@ -105,7 +110,7 @@ public:
         BlockCounter::Due due = 0;
         {
             const std::lock_guard counter_lock(counter_lock_);
-            counter_.Subtract(entry->counted, entry->label, order.GetNamedStream(), due);
+            counter_.Subtract(entry->counted, entry->label, order.named_stream, due);
         }
         lock.unlock();
         if (due != 0) counter_.Publish(due);
@@ -144,11 +149,23 @@ public:
         return released;
     }
 
+    /// The freed bytes that wait for the device fence.
+    [[nodiscard]] std::size_t MeasureUnfenced() {
+        std::size_t bytes = 0;
+        const std::lock_guard lock(mutex_);
+        for (const Entries* const entries : {&idle_, &doomed_}) {
+            for (const Entry& entry : *entries)
+                bytes += entry.fences.NeedsDeviceFence() ? entry.GetSize() : 0;
+        }
+        return bytes;
+    }
+
     void MeasureIdle(IdleMemory& idle) {
         const std::lock_guard lock(mutex_);
         for (const Entry& entry : doomed_) idle.pending_bytes += entry.GetSize();
         for (const Entry& entry : idle_) {
-            if (context_.IsStreamOrdered() || entry.fences.Reached()) {
+            if (entry.fences.Reached() ||
+                (context_.IsStreamOrdered() && !entry.fences.NeedsDeviceFence())) {
                 idle.Add({entry.GetSize(), 0, entry.GetSize()});
             } else {
                 idle.pending_bytes += entry.GetSize();
@@ -171,9 +188,11 @@ public:
         return !live_.empty();
     }
 
-    [[nodiscard]] bool IsLive(const void* pointer) {
+    /// The stream of a live block.
+    [[nodiscard]] std::optional<TimelinePtr> FindStream(const void* pointer) {
         const std::lock_guard lock(mutex_);
-        return by_pointer_.count(pointer) != 0;
+        const auto known = by_pointer_.find(pointer);
+        return known == by_pointer_.end() ? std::nullopt : std::optional(known->second->stream);
     }
 
 private:
@@ -196,6 +215,7 @@ private:
         TimelinePtr stream;
         // While it is idle:
         FenceSet fences;
+        bool escaped = false;  ///< See FreeOrder::handle_escaped.
         SizeIndex::iterator slot;
         // Its node of whichever index it is not in, so that a hit needs no malloc.
         SizeIndex::node_type listing;
@@ -242,11 +262,40 @@ private:
         into.splice(into.end(), entry->recycle ? idle_ : doomed_, entry);
     }
 
+    /// Whether the driver can tell when nobody else is using a handle that has escaped. If not,
+    /// only releasing it is safe. A mapping counts as a user.
+    [[nodiscard]] bool CanComeBack(const Entry& entry) const noexcept {
+        return context_.device.GetTraits().SeesEveryUse() &&
+               entry.chunk.allocation.block.mapping == nullptr;
+    }
+
+    [[nodiscard]] bool IsHeldByOthers(const Entry& entry) const {
+        return entry.escaped && context_.GetBackend().Find<IHandleImport>()->IsReferenced(
+                                    entry.chunk.allocation.block.handle);
+    }
+
     [[nodiscard]] bool IsUsableOn(const Entry& entry, const TimelinePtr& stream) const {
-        const FenceSet& fences = entry.fences;
-        return std::all_of(fences.begin(), fences.end(), [&](const Fence& fence) {
-            return (context_.IsStreamOrdered() && fence.timeline == stream) || fence.Poll();
-        });
+        const auto is_over = [&](const Fence& fence) {
+            return (context_.IsOrderedOn(*stream) && fence.timeline == stream) || fence.Poll();
+        };
+        return std::all_of(entry.fences.begin(), entry.fences.end(), is_over) &&
+               !IsHeldByOthers(entry);
+    }
+
+    /// Makes `stream` wait for a busy block, or else the host. False if neither can.
+    [[nodiscard]] bool WaitFor(const Entry& entry, Timeline& stream, bool pressed) const {
+        if (context_.IsOrderedOn(stream) && !entry.escaped) return entry.fences.Precede(stream);
+        if (pressed || !entry.chunk.allocation.IsOpaque())
+            return entry.fences.Wait() && !IsHeldByOthers(entry);
+        // Making a cl_mem waits for no queue, so this only gives new events the moment that they
+        // need: about as long as making one would take.
+        const std::chrono::microseconds patience(100 + (entry.GetSize() / (64 * kKiB)));
+        const auto deadline = std::chrono::steady_clock::now() + patience;
+        while (!entry.fences.Poll() || IsHeldByOthers(entry)) {
+            if (std::chrono::steady_clock::now() > deadline) return false;
+            std::this_thread::yield();
+        }
+        return true;
     }
 
     /// The best idle block for `request`, or nothing.
@@ -268,8 +317,10 @@ private:
             return taken;
         }
         // All that fit are busy. Waiting for one is better than piling up more.
-        const bool backlog = idle_size_ > std::max(context_.max_pending, 2 * request.size) &&
-                             (!context_.IsStreamOrdered() || GetExcess(request) != 0);
+        const bool much = idle_size_ > std::max(context_.max_pending, 2 * request.size);
+        const bool backlog = context_.IsStreamOrdered()
+                                 ? (much || stream->IsWholeDevice()) && GetExcess(request) != 0
+                                 : much;
         if (first == last || !(request.pressed || backlog)) return taken;
         const auto entry = first->second;
         Withdraw(entry, taken);
@@ -282,8 +333,7 @@ private:
         };
         bool ordered = false;
         try {
-            ordered =
-                context_.IsStreamOrdered() ? entry->fences.Precede(*stream) : entry->fences.Wait();
+            ordered = WaitFor(*entry, *stream, request.pressed);
         } catch (...) {
             put_back();
             throw;
@@ -294,10 +344,9 @@ private:
 
     [[nodiscard]] Entries Create(const PoolRequest& request, bool recycle) {
         std::unique_lock lock(mutex_);
-        std::size_t excess = GetExcess(request);
+        const std::size_t excess = GetExcess(request);
         if (excess != 0 && recycle) strain_ = std::min(strain_ + 7, 2 * kTooStrained);
         lock.unlock();
-        if (excess != 0 && context_.trades_slabs && context_.IsSeenCapturing()) excess = 0;
         if (Release(excess) < excess && !context_.IsStreamOrdered()) BoundBacklog(request, excess);
 
         const std::size_t size =

@@ -49,6 +49,7 @@ public:
             std::swap(bytes_, other.bytes_);
             std::swap(confirmed_, other.confirmed_);
             std::swap(leaving_, other.leaving_);
+            std::swap(limited_, other.limited_);
             return *this;
         }
         ~Charge() {
@@ -58,7 +59,7 @@ public:
                 budget_->reserved_.Subtract(bytes_);
                 budget_->total_.Subtract(bytes_);
             }
-            budget_->claimed_.fetch_sub(bytes_);
+            if (limited_) budget_->claimed_.fetch_sub(bytes_);
             if (leaving_) budget_->left_.fetch_add(1);
         }
 
@@ -83,6 +84,7 @@ public:
         std::size_t bytes_ = 0;
         bool confirmed_ = false;
         bool leaving_ = false;
+        bool limited_ = false;
     };
 
     /// `total` sums the reserved bytes of all memory types.
@@ -92,6 +94,7 @@ public:
     void SetLimit(std::size_t limit) noexcept { limit_.store(limit); }
     [[nodiscard]] Gauge& GetReserved() noexcept { return reserved_; }
 
+    [[nodiscard]] std::size_t GetClaimed() const noexcept { return claimed_.load(); }
     [[nodiscard]] std::size_t GetRoom() const noexcept {
         const std::size_t limit = GetLimit();
         const std::size_t claimed = claimed_.load();
@@ -104,6 +107,13 @@ public:
         do {
             if (SaturatingAdd(claimed, bytes) > GetLimit()) throw OverBudget();
         } while (!claimed_.compare_exchange_weak(claimed, claimed + bytes));
+        Charge charge = Count(bytes, holder);
+        charge.limited_ = true;
+        return charge;
+    }
+
+    /// For memory that is reserved, and that the limit does not apply to.
+    [[nodiscard]] Charge Count(std::size_t bytes, Gauge& holder) noexcept {
         Charge charge;
         charge.budget_ = this;
         charge.holder_ = &holder;

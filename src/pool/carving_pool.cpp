@@ -37,7 +37,8 @@ struct CarvingPool::Miss {
     Zone zone;
 
     [[nodiscard]] CarvedBlock Retry() const {
-        return lane.Allocate(lane.GetStream()->GetKey(), request, /*pin=*/false);
+        return lane.Allocate(lane.GetStream()->GetKey(), request, /*pin=*/false,
+                             /*caught_up=*/true);
     }
 };
 
@@ -53,20 +54,21 @@ CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request,
     const std::size_t bytes =
         AlignUp(request.size, granule) + (std::max(request.alignment, granule) - granule);
     Miss miss{lane, request, bytes, bytes, GetZone(bytes)};
+    lane.CatchUp(request.size);
     CarvedBlock block = miss.Retry();
     if (block.pointer == nullptr && lane.ReleaseFinished()) block = miss.Retry();
     if (block.pointer != nullptr) return block;
 
     miss.share = lane.NoteMiss(bytes);
     block = Reuse(miss);
-    if (block.pointer == nullptr && WaitForBacklog(miss)) {
-        lane.ReleaseFinished();
+    if (block.pointer == nullptr && (before_growth.fence() || WaitForBacklog(miss))) {
         block = miss.Retry();
+        if (block.pointer == nullptr && lane.ReleaseFinished()) block = miss.Retry();
         if (block.pointer == nullptr) block = Reuse(miss);
     }
     if (block.pointer != nullptr || source_.IsTooLargeToCarve(bytes)) return block;
     if (context_.trades_slabs && miss.zone == Zone::Large) {
-        before_growth(source_.GetSlabSize(miss.zone, bytes));
+        before_growth.trade(source_.GetSlabSize(miss.zone, bytes));
         TakeFromCommons(miss);  // what the trade has gathered and not given back
     }
     if (NeedsScarceAddresses(miss)) {
@@ -81,9 +83,7 @@ CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request,
 /// memory goes back before another one is made, or a block that keeps growing would leave all of
 /// its earlier sizes behind.
 bool CarvingPool::NeedsScarceAddresses(const Miss& miss) {
-    if (source_.HasSlabs() || context_.ceiling.IsLifted() || !AreAddressesLimited() ||
-        context_.MayBeCapturing())
-        return false;
+    if (source_.HasSlabs() || context_.ceiling.IsLifted() || !AreAddressesLimited()) return false;
     const std::lock_guard lock(mutex_);
     return !MakePlan(&miss.lane, miss.zone, miss.bytes, /*exact=*/true);
 }
@@ -106,7 +106,7 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
     }
 
     const bool may_wait =
-        context_.IsStreamOrdered() &&
+        context_.IsOrderedOn(*miss.lane.GetStream()) &&
         (pressed || IsBacklog(miss.lane.MeasureIdle(false).pending, miss.bytes)) &&
         !IsCapturing(*miss.lane.GetStream());
     if (may_wait && miss.lane.FollowPending() && fits()) return block;
@@ -158,8 +158,8 @@ bool CarvingPool::IsBacklog(std::size_t pending_bytes, std::size_t request) cons
 /// Keeps the backlog of memory that the host can touch bounded. Another live Stream bounds its own.
 /// Those that have gone, or may have, can be any number, so theirs counts for everyone.
 bool CarvingPool::WaitForBacklog(const Miss& miss) {
-    if (context_.IsStreamOrdered()) return false;
     const Timeline& stream = *miss.lane.GetStream();
+    if (context_.IsOrderedOn(stream)) return false;
     std::size_t pending = 0;
     lanes_.ForEach([&](Lane& lane) { pending += lane.CollectBacklog(stream, nullptr); });
     if (!IsBacklog(pending, miss.bytes)) return false;
@@ -385,7 +385,8 @@ std::size_t CarvingPool::ReleaseEmptySlabs(Lane& lane, const Trade& trade) {
     lock.unlock();
     if (gathered + SumSizes(own) < kLeastTrade) return 0;
     // If there is no wait, or it is refused, only the slabs whose work is done go.
-    if (gathered < trade.wanted && IsBacklog(SumSizes(own), trade.request))
+    if (gathered < trade.wanted && IsBacklog(SumSizes(own), trade.request) &&
+        !lane.GetStream()->IsWholeDevice())
         static_cast<void>(Fence::After(lane.GetStream()).Wait());
     lock.lock();
     for (auto slab = own.begin(); slab != own.end() && gathered < trade.wanted; ++slab) {
@@ -395,8 +396,7 @@ std::size_t CarvingPool::ReleaseEmptySlabs(Lane& lane, const Trade& trade) {
         gathered += slab->size;
     }
     lock.unlock();
-    // A capture may have begun during the wait. The slabs then stay in the commons.
-    return context_.MayBeCapturing() ? 0 : Release(trade.wanted, Zone::Large);
+    return Release(trade.wanted, Zone::Large);
 }
 
 void CarvingPool::MeasureIdle(IdleMemory& idle, bool largest_too) {

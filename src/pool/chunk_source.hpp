@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "DrvGPU/core/abilities.hpp"
-#include "src/core/protected_ranges.hpp"
 #include "src/pool/chunks.hpp"
 #include "src/system/system.hpp"
 
@@ -125,12 +124,11 @@ public:
         for (Allocation reservation;; size /= 4) {
             size = std::max(AlignUp(size, page), least);
             try {
-                reservation = virtual_->ReserveAddresses(size);
+                reservation = context_.ReserveAddresses(*virtual_, size);
             } catch (const OutOfMemory&) {
                 if (size == least) throw;
                 continue;
             }
-            ProtectFromRawFree(reservation, context_.type);
             const std::uintptr_t begin = ToAddress(reservation);
             std::map<std::uintptr_t, std::size_t> vacancy{{begin, size}};
             reservations_.emplace(begin, std::move(reservation));
@@ -269,13 +267,9 @@ private:
     }
 
     /// Holes in slabs cannot go back, and may come to a third of them, so near the limit they would
-    /// make requests fail. A program with a budget is likely to reach it, and one without is not.
+    /// make requests fail. So only the first eighth of the limit is in such slabs.
     [[nodiscard]] bool IsFarFromLimit(std::size_t bytes) const noexcept {
-        const std::size_t limit = context_.budget.GetLimit();
-        const bool budgeted =
-            limit < OrUnlimited(context_.GetBackend().GetDeviceInfo().total_memory);
-        return bytes < limit / 8 && context_.budget.GetReserved().Get() + bytes <=
-                                        (budgeted ? limit / 8 : limit / 5 * 3);
+        return context_.budget.GetReserved().Get() + bytes <= context_.budget.GetLimit() / 8;
     }
 
     [[nodiscard]] ChunkMap AllocateSlab(std::size_t bytes) {

@@ -21,10 +21,12 @@ using ChunkMap = std::map<std::uintptr_t, Chunk>;
     return std::max(page, FloorPowerOfTwo(context.budget.GetLimit() / 512));
 }
 
-/// A request that cannot succeed should not take the rest of the device on its way there.
+/// A request that cannot succeed should not take the rest of the device on its way there. An
+/// integrated GPU reports the page cache as used, so there only the driver's refusal counts.
 inline void RequireRoom(const PoolContext& context, std::size_t bytes) {
     if (bytes > context.budget.GetRoom()) throw OverBudget();
-    if (bytes >= kGiB && context.GetBackend().GetDeviceInfo().is_gpu &&
+    const DeviceInfo& device = context.GetBackend().GetDeviceInfo();
+    if (bytes >= kGiB && device.is_gpu && !device.integrated &&
         context.GetBackend().GetFreeMemory().value_or(kUnlimited) < bytes) {
         throw OutOfMemory("the device has less free memory than that");
     }

@@ -105,37 +105,51 @@ std::optional<Range> GraphHeap::Take(const CapturingStream& user, const PoolRequ
 }
 
 /// Returns the start of a usable run of at least `bytes`.
-///
+GraphHeap::Found GraphHeap::Grow(const UsableHoles& holes, Zone zone, std::size_t bytes) {
+    const Range range = zone == Zone::Small ? TakeSmallRoom(bytes) : TakeLargeRoom(holes, bytes);
+    const std::size_t before = IsBoundary(zone, range.begin) ? 0 : holes.GetFreeBefore(range.begin);
+    return {AddFree(range), range.begin - before};
+}
+
+Range GraphHeap::TakeSmallRoom(std::size_t bytes) {
+    const Range range = small_.Take(bytes);
+    small_bytes_ += range.size;
+    return range;
+}
+
+bool GraphHeap::IsBoundary(Zone zone, std::uintptr_t address) const {
+    return zone == Zone::Small ? small_.IsBoundary(address) : source_.IsBoundary(address);
+}
+
 /// In a chain each result is made while the last one lives. Side by side, the hole that the older
 /// one leaves is often too small, and the heap grows by a third block. So the first few large
 /// blocks each start a run of addresses, where their holes can grow in place.
-GraphHeap::Found GraphHeap::Grow(const UsableHoles& holes, Zone zone, std::size_t bytes) {
+Range GraphHeap::TakeLargeRoom(const UsableHoles& holes, std::size_t bytes) {
     constexpr std::size_t kMostRuns = 4;
-    ChunkSource::Plan plan{0, AlignUp(bytes, 2 * kMiB), zone};
+    ChunkSource::Plan plan{0, AlignUp(bytes, 2 * kMiB), Zone::Large};
     if (!source_.HasSlabs()) {
         const std::size_t page = source_.GetLeastChunk();
         const std::size_t whole = AlignUp(bytes, page);
         const std::optional<ChunkSource::Plan> in_place =
-            source_.MakePlan(holes, zone, bytes, /*exact=*/true);
+            source_.MakePlan(holes, Zone::Large, bytes, /*exact=*/true);
         const bool apart = in_place && large_runs_ < kMostRuns && bytes >= held_bytes_ / 4 &&
                            bytes >= 2 * page && holes.GetFreeBefore(in_place->begin) < page;
         if (in_place && !apart) {
             plan = *in_place;
         } else {
             RequireRoom(context_, in_place ? in_place->size : whole);
-            plan = {source_.Extend(zone, bytes, held_bytes_), whole, zone};
-            large_runs_ += zone == Zone::Large ? 1 : 0;
+            plan = {source_.Extend(Zone::Large, bytes, held_bytes_), whole, Zone::Large};
+            ++large_runs_;
         }
     }
     const Range range = source_.Grow(plan);
     held_bytes_ += range.size;
-    const std::size_t before =
-        source_.IsBoundary(range.begin) ? 0 : holes.GetFreeBefore(range.begin);
-    return {AddFree(range), range.begin - before};
+    return range;
 }
 
 NodeId GraphHeap::AddFree(const Range& range) {
-    return free_.Add(range, !source_.IsBoundary(range.begin), !source_.IsBoundary(range.End()), 0);
+    return free_.Add(range, !IsBoundary(range.zone, range.begin),
+                     !IsBoundary(range.zone, range.End()), 0);
 }
 
 void GraphHeap::AddMarked(const Range& range, std::shared_ptr<const CaptureOrder::Work> work) {
@@ -190,21 +204,29 @@ std::size_t GraphHeap::Release() {
     if (IsServing()) return 0;
     std::size_t needed = 0;
     for (const auto& entry : graphs_) needed = std::max(needed, entry.second);
-    if (needed == source_.CountGrowths()) return 0;
+    const bool small_may_go = graphs_.empty() && small_bytes_ != 0;
+    if (needed == source_.CountGrowths() && !small_may_go) return 0;
     if (!other_uses_.Poll()) {
         context_.home.untidy = true;
         return 0;
     }
     order_ = {};
     marks_.clear();
-    const std::size_t released = source_.Release(free_, lock, kUnlimited, std::nullopt, needed);
+    for (const NodeId id : small_may_go ? free_.ListFree() : std::vector<NodeId>()) {
+        const Range range = free_[id].GetRange();
+        if (range.zone != Zone::Small) continue;
+        free_.Remove(id, range.begin, range.size);
+        small_bytes_ -= range.size;
+        small_.Return(range);
+    }
+    const std::size_t released = source_.Release(free_, lock, kUnlimited, Zone::Large, needed);
     held_bytes_ -= released;
     return released;
 }
 
 bool GraphHeap::IsEmpty() {
     const std::lock_guard lock(mutex_);
-    return graphs_.empty() && source_.IsEmpty();
+    return graphs_.empty() && source_.IsEmpty() && small_bytes_ == 0;
 }
 
 void GraphHeap::ForEachChunk(const ChunkVisitor& visit) {

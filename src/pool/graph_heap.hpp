@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "src/order/capture_order.hpp"
-#include "src/pool/chunk_source.hpp"
+#include "src/pool/small_graph_blocks.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -18,7 +18,7 @@ struct CapturingStream {
     CapturePoint point;
 };
 
-/// The Device memory of one graph, or of all the graphs of a MemoryPool. Thread-safe.
+/// The Device memory of one graph, or of all the graphs that share memory. Thread-safe.
 ///
 /// Note [Graph memory]
 /// A replay uses every block that its capture was given, so nothing else may have these addresses
@@ -29,8 +29,10 @@ struct CapturingStream {
 class GraphHeap {
 public:
     /// With a `capture`, it serves only that one.
-    GraphHeap(const PoolContext& context, std::optional<std::uint64_t> capture)
+    GraphHeap(const PoolContext& context, SmallGraphBlocks& small,
+              std::optional<std::uint64_t> capture)
         : context_(context),
+          small_(small),
           shared_(!capture),
           source_(context, kMinAlignment),
           capture_(capture) {}
@@ -76,17 +78,22 @@ private:
     [[nodiscard]] bool IsServing() const noexcept;
     [[nodiscard]] const CaptureOrder::Branch& Locate(const CapturingStream& user);
     [[nodiscard]] Found Grow(const UsableHoles& holes, Zone zone, std::size_t bytes);
+    [[nodiscard]] Range TakeSmallRoom(std::size_t bytes);
+    [[nodiscard]] Range TakeLargeRoom(const UsableHoles& holes, std::size_t bytes);
+    [[nodiscard]] bool IsBoundary(Zone zone, std::uintptr_t address) const;
     NodeId AddFree(const Range& range);
     void AddMarked(const Range& range, std::shared_ptr<const CaptureOrder::Work> work);
     [[nodiscard]] Marks::iterator SplitMark(std::uintptr_t address);
 
     const PoolContext& context_;
+    SmallGraphBlocks& small_;
     const bool shared_;
 
     std::mutex mutex_;
     ChunkSource source_;
     Heap free_{Fit::Best};
     std::size_t held_bytes_ = 0;
+    std::size_t small_bytes_ = 0;
     std::size_t large_runs_ = 0;
     /// For each live graph, how often the heap had grown when it was last used in that capture.
     std::map<std::uint64_t, std::size_t> graphs_;

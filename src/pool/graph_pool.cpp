@@ -1,4 +1,5 @@
 #include "src/pool/graph_pool.hpp"
+#include "src/pool/pool_group.hpp"
 
 #include <utility>
 
@@ -40,6 +41,9 @@ public:
         std::vector<CapturingStream> users;
         bool all_capturing = true;
         for (const Fence& fence : fences) {
+            // Its graphs hold the heap, and within one capture it was used nowhere else.
+            const Timeline::Kind kind = fence.timeline->GetKind();
+            if (kind == Timeline::Kind::Graph || kind == Timeline::Kind::Device) continue;
             std::optional<CapturePoint> point =
                 FindCapturePoint(context_.GetBackend(), *fence.timeline);
             all_capturing = all_capturing && point;
@@ -69,7 +73,7 @@ private:
 OwnBlocks::Source GraphPool::Allocate(const CapturingStream& user, const PoolRequest& request) {
     const std::uint64_t capture = user.point.capture;
     // A capture that has lost the shared heap to a later one goes on in a heap of its own.
-    for (bool shared = context_.IsPrivate();; shared = false) {
+    for (bool shared = context_.group.graphs_share_memory;; shared = false) {
         const HeapPtr heap = GetHeap(shared ? std::nullopt : std::optional(capture));
         HoldForGraph(context_, heap, user);
         auto block = std::make_shared<GraphBlock>(context_, heap);
@@ -82,7 +86,8 @@ GraphPool::HeapPtr GraphPool::GetHeap(std::optional<std::uint64_t> capture) {
     const std::lock_guard lock(mutex_);
     auto known = heaps_.find(capture);
     if (known == heaps_.end()) {
-        known = heaps_.emplace(capture, std::make_shared<GraphHeap>(context_, capture)).first;
+        known =
+            heaps_.emplace(capture, std::make_shared<GraphHeap>(context_, small_, capture)).first;
         count_ = heaps_.size();
     }
     return known->second;
@@ -101,6 +106,8 @@ std::size_t GraphPool::Release() {
     std::size_t released = 0;
     for (const HeapPtr& heap : ListHeaps()) released += heap->Release();
 
+    released += small_.Release();
+    const std::size_t small_count = small_.IsEmpty() ? 0 : 1;
     decltype(heaps_) leaving;
     const std::lock_guard lock(mutex_);
     for (auto next = heaps_.begin(); next != heaps_.end();) {
@@ -108,17 +115,19 @@ std::size_t GraphPool::Release() {
         if (entry->second.use_count() == 1 && entry->second->IsEmpty())
             leaving.insert(heaps_.extract(entry));
     }
-    count_ = heaps_.size();
+    count_ = heaps_.size() + small_count;
     return released;
 }
 
 void GraphPool::ForEachChunk(const ChunkVisitor& visit) {
     for (const HeapPtr& heap : ListHeaps()) heap->ForEachChunk(visit);
+    small_.ForEachChunk(visit);
 }
 
 void GraphPool::MeasureIdle(IdleMemory& idle) {
     const std::lock_guard lock(mutex_);
     for (const auto& entry : heaps_) entry.second->MeasureIdle(idle);
+    idle.graph_bytes += small_.GetFreeBytes();
 }
 
 }  // namespace drv_gpu_lib::detail

@@ -12,11 +12,11 @@
 
 namespace drv_gpu_lib::detail {
 
-/// The heaps that a pool has for graphs: one for all in a MemoryPool, and else one for each. See
-/// Note [Graph memory]. Thread-safe.
+/// The heaps that a pool has for graphs: one for each, or one for all if they are to share memory.
+/// See Note [Graph memory]. Thread-safe.
 class GraphPool {
 public:
-    explicit GraphPool(const PoolContext& context) noexcept : context_(context) {}
+    explicit GraphPool(const PoolContext& context) : context_(context), small_(context) {}
 
     /// A block for `user`, with no stream.
     [[nodiscard]] OwnBlocks::Source Allocate(const CapturingStream& user,
@@ -36,6 +36,7 @@ private:
     [[nodiscard]] std::vector<HeapPtr> ListHeaps();
 
     const PoolContext& context_;
+    SmallGraphBlocks small_;
     std::atomic<std::size_t> count_{0};
     std::mutex mutex_;
     std::map<std::optional<std::uint64_t>, HeapPtr> heaps_;

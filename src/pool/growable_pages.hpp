@@ -3,7 +3,6 @@
 #include <mutex>
 #include <vector>
 
-#include "src/core/protected_ranges.hpp"
 #include "src/pool/chunks.hpp"
 #include "src/pool/own_blocks.hpp"
 
@@ -15,10 +14,8 @@ public:
     GrowablePages(const PoolContext& context, IVirtualMemory& memory, std::size_t max_bytes)
         : context_(context),
           memory_(memory),
-          addresses_(memory.ReserveAddresses(
-              AlignUp(std::max<std::size_t>(max_bytes, 1), memory.GetPageSize()))) {
-        ProtectFromRawFree(addresses_, context.type);
-    }
+          addresses_(context.ReserveAddresses(
+              memory, AlignUp(std::max<std::size_t>(max_bytes, 1), memory.GetPageSize()))) {}
 
     [[nodiscard]] void* GetPointer() const noexcept { return addresses_.block.pointer; }
     [[nodiscard]] PoolGroup& GetGroup() const noexcept { return context_.group; }

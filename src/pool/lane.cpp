@@ -14,9 +14,9 @@ constexpr std::size_t kMostKeptForSmall = 2 * kMiB;
 /// Larger blocks are worth an event to pass from stream to stream.
 constexpr std::size_t kLargestKeptBlock = 16 * kMiB;
 
-/// How many frees of a new bare handle get an event each. A handle that is destroyed leaves its
-/// uncovered frees behind. The count doubles as those pile up, until it exceeds the frees that the
-/// program's handles make in their life, and the pile stops growing.
+/// How many frees of a new transient handle get an event each. A handle that is destroyed leaves
+/// its uncovered frees behind. The count doubles as those pile up, until it exceeds the frees that
+/// the program's handles make in their life, and the pile stops growing.
 unsigned CountEagerFrees(std::size_t uncovered_bytes) noexcept {
     constexpr unsigned kFewest = 8;
     constexpr std::size_t kMostDoublings = 13;
@@ -27,6 +27,7 @@ unsigned CountEagerFrees(std::size_t uncovered_bytes) noexcept {
 
 Lane::Lane(const PoolContext& context, std::size_t granule) noexcept
     : granule_(granule),
+      device_(context.device),
       counter_(context.MakeCounter(lock_)),
       heap_(context.GetFit()),
       max_pending_(context.max_pending),
@@ -53,42 +54,51 @@ void Lane::LockAfterCollision() noexcept {
 
 FreeResult Lane::Free(const void* pointer, const FreeOrder& order) {
     BlockCounter::Due due = 0;
-    Fence own;
     std::unique_lock lock(lock_);
     const NodeId id = heap_.Lookup(reinterpret_cast<std::uintptr_t>(pointer));
     if (id == 0) return FreeResult::Unknown;
     const FreeResult result = CheckOwner(heap_[id].state, order.owner);
     if (result != FreeResult::Freed) return result;
-
-    if (!order.own_stream || !ReleaseInOrder(id, due)) {
-        if (order.own_stream && stream_) own = {stream_, stream_->Now()};
-        const std::size_t count = order.own_stream ? 1 : order.count;
-        const bool has_room = pending_.capacity() >= pending_.size() + count ||
-                              Succeeds([&] { pending_.reserve((2 * pending_.size()) + count); });
-        if (!has_room) {
-            lock.unlock();
-            return Free(pointer, WaitOut(order, own.timeline));
-        }
-        Uncount(id, order.GetNamedStream(), due);
-        Retire(id, order.own_stream ? &own : order.fences, count);
+    const auto count = static_cast<std::size_t>(order.fences.end() - order.fences.begin());
+    if (pending_.capacity() < pending_.size() + count &&
+        !Succeeds([&] { pending_.reserve((2 * pending_.size()) + count); })) {
+        lock.unlock();
+        return Free(pointer, WaitOut(order, device_));
     }
+    Uncount(id, order.named_stream, due);
+    Retire(id, order);
     lock.unlock();
-    if (own.timeline && own.timeline->IsTransient()) own.timeline->Seal();
     if (due != 0) counter_.Publish(due);
     return result;
 }
 
-/// `pending_` has room for `count` more.
-void Lane::Retire(NodeId id, const Fence* fences, std::size_t count) noexcept {
+/// `pending_` has room for each fence.
+void Lane::Retire(NodeId id, const FreeOrder& order) noexcept {
+    const FenceSet& fences = order.fences;
+    if (reuse_ == Reuse::AfterDeviceFence && fences.end() - fences.begin() == 1 &&
+        fences.begin()->timeline == stream_) {
+        unfenced_.Push(heap_, id, fences.begin()->ticket);
+        has_unfenced_ = true;
+        return;
+    }
     std::uint32_t open = 0;
-    for (const Fence* fence = fences; fence != fences + count; ++fence) {
-        if (fence->timeline == stream_ && eager_frees_ != 0) --eager_frees_;
-        if (fence->Reached()) continue;
-        if (context_.IsStreamOrdered() && fence->timeline == stream_) {
-            Restamp(fence->ticket);
+    for (const Fence& fence : fences) {
+        const bool own = fence.timeline == stream_;
+        if (own && eager_frees_ != 0) --eager_frees_;
+        if (fence.Reached()) continue;
+        const bool in_order = own && context_.IsOrderedOn(*stream_);
+        if (in_order) {
+            Restamp(fence.ticket);
         } else {
-            pending_.push_back({*fence, id});
+            pending_.push_back({fence, id});
             ++open;
+        }
+        if (own && order.naming == Naming::Unnamed && reuse_ != Reuse::AfterDeviceFence &&
+            fence.NeedsDeviceFence()) {
+            if (stream_->IsCovered(unsealed_ticket_)) unsealed_bytes_ = 0;
+            unsealed_ticket_ = std::max(unsealed_ticket_, fence.ticket);
+            if (in_order) unsealed_bytes_ += std::max(heap_[id].Size(), kLeastUncovered);
+            has_unfenced_ = true;
         }
     }
     heap_[id].open_fences = open;
@@ -98,6 +108,45 @@ void Lane::Retire(NodeId id, const Fence* fences, std::size_t count) noexcept {
         FlushRecent();
         recent_ = id;
     }
+}
+
+void Lane::CatchUp(std::size_t request) {
+    std::unique_lock lock(lock_);
+    if (!has_unfenced_) return;
+    if (reuse_ != Reuse::AfterDeviceFence) {
+        has_unfenced_ = false;
+        const bool covered = stream_->IsCovered(unsealed_ticket_);
+        lock.unlock();
+        if (!covered) stream_->Seal();
+        return;
+    }
+    max_unfenced_ = context_.GetMaxUnfenced();
+    ReleaseFenced();
+    if (!unfenced_.IsFull(max_unfenced_, request)) return;
+    const Fence newest{stream_, unfenced_.GetNewestTicket()};
+    lock.unlock();
+    if (!newest.Poll() && newest.NeedsDeviceFence()) device_.FenceDevice();
+}
+
+std::size_t Lane::MeasureUnfenced() {
+    const std::lock_guard lock(lock_);
+    if (!stream_) return 0;
+    std::size_t bytes = stream_->NeedsDeviceFence(unsealed_ticket_) ? unsealed_bytes_ : 0;
+    if (stream_->NeedsDeviceFence(unfenced_.GetNewestTicket())) bytes += unfenced_.GetBytes();
+    NodeId counted = 0;
+    for (const Pending& entry : pending_) {
+        if (entry.id == counted || !entry.fence.NeedsDeviceFence()) continue;
+        counted = entry.id;
+        bytes += heap_[entry.id].Size();
+    }
+    return bytes;
+}
+
+std::optional<TimelinePtr> Lane::FindStream(const void* pointer) {
+    const std::lock_guard lock(lock_);
+    if (!heap_[heap_.Lookup(reinterpret_cast<std::uintptr_t>(pointer))].IsLive())
+        return std::nullopt;
+    return stream_;
 }
 
 bool Lane::IsLive(const void* pointer) {
@@ -134,7 +183,7 @@ bool Lane::TryUnbind(std::chrono::steady_clock::duration patience) {
     Fence last{stream_, newest_ticket_};
     const bool closed = stream_->IsClosed();
     if (closed) {
-        last.ticket = stream_->Now();
+        if (account.live_count != 0 || !stream_->IsTransient()) last.ticket = stream_->Now();
     } else {
         if (seen_count_ != account.total_count) seen_since_ = now;
         seen_count_ = account.total_count;
@@ -151,7 +200,8 @@ bool Lane::TryUnbind(std::chrono::steady_clock::duration patience) {
     assert(!manager_);
     FlushRecent();
     heap_.ForEachFree([&](NodeId id) { heap_[id].free.ticket = 0; });
-    newest_ticket_ = unlisted_ticket_ = 0;
+    newest_ticket_ = unlisted_ticket_ = unsealed_ticket_ = 0;
+    has_unfenced_ = false;
     uncovered_.Clear();
     ReportUncovered();
     SetKept(0);
@@ -169,10 +219,12 @@ bool Lane::TryBind(const TimelinePtr& stream) noexcept {
     key_ = stream->GetKey();
     serial_ = stream->GetSerial();
     const Timeline::Kind kind = stream->GetKind();
-    reuse_ = kind == Timeline::Kind::Identified ? Reuse::InOrderUncovered : Reuse::InOrder;
+    reuse_ = stream->IsTransient() ? Reuse::InOrderUncovered : Reuse::InOrder;
     if (!context_.IsStreamOrdered() || kind == Timeline::Kind::Anonymous) {
         reuse_ = Reuse::AfterFences;
     }
+    if (stream->IsWholeDevice()) reuse_ = Reuse::AfterDeviceFence;
+    max_unfenced_ = context_.GetMaxUnfenced();
     eager_frees_ = CountEagerFrees(context_.uncovered_bytes);
     gave_away_ = false;
     seen_since_ = std::chrono::steady_clock::now();
@@ -196,6 +248,7 @@ Ticket Lane::GetTicket(NodeId id) const noexcept {
 }
 
 void Lane::CollectPending(FenceSet& fences, std::size_t bytes) const {
+    if (!unfenced_.IsEmpty()) fences.Add(stream_, unfenced_.GetNewestTicket());
     std::size_t covered = 0;
     for (std::size_t i = 0; i < pending_.size(); ++i) {
         if (i != 0 && pending_[i].id != pending_[i - 1].id) {
@@ -211,7 +264,7 @@ template <typename Resolve>
 bool Lane::ResolvePending(Resolve resolve) {
     FenceSet fences;
     std::unique_lock lock(lock_);
-    if (pending_.empty()) return false;
+    if (pending_.empty() && unfenced_.IsEmpty()) return false;
     CollectPending(fences, kUnlimited);
     lock.unlock();
     const FenceSet followed = resolve(fences);
@@ -236,6 +289,7 @@ bool Lane::ResolvePending(Resolve resolve) {
         return true;
     };
     pending_.erase(std::remove_if(pending_.begin(), pending_.end(), release), pending_.end());
+    ReleaseFenced();
     lock.unlock();
     return true;
 }
@@ -278,7 +332,7 @@ std::size_t Lane::CollectBacklog(const Timeline& asking, FenceSet* fences) {
     const std::lock_guard lock(lock_);
     if (stream_ && stream_.get() != &asking && !stream_->IsClosed() && !stream_->IsBare()) return 0;
     if (fences != nullptr) CollectPending(*fences, pending_bytes_ / 2);
-    return pending_bytes_;
+    return pending_bytes_ + unfenced_.GetBytes();
 }
 
 void Lane::SetKept(std::size_t bytes) noexcept {
@@ -294,7 +348,8 @@ void Lane::ReportUncovered() noexcept {
 
 std::size_t Lane::NoteMiss(std::size_t bytes) {
     const std::lock_guard lock(lock_);
-    const std::size_t in_use = counter_.GetAccount().live_bytes + pending_bytes_;
+    const std::size_t in_use =
+        counter_.GetAccount().live_bytes + pending_bytes_ + unfenced_.GetBytes();
     // Keeping a part of a larger block would only make the rest useless to others.
     if (std::exchange(gave_away_, false) && bytes <= kLargestKeptBlock) {
         const std::size_t kept =
@@ -438,7 +493,8 @@ void Lane::Receive(const Range& range, bool join_left, bool join_right) {
 Lane::IdleBytes Lane::MeasureIdle(bool largest_too) {
     const std::lock_guard lock(lock_);
     FlushRecent();
-    return {heap_.GetFreeBytes(), pending_bytes_, largest_too ? heap_.GetLargestFree() : 0};
+    return {heap_.GetFreeBytes(), pending_bytes_ + unfenced_.GetBytes(),
+            largest_too ? heap_.GetLargestFree() : 0};
 }
 
 }  // namespace drv_gpu_lib::detail

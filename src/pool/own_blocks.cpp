@@ -5,6 +5,17 @@
 #include <utility>
 
 namespace drv_gpu_lib::detail {
+namespace {
+
+/// Whether a call that names only `named`, which may be null, may use the streams of `fences`.
+bool CanUseAll(const FenceSet& fences, const Timeline* named) noexcept {
+    return std::all_of(fences.begin(), fences.end(), [&](const Fence& fence) {
+        const Timeline& stream = *fence.timeline;
+        return &stream == named || stream.HasSafeHandle() || !stream.CanCapture();
+    });
+}
+
+}  // namespace
 
 void OwnBlocks::Add(Source source, const PoolRequest& request) {
     Entries fresh;
@@ -46,14 +57,9 @@ FreeResult OwnBlocks::Free(const void* pointer, const FreeOrder& order) {
     const FreeResult result = CheckOwner(entry->owner, order.owner);
     if (result != FreeResult::Freed) return result;
 
-    const bool noted = Succeeds([&] {
-        if (order.own_stream) entry->fences.Add(Fence::After(entry->source.stream));
-        for (std::size_t i = 0; i < order.count; ++i) entry->fences.Add(order.fences[i]);
-    });
-    if (!noted) {
-        const TimelinePtr own = entry->source.stream;
+    if (!Succeeds([&] { entry->fences.Add(order.fences); })) {
         lock.unlock();
-        return Free(pointer, WaitOut(order, own));
+        return Free(pointer, WaitOut(order, context_.device));
     }
     by_pointer_.erase(known);
     Entries taken;
@@ -61,7 +67,7 @@ FreeResult OwnBlocks::Free(const void* pointer, const FreeOrder& order) {
     BlockCounter::Due due = 0;
     {
         const std::lock_guard counter_lock(counter_.lock);
-        counter_.blocks.Subtract(entry->size, entry->label, order.GetNamedStream(), due);
+        counter_.blocks.Subtract(entry->size, entry->label, order.named_stream, due);
     }
     lock.unlock();
     counter_.blocks.Publish(due);
@@ -70,7 +76,9 @@ FreeResult OwnBlocks::Free(const void* pointer, const FreeOrder& order) {
     // records their events now, before a stream can begin a capture.
     bool taken_back = false;
     Succeeds([&] {
-        taken_back = !order.late && entry->source.backing->TakeBack(entry->fences);
+        entry->untold = order.naming == Naming::Unnamed && !CanUseAll(entry->fences, nullptr);
+        taken_back = order.naming != Naming::Late && !entry->untold &&
+                     entry->source.backing->TakeBack(entry->fences);
         if (!taken_back) entry->fences.Poll();
     });
     if (taken_back) {
@@ -109,9 +117,32 @@ std::size_t OwnBlocks::CountFreed() {
     return freed_.size();
 }
 
-bool OwnBlocks::IsLive(const void* pointer) {
+std::optional<TimelinePtr> OwnBlocks::FindStream(const void* pointer) {
     const std::lock_guard lock(mutex_);
-    return by_pointer_.count(pointer) != 0;
+    const auto known = by_pointer_.find(pointer);
+    return known == by_pointer_.end() ? std::nullopt : std::optional(known->second->source.stream);
+}
+
+void OwnBlocks::TakeBackUnnamed(const Timeline& stream, std::uint64_t capture) {
+    Entries taken_back;
+    const std::lock_guard lock(mutex_);
+    for (auto next = freed_.begin(); next != freed_.end();) {
+        const auto entry = next++;
+        if (!entry->untold || entry->source.capture != capture ||
+            !CanUseAll(entry->fences, &stream))
+            continue;
+        entry->untold = false;
+        if (!entry->source.backing->TakeBack(entry->fences)) continue;
+        taken_back.splice(taken_back.end(), freed_, entry);
+        --count_;
+    }
+}
+
+std::size_t OwnBlocks::MeasureUnfenced() {
+    std::size_t bytes = 0;
+    const std::lock_guard lock(mutex_);
+    for (const Entry& entry : freed_) bytes += entry.fences.NeedsDeviceFence() ? entry.size : 0;
+    return bytes;
 }
 
 std::optional<std::uint64_t> OwnBlocks::FindCapture(const void* pointer) {

@@ -19,8 +19,8 @@ public:
     Backing& operator=(const Backing&) = delete;
     virtual ~Backing() = default;
 
-    /// Hears of the block's free, while the streams of `fences` are alive. True if the backing may
-    /// end at once, without waiting for them.
+    /// Hears of the block's free, in a call that may use the streams of `fences`. True if the
+    /// backing may end at once, without waiting for them.
     [[nodiscard]] virtual bool TakeBack(const FenceSet& /*fences*/) { return false; }
     /// Whether its address would survive a Suspend.
     [[nodiscard]] virtual bool HasPages() const noexcept { return true; }
@@ -56,7 +56,13 @@ public:
     [[nodiscard]] std::size_t CountFreed();
 
     [[nodiscard]] bool IsEmpty() const noexcept { return count_ == 0; }
-    [[nodiscard]] bool IsLive(const void* pointer);
+    /// The stream of a live block.
+    [[nodiscard]] std::optional<TimelinePtr> FindStream(const void* pointer);
+    /// For an allocation that names `stream` in that capture: offers to their backings the blocks
+    /// that were freed in it by calls which could not use the handle.
+    void TakeBackUnnamed(const Timeline& stream, std::uint64_t capture);
+    /// The freed bytes that wait for the device fence.
+    [[nodiscard]] std::size_t MeasureUnfenced();
     [[nodiscard]] std::optional<std::uint64_t> FindCapture(const void* pointer);
     /// Whether every live block would keep its address through a Suspend.
     [[nodiscard]] bool HavePages();
@@ -73,6 +79,8 @@ private:
         std::size_t size = 0;
         BlockCounter::Label label = 0;
         FenceSet fences;
+        /// It was freed, and its backing has yet to hear of that.
+        bool untold = false;
     };
     using Entries = std::list<Entry>;
 

@@ -25,7 +25,9 @@ public:
 
     PoolGroup(PoolHome& home, const PoolOptions& options, const Budgets& budgets, bool is_private)
         : home_(home),
-          pools_(MakePools({home, *this, is_private ? &tally_ : nullptr}, options, budgets)),
+          gate_(is_private ? std::make_shared<PoolGate>() : nullptr),
+          pools_(MakePools({home, *this, is_private ? &tally_ : nullptr, gate_.get()}, options,
+                           budgets)),
           residence_((*this)[MemoryType::Device], (*this)[MemoryType::Shared]) {
         UpdateFront();
     }
@@ -33,8 +35,19 @@ public:
     [[nodiscard]] TypePool& operator[](MemoryType type) noexcept { return *pools_[IndexOf(type)]; }
     [[nodiscard]] const auto& GetAll() noexcept { return pools_; }
     [[nodiscard]] Residence& GetResidence() noexcept { return residence_; }
-    [[nodiscard]] Tally& GetTally() noexcept { return tally_; }
+    [[nodiscard]] PoolTally& GetTally() noexcept { return tally_; }
+    /// Only that of a MemoryPool has one.
+    [[nodiscard]] PoolGate& GetGate() noexcept { return *gate_; }
     [[nodiscard]] std::atomic<State>& GetState() noexcept { return state_; }
+
+    /// Since the last ResetMisses.
+    [[nodiscard]] std::size_t CountMisses(MemoryType type) noexcept {
+        return (*this)[type].GetMisses() - misses_at_reset_[IndexOf(type)];
+    }
+    void ResetMisses() noexcept {
+        for (const MemoryType type : kMemoryTypes)
+            misses_at_reset_[IndexOf(type)] = (*this)[type].GetMisses();
+    }
 
     /// Sends every request to the slow path while that has something to check.
     void UpdateFront() noexcept {
@@ -77,9 +90,19 @@ public:
         return result;
     }
 
-    [[nodiscard]] bool IsLive(const void* pointer) {
-        return std::any_of(pools_.begin(), pools_.end(),
-                           [&](const auto& pool) { return pool->IsLive(pointer); });
+    [[nodiscard]] std::optional<TimelinePtr> FindStream(const void* pointer) {
+        for (const std::unique_ptr<TypePool>& pool : pools_) {
+            if (std::optional<TimelinePtr> stream = pool->FindStream(pointer)) return stream;
+        }
+        return std::nullopt;
+    }
+
+    [[nodiscard]] bool IsLive(const void* pointer) { return FindStream(pointer).has_value(); }
+
+    /// For memory that no later allocation will come for.
+    void FenceIfAnyWaits() {
+        const auto waits = [](const auto& pool) { return pool->MeasureUnfenced() != 0; };
+        if (std::any_of(pools_.begin(), pools_.end(), waits)) home_.device.FenceDevice();
     }
     [[nodiscard]] bool IsSuspended() noexcept { return (*this)[MemoryType::Device].IsSuspended(); }
     [[nodiscard]] bool IsEmpty() noexcept {
@@ -103,7 +126,9 @@ private:
 
     PoolHome& home_;
     std::atomic<State> state_{State::Open};
-    Tally tally_;
+    PoolTally tally_;
+    std::array<std::atomic<std::size_t>, kMemoryTypes.size()> misses_at_reset_{};
+    std::shared_ptr<PoolGate> gate_;
     Pools pools_;
     Residence residence_;
 };

@@ -69,8 +69,13 @@ PoolBlock PoolSet::Allocate(TypePool& pool, Lane& lane, PoolRequest request) {
         if (Relieve(attempts)) return attempts.block;
         const Activity after = get_activity();
         const bool quiet = before.IsSameAs(after) && !pool.GetBudget().IsReleasing();
-        const bool full = SaturatingAdd(std::min(before.usage.live_bytes, after.usage.live_bytes),
-                                        request.size) > pool.GetBudget().GetLimit();
+        // The blocks of a suspended pool are live, and take none of the budget.
+        std::size_t live = std::min(before.usage.live_bytes, after.usage.live_bytes);
+        ForEachGroup([&](PoolGroup& group) {
+            if (type == MemoryType::Device)
+                live -= std::min(live, group.GetResidence().GetSuspendedBytes());
+        });
+        const bool full = SaturatingAdd(live, request.size) > pool.GetBudget().GetLimit();
         if (quiet || full) break;
         std::this_thread::yield();
     }
@@ -109,6 +114,7 @@ bool PoolSet::Relieve(Attempts& attempts) {
 template <typename Retry>
 bool PoolSet::RelieveDevice(Retry retry) {
     ReleaseIdle(Patience::ForDevice);
+    home_.device.ReleaseStaging();
     home_.device.AwaitUnpooledFrees();
     if (retry()) return true;
     const Neighbours neighbours(home_.device.GetBackend(), &manager_);

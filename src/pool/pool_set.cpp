@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "src/system/keep_together.hpp"
+#include "src/system/profiler.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -30,7 +31,7 @@ PoolGroup& PoolSet::AddGroup(bool is_private) {
     return *owned_.back();
 }
 
-PoolGroup& PoolSet::OpenGroup(std::string name) {
+PoolGroup& PoolSet::OpenGroup(std::string name, bool graphs_share_memory) {
     TidyClosed(kFewGroups);
     const std::lock_guard lock(mutex_);
     if (name.empty()) name = "pool " + std::to_string(opened_ + 1);
@@ -40,6 +41,7 @@ PoolGroup& PoolSet::OpenGroup(std::string name) {
     ++opened_;
     home_.ledger.OpenPool(group.GetTally(), std::move(name));
     for (const std::unique_ptr<TypePool>& pool : group.GetAll()) pool->GetReserved().ResetPeak();
+    group.graphs_share_memory = graphs_share_memory;
     group.UpdateFront();
     group.GetState() = PoolGroup::State::Open;
     return group;
@@ -53,6 +55,7 @@ void PoolSet::CloseGroup(PoolGroup& group) noexcept {
 }
 
 void PoolSet::Drain(PoolGroup& group) {
+    group.FenceIfAnyWaits();
     group.GetResidence().Dissolve();
     for (const MemoryType type : kMemoryTypes) {
         group[type].Reclaim(Patience::None);
@@ -105,7 +108,7 @@ FreeResult PoolSet::Free(const void* pointer, const FreeOrder& order, PoolGroup&
 PoolGroup* PoolSet::FindOwnBlock(const void* pointer) const {
     PoolGroup* found = nullptr;
     ForEachPool([&](TypePool& pool) {
-        if (pool.GetOwnBlocks().IsLive(pointer)) found = &pool.GetContext().group;
+        if (pool.GetOwnBlocks().FindStream(pointer)) found = &pool.GetContext().group;
     });
     return found;
 }
@@ -144,6 +147,38 @@ void PoolSet::ReleaseIdle(Patience patience) {
         Release(type, kUnlimited);
     }
     TidyClosed();
+}
+
+void PoolSet::ReleaseExcess() {
+    constexpr MemoryType kType = MemoryType::Device;
+    const std::size_t keep =
+        OrUnlimited(home_.device.GetBackend().GetDeviceInfo().total_memory) / 16;
+    const Gauge& reserved = GetBudget(kType).GetReserved();
+    if (reserved.Get() <= keep) return;
+    const auto may_shrink = [](PoolGroup& group) {
+        return !group[kType].GetContext().ceiling.IsLifted();
+    };
+    IdleMemory idle;
+    ForEachGroup([&](PoolGroup& group) {
+        if (!may_shrink(group)) return;
+        const IdleMemory own = group.MeasureIdle(kType, /*largest_too=*/false);
+        idle.Add({own.free_bytes, own.pending_bytes, 0});
+    });
+    const std::size_t excess = idle.GetExcess(keep);
+    if (excess == 0 ||
+        retention_.Keeps(reserved.Get(), idle.GetExcess(0),
+                         home_.ledger.GetTotals().by_type[IndexOf(kType)].total_bytes)) {
+        return;
+    }
+    const ProfilerRange trimming("trim");
+    const Retention::Clock::time_point start = Retention::Clock::now();
+    std::size_t released = 0;
+    ForEachGroup([&](PoolGroup& group) {
+        if (released >= excess || !may_shrink(group)) return;
+        group[kType].Reclaim(Patience::None);
+        released += group.Release(kType, excess - released);
+    });
+    retention_.NoteRelease(start, released, reserved.Get());
 }
 
 }  // namespace drv_gpu_lib::detail

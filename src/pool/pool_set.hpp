@@ -9,6 +9,7 @@
 
 #include "DrvGPU/detail/order/memory_holder.hpp"
 #include "src/pool/pool_group.hpp"
+#include "src/pool/retention.hpp"
 
 namespace drv_gpu_lib::detail {
 
@@ -24,6 +25,7 @@ public:
     [[nodiscard]] Budget& GetBudget(MemoryType type) noexcept { return *budgets_[IndexOf(type)]; }
     [[nodiscard]] UsageLedger& GetLedger() noexcept { return home_.ledger; }
     [[nodiscard]] Gauge& GetReserved() noexcept { return reserved_; }
+    [[nodiscard]] Retention& GetRetention() noexcept { return retention_; }
     /// How many of the references to this are held by graphs that were allocated in.
     [[nodiscard]] std::size_t CountGraphHolds() const noexcept { return graph_holds_; }
 
@@ -52,7 +54,7 @@ public:
     }
 
     /// For a new MemoryPool. An empty name gets a number.
-    [[nodiscard]] PoolGroup& OpenGroup(std::string name);
+    [[nodiscard]] PoolGroup& OpenGroup(std::string name, bool graphs_share_memory);
     void CloseGroup(PoolGroup& group) noexcept;
 
     /// Allocates for the stream of a pinned lane of that pool. If it is out of room it tries each
@@ -80,6 +82,9 @@ public:
     [[nodiscard]] std::size_t CountMisses(MemoryType type) const noexcept;
     /// Gives all idle memory back to the driver.
     void ReleaseIdle(Patience patience);
+    /// For an idle device: gives back the idle Device memory above a 16th of the device, unless it
+    /// was reserved or a loop is reusing it.
+    void ReleaseExcess();
 
     /// Gives back what no later request can use, without waiting: freed blocks that are not to be
     /// recycled, and the memory of graphs that have gone.
@@ -103,6 +108,7 @@ private:
     PoolHome home_;
     Gauge reserved_;
     Budgets budgets_;
+    Retention retention_;
     std::atomic<std::size_t> graph_holds_{0};
 
     AtomicArray<PoolGroup*> groups_;

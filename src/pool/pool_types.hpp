@@ -13,8 +13,8 @@
 #include "DrvGPU/core/allocation.hpp"
 #include "DrvGPU/detail/order/device_context.hpp"
 #include "DrvGPU/detail/pool/lane.hpp"
-#include "src/order/graphs.hpp"
-#include "src/order/shared_context.hpp"
+#include "src/core/pool_gate.hpp"
+#include "src/core/protected_ranges.hpp"
 #include "src/pool/budget.hpp"
 #include "src/pool/ceiling.hpp"
 #include "src/pool/usage_ledger.hpp"
@@ -52,10 +52,12 @@ struct PoolContext {
     /// This pool's part of the budget's reserved bytes.
     Gauge& reserved;
     const Ceiling& ceiling;
-    /// The tally of its MemoryPool; null for the manager's own pools.
+    /// The tally of its type in its MemoryPool; null for the manager's own pools.
     Tally* tally;
     /// No chunk may be added while this is set. It is read under the lock that guards the chunks.
     const std::atomic<bool>& suspended;
+    /// Null for the manager's own pools, which are never suspended.
+    PoolGate* gate;
     /// The sum of what the lanes keep from each other.
     std::atomic<std::size_t>& kept_bytes;
     /// The sum of the lanes' uncovered frees. A busy lane counts with the most that it has had.
@@ -73,6 +75,13 @@ struct PoolContext {
         const ProfilerRange growing("grow");
         return device.AllocateOnce({bytes, type, flags, alignment, pinned_in_children});
     }
+    [[nodiscard]] Allocation ReserveAddresses(IVirtualMemory& memory, std::size_t bytes) const {
+        Allocation addresses = memory.ReserveAddresses(bytes);
+        ProtectFromRawFree(addresses, type);
+        if (gate != nullptr) gate->Guard(addresses);
+        return addresses;
+    }
+
     [[nodiscard]] bool IsPrivate() const noexcept { return tally != nullptr; }
     [[nodiscard]] Budget::Charge Claim(std::size_t bytes) const {
         return budget.Claim(bytes, reserved);
@@ -86,6 +95,15 @@ struct PoolContext {
     /// Memory that only streams touch can be reused in a stream's order. The host does not wait in
     /// any stream, so every other type is reused only when its last use is complete.
     [[nodiscard]] bool IsStreamOrdered() const noexcept { return type == MemoryType::Device; }
+    [[nodiscard]] bool IsOrderedOn(const Timeline& stream) const noexcept {
+        return IsStreamOrdered() && !stream.IsWholeDevice();
+    }
+    /// How much freed memory may wait for the device fence. Device memory is quick to get, and a
+    /// fence among fewer than some 200 blocks would cost more than their allocations.
+    [[nodiscard]] std::size_t GetMaxUnfenced() const noexcept {
+        return std::min(SaturatingMultiply(max_pending, IsStreamOrdered() ? 4 : 1),
+                        budget.GetLimit() / 64);
+    }
     [[nodiscard]] IBackend& GetBackend() const noexcept { return device.GetBackend(); }
     [[nodiscard]] Fit GetFit() const noexcept { return trades_slabs ? Fit::Best : Fit::Lowest; }
     /// Whether a block of `bytes` stays out of a free `hole` until memory is short. If it lived
@@ -93,18 +111,15 @@ struct PoolContext {
     [[nodiscard]] bool SavesHole(std::size_t hole, std::size_t bytes) const noexcept {
         return trades_slabs && hole >= kHugeHole && bytes < hole / 16 && !ceiling.IsLifted();
     }
-    /// Freeing a slab may wait for the whole device, which breaks a capture on any stream.
-    [[nodiscard]] bool MayBeCapturing() const {
-        return MayAnyBeCapturing(device.GetShared()->ListExposedStreams());
-    }
-    /// Leaves out bare handles, whose last known capture may have ended long ago.
-    [[nodiscard]] bool IsSeenCapturing() const {
-        return IsAnyCapturing(device.GetShared()->ListExposedStreams());
-    }
 };
 
-/// Called, with no lock held, before a pool takes that many bytes from the driver to keep.
-using BeforeGrowth = std::function<void(std::size_t)>;
+/// What a pool calls, with no lock held, before it takes memory from the driver.
+struct BeforeGrowth {
+    /// Waits for the device fence if that is better than growing, and says whether it did.
+    std::function<bool()> fence;
+    /// The pool is about to take that many bytes to keep.
+    std::function<void(std::size_t)> trade;
+};
 
 /// A pool that trades slabs rounds their sizes up to this many steps in each doubling, so that a
 /// buffer which grows slowly does not need a new one each time.
@@ -115,38 +130,34 @@ struct UnpinLane {
 };
 using LanePin = std::unique_ptr<Lane, UnpinLane>;
 
+/// Whether a free names the streams of its fences, and so may use their handles.
+enum class Naming : std::uint8_t {
+    Named,
+    Unnamed,
+    Late,  ///< The fences are from an earlier call.
+};
+
 /// What a free is ordered after.
 struct FreeOrder {
-    BlockState owner = BlockState::Raw;
-    /// The stream of the allocation; if not, the fences, of which there may be none.
-    bool own_stream = true;
-    const Fence* fences = nullptr;
-    std::size_t count = 0;
-    /// False for a cl_mem that others may still hold.
-    bool recycle = true;
-    /// The fences are from an earlier call, so their handles may be gone.
-    bool late = false;
-
-    [[nodiscard]] static FreeOrder After(BlockState owner, const FenceSet& fences,
-                                         bool recycle) noexcept {
-        return {owner, false, fences.begin(),
-                static_cast<std::size_t>(fences.end() - fences.begin()), recycle};
-    }
-
+    BlockState owner;
+    const FenceSet& fences;
+    Naming naming = Naming::Unnamed;
+    /// Others may hold the block's cl_mem, or have work on it in a queue that we do not know.
+    bool handle_escaped = false;
     /// For the trace: the serial of the stream that the caller named.
-    [[nodiscard]] std::uint64_t GetNamedStream() const noexcept {
-        const bool named = owner == BlockState::Raw && !own_stream && count != 0;
-        return named ? fences->timeline->GetSerial() : BlockCounter::kOwnStream;
-    }
+    std::uint64_t named_stream = BlockCounter::kOwnStream;
 };
 
 /// For a free that finds no host memory to note its fences in: waits for them, and gives an order
-/// that needs none. `own` is the block's stream. The caller holds no lock.
-[[nodiscard]] inline FreeOrder WaitOut(const FreeOrder& order, const TimelinePtr& own) {
-    bool over = !order.own_stream || !own || Fence::After(own).Wait();
-    for (std::size_t i = 0; i < order.count; ++i) over = over && order.fences[i].Wait();
-    if (!over) throw std::bad_alloc();
-    return {order.owner, false, nullptr, 0, /*recycle=*/false};
+/// that needs none, and lasts to the end of the expression. The caller holds no lock.
+[[nodiscard]] inline FreeOrder WaitOut(const FreeOrder& order, DeviceContext& device,
+                                       const FenceSet& none = {}) {
+    if (!order.fences.Wait()) device.FenceDevice();
+    const auto is_graph = [](const Fence& fence) {
+        return !fence.Reached() && fence.timeline->GetKind() == Timeline::Kind::Graph;
+    };
+    if (std::any_of(order.fences.begin(), order.fences.end(), is_graph)) throw std::bad_alloc();
+    return {order.owner, none, order.naming, /*handle_escaped=*/true, order.named_stream};
 }
 
 enum class FreeResult : std::uint8_t { Freed, Unknown, AlreadyFree, OwnedByBuffer };

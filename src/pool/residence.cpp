@@ -6,6 +6,7 @@
 
 #include "src/core/suspended_ranges.hpp"
 #include "src/order/moves.hpp"
+#include "src/system/system.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -20,6 +21,34 @@ std::size_t SumChunks(const std::vector<Chunk*>& chunks) noexcept {
 }
 
 }  // namespace
+
+/// Takes the pages from behind chunks, which cannot fail once this is made.
+class Residence::Eviction {
+public:
+    /// For chunks that have no pages.
+    Eviction() = default;
+    explicit Eviction(const Chunks& chunks) : chunks_(chunks) {
+        marks_.reserve(chunks.size());
+        for (const Chunk* const chunk : chunks) {
+            marks_.push_back(
+                MarkSuspended(chunk->allocation.block.pointer, chunk->allocation.size));
+        }
+    }
+
+    void TakeNext() noexcept {
+        if (next_ == chunks_.size()) return;
+        chunks_[next_]->allocation.owner = std::move(marks_[next_]);
+        chunks_[next_++]->charge = {};
+    }
+    void TakeRest() noexcept {
+        while (next_ != chunks_.size()) TakeNext();
+    }
+
+private:
+    Chunks chunks_;
+    std::vector<std::shared_ptr<void>> marks_;
+    std::size_t next_ = 0;
+};
 
 std::optional<SuspendMode> Residence::GetMode() const noexcept {
     const int mode = mode_;
@@ -56,24 +85,34 @@ void Residence::Suspend(SuspendMode mode) {
 
     device_.SetSuspended(true);
     Chunks chunks;
+    Eviction eviction;
+    std::vector<Event> saved;
     try {
         chunks = device_.ListChunks();
         saved_.clear();
-        if (mode != SuspendMode::Discard) Save(chunks, mode);
-        Evict(chunks);
+        FinishIfThrows(stream_.get(), [&] {
+            if (mode != SuspendMode::Discard) saved = StartSaving(chunks, mode);
+            if (mode == SuspendMode::Keep) stream_->FinishHeld();
+            eviction = Eviction(chunks);
+        });
     } catch (...) {
         DropStockFrom(0);
         device_.SetSuspended(false);
         throw;
     }
-    if (mode == SuspendMode::Discard) ++discards_;
-    Conclude(mode == SuspendMode::OnHost ? SuspendMode::Keep : mode, chunks);
-    if (mode != SuspendMode::OnHost) return;
+    if (mode != SuspendMode::OnHost) {
+        eviction.TakeRest();
+        if (mode == SuspendMode::Discard) ++discards_;
+        Conclude(mode, chunks);
+        return;
+    }
     try {
-        MapOnHost(chunks);
+        FinishIfThrows(stream_.get(), [&] { MapOnHost(chunks, eviction, saved); });
     } catch (...) {
+        eviction.TakeRest();
+        Conclude(SuspendMode::Keep, chunks);
         // If this fails as well, the pool stays as after Keep, and Resume has all that it needs.
-        Succeeds([&] { Restore(chunks); });
+        Succeeds([&] { Restore(chunks, eviction); });
         throw;
     }
 }
@@ -87,55 +126,62 @@ void Residence::Resume() {
     const Chunks chunks = device_.ListChunks();
     suspended_bytes_ = SumChunks(chunks);
     RequireRoom(device_.GetContext(), suspended_bytes_);
-    if (mode != SuspendMode::OnHost) {
-        Restore(chunks);
-        return;
-    }
-    Evict(chunks);
-    Conclude(SuspendMode::Keep, chunks);
+    Eviction eviction = mode == SuspendMode::OnHost ? Eviction(chunks) : Eviction();
     try {
-        Restore(chunks);
+        Restore(chunks, eviction);
     } catch (...) {
-        Succeeds([&] { MapOnHost(chunks); });  // Else the pool stays as after Keep.
+        if (mode != SuspendMode::OnHost) throw;
+        eviction.TakeRest();
+        Conclude(SuspendMode::Keep, chunks);
+        Succeeds([&] { MapOnHost(chunks, eviction, {}); });  // Else the pool stays as after Keep.
         throw;
     }
 }
 
-void Residence::Save(const Chunks& chunks, SuspendMode mode) {
+/// Gives an event for the copies of each chunk.
+std::vector<Event> Residence::StartSaving(const Chunks& chunks, SuspendMode mode) {
     const bool mappable = mode == SuspendMode::OnHost;
     if (std::exchange(mappable_, mappable) != mappable) DropStockFrom(0);
     std::size_t left = SumChunks(chunks);
     std::size_t index = 0;
     std::size_t used = 0;  // of the block at `index`
-    FinishIfThrows(stream_.get(), [&] {
-        for (const Chunk* const chunk : chunks) {
-            const std::size_t size = chunk->allocation.size;
-            if (mappable && index < stock_.size() && stock_[index].allocation.size != size) {
-                DropStockFrom(index);
-            }
-            std::vector<Piece>& pieces = saved_[chunk->allocation.block.pointer];
-            for (std::size_t done = 0; done < size;) {
-                if (index == stock_.size()) AddStock(mappable ? size : std::min(left, kStockBlock));
-                const std::size_t room = stock_[index].allocation.size - used;
-                const std::size_t bytes = std::min(size - done, room);
-                pieces.push_back({done, bytes, index, used});
-                done += bytes;
-                left -= bytes;
-                used = bytes == room ? 0 : used + bytes;
-                index += bytes == room ? 1 : 0;
-            }
-            CopyPieces(*chunk, /*to_host=*/true);
+    std::vector<Event> saved;
+    for (const Chunk* const chunk : chunks) {
+        const std::size_t size = chunk->allocation.size;
+        if (mappable && index < stock_.size() && stock_[index].allocation.size != size) {
+            DropStockFrom(index);
         }
-        stream_->FinishHeld();
-    });
+        std::vector<Piece>& pieces = saved_[chunk->allocation.block.pointer];
+        for (std::size_t done = 0; done < size;) {
+            if (index == stock_.size())
+                AddStock(mappable ? size : std::min(left, kStockBlock), left);
+            const std::size_t room = stock_[index].allocation.size - used;
+            const std::size_t bytes = std::min(size - done, room);
+            pieces.push_back({done, bytes, index, used});
+            done += bytes;
+            left -= bytes;
+            used = bytes == room ? 0 : used + bytes;
+            index += bytes == room ? 1 : 0;
+        }
+        CopyPieces(*chunk, /*to_host=*/true);
+        saved.push_back(stream_->Record());
+    }
     DropStockFrom(used == 0 ? index : index + 1);
+    return saved;
 }
 
-void Residence::AddStock(std::size_t bytes) {
+void Residence::AddStock(std::size_t bytes, std::size_t still_needed) {
+    // The kernel would make room by killing a process.
+    const std::size_t free = GetFreeHostMemory().value_or(kUnlimited);
+    if (still_needed > free - (free / 16)) {
+        throw OutOfMemory("the host has only " + FormatBytes(free) + " free");
+    }
     const PoolContext& host = host_.GetContext();
-    Chunk block{host.Claim(bytes),
-                mappable_ ? host.GetBackend().Find<IHostPages>()->CreateHostPages(bytes)
-                          : host.device.AllocateOnce({bytes, MemoryType::Shared})};
+    Chunk block{host.budget.Count(bytes, host.reserved),
+                mappable_
+                    ? host.GetBackend().Find<IHostPages>()->CreateHostPages(bytes)
+                    : host.device.AllocateOnce({bytes, MemoryType::Shared, MemoryFlags::Default,
+                                                kMinAlignment, /*pinned_in_children=*/false})};
     block.charge.Confirm();
     stock_.push_back(std::move(block));
     stock_bytes_ += bytes;
@@ -154,24 +200,16 @@ void Residence::CopyPieces(const Chunk& chunk, bool to_host) {
     }
 }
 
-/// Takes the pages from behind the chunks. If it throws, it has taken none.
-void Residence::Evict(const Chunks& chunks) {
-    std::vector<std::shared_ptr<void>> marks;
-    marks.reserve(chunks.size());
-    for (const Chunk* const chunk : chunks) {
-        marks.push_back(MarkSuspended(chunk->allocation.block.pointer, chunk->allocation.size));
-    }
-    for (std::size_t i = 0; i < chunks.size(); ++i) {
-        chunks[i]->allocation.owner = std::move(marks[i]);
-        chunks[i]->charge = {};
-    }
-}
+/// Puts the host pages behind each chunk as soon as it is `saved`, while the next is being copied.
 
-void Residence::MapOnHost(const Chunks& chunks) {
+void Residence::MapOnHost(const Chunks& chunks, Eviction& eviction,
+                          const std::vector<Event>& saved) {
     auto* const host = device_.GetContext().GetBackend().Find<IHostPages>();
     std::vector<Allocation> mapped;
     mapped.reserve(chunks.size());
     for (const Chunk* const chunk : chunks) {
+        if (!saved.empty()) saved[mapped.size()].Wait();
+        eviction.TakeNext();
         void* const address = chunk->allocation.block.pointer;
         mapped.push_back(
             host->MapHostPages(address, stock_[saved_.at(address).front().stock].allocation));
@@ -181,7 +219,7 @@ void Residence::MapOnHost(const Chunks& chunks) {
 }
 
 /// Puts device pages behind the chunks, and fills each while the next is being mapped.
-void Residence::Restore(const Chunks& chunks) {
+void Residence::Restore(const Chunks& chunks, Eviction& eviction) {
     const PoolContext& context = device_.GetContext();
     std::vector<Chunk> fresh;
     fresh.reserve(chunks.size());
@@ -189,6 +227,7 @@ void Residence::Restore(const Chunks& chunks) {
         for (const Chunk* const chunk : chunks) {
             void* const address = chunk->allocation.block.pointer;
             const std::size_t size = chunk->allocation.size;
+            eviction.TakeNext();
             fresh.push_back(
                 {context.Claim(size), context.virtual_memory->CommitPages(address, size)});
             if (GetMode() == SuspendMode::Discard) {

@@ -19,14 +19,14 @@ namespace drv_gpu_lib::detail {
 /// the mutex while they copy, and nothing but another of the two waits for it.
 class Residence {
 public:
-    /// `host` is the Shared pool, whose budget pays for the saved contents.
+    /// `host` is the Shared pool. The saved contents count as reserved by it, outside its budget.
     Residence(TypePool& device, TypePool& host) noexcept : device_(device), host_(host) {}
 
     /// Throws what Suspend would, before anything has changed. False if there is nothing to do.
     [[nodiscard]] bool NeedsSuspend(SuspendMode mode);
-    /// All or nothing. No work is using the pool.
+    /// All or nothing. No work is using the pool, and its gate is closed.
     void Suspend(SuspendMode mode);
-    /// The same.
+    /// All or nothing, under the same conditions as Suspend.
     void Resume();
 
     [[nodiscard]] std::optional<SuspendMode> GetMode() const noexcept;
@@ -53,15 +53,15 @@ private:
         std::size_t stock_offset = 0;
     };
     using Chunks = std::vector<Chunk*>;
+    class Eviction;
 
     // These need the mutex.
-    void Save(const Chunks& chunks, SuspendMode mode);
-    void AddStock(std::size_t bytes);
+    [[nodiscard]] std::vector<Event> StartSaving(const Chunks& chunks, SuspendMode mode);
+    void AddStock(std::size_t bytes, std::size_t still_needed);
     void DropStockFrom(std::size_t index) noexcept;
     void CopyPieces(const Chunk& chunk, bool to_host);
-    void Evict(const Chunks& chunks);
-    void MapOnHost(const Chunks& chunks);
-    void Restore(const Chunks& chunks);
+    void MapOnHost(const Chunks& chunks, Eviction& eviction, const std::vector<Event>& saved);
+    void Restore(const Chunks& chunks, Eviction& eviction);
     void Conclude(std::optional<SuspendMode> mode, const Chunks& chunks) noexcept;
 
     static constexpr int kResident = -1;

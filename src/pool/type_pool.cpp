@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "src/core/shared_pages.hpp"
+#include "src/pool/pool_group.hpp"
 
 namespace drv_gpu_lib::detail {
 namespace {
@@ -44,8 +45,9 @@ TypePool::TypePool(const Owner& owner, MemoryType type, const TypePoolOptions& o
                budget,
                reserved_,
                ceiling_,
-               owner.tally,
+               owner.tally != nullptr ? &owner.tally->by_type[IndexOf(type)] : nullptr,
                suspended_,
+               owner.gate,
                kept_bytes_,
                uncovered_bytes_,
                options.max_pending,
@@ -64,6 +66,7 @@ Block TypePool::AllocateOwn(const TimelinePtr& stream, const PoolRequest& reques
     const bool shareable = (request.flags & MemoryFlags::Shareable) != 0;
     if (capture && !shareable && context_.IsStreamOrdered() && Carves(request.flags)) {
         const CapturingStream user{*stream, *capture};
+        own_.TakeBackUnnamed(*stream, capture->capture);
         const std::size_t before = reserved_.Get();
         OwnBlocks::Source source = graphs_.Allocate(user, request);
         own_misses_ += reserved_.Get() > before ? 1 : 0;
@@ -72,9 +75,11 @@ Block TypePool::AllocateOwn(const TimelinePtr& stream, const PoolRequest& reques
         return {source.pointer};
     }
 
+    if (!capture && FenceBeforeGrowth(*stream, request.size))
+        context_.group.Release(context_.type, 0);
     if (shareable && !capture && own_.CountFreed() > kMostPendingShares) {
-        Reclaim(Patience::ForStreams);
-        own_.Release(/*thorough=*/true);
+        Reclaim(Patience::ForDevice);
+        context_.group.Release(context_.type, 1);
     }
     const std::size_t bytes =
         shareable ? MeasureShareable(context_.GetBackend(), request.size) : request.size;
@@ -100,6 +105,7 @@ GrowablePages& TypePool::AllocateGrowable(const TimelinePtr& stream, const PoolR
         throw Unsupported(context_.GetBackend().Describe() +
                           " has no virtual memory, so a buffer cannot grow in place");
     }
+    if (FenceBeforeGrowth(*stream, 0)) context_.group.Release(context_.type, 0);
     auto pages = std::make_shared<GrowablePages>(context_, *memory, max_bytes);
     own_.Add({pages->GetPointer(), pages, stream, std::nullopt}, request);
     ++own_misses_;
@@ -113,6 +119,29 @@ FreeResult TypePool::Free(const void* pointer, const FreeOrder& order, const Lan
         lane != nullptr && lane != tried ? lane->Free(pointer, order) : FreeResult::Unknown;
     if (result == FreeResult::Unknown) result = cache_.Free(pointer, order);
     return result == FreeResult::Unknown ? own_.Free(pointer, order) : result;
+}
+
+std::size_t TypePool::MeasureUnfenced() {
+    if (!context_.device.GetWholeDevice()->IsTransient()) return 0;
+    std::size_t bytes = cache_.MeasureUnfenced() + own_.MeasureUnfenced();
+    GetLanes().ForEach([&](Lane& lane) { bytes += lane.MeasureUnfenced(); });
+    return bytes;
+}
+
+/// A program that names no stream would have waited in each cudaFree, so it waits here. But if it
+/// has only just done so, the pool grows instead, while that costs little memory. A program that
+/// names its stream waits only for a backlog.
+bool TypePool::FenceBeforeGrowth(const Timeline& stream, std::size_t bytes) {
+    const std::size_t unfenced = MeasureUnfenced();
+    const std::size_t most = context_.GetMaxUnfenced();
+    const std::size_t reserved = reserved_.Get();
+    const bool cheap = pooling_ && bytes <= most / 32 &&
+                       (reserved + bytes <= most || unfenced <= std::min(most, reserved / 64));
+    const bool due =
+        stream.IsWholeDevice() ? !cheap || !context_.device.HasJustFenced() : unfenced > most;
+    if (unfenced == 0 || !due) return false;
+    context_.device.FenceDevice();
+    return true;
 }
 
 void TypePool::Reclaim(Patience patience) {
@@ -151,11 +180,12 @@ IdleMemory TypePool::MeasureIdle(bool largest_too) {
 /// Gives idle memory back, so that `bytes` more stay under the ceiling if they can.
 void TypePool::TradeFor(Lane& lane, std::size_t bytes) {
     const std::size_t excess = ceiling_.GetExcess(reserved_.Get(), bytes);
-    if (excess == 0 || context_.MayBeCapturing()) return;
+    if (excess == 0) return;
     // An idle stream says so at once, whereas an event recorded now would take a moment to pass.
     // A handle with no id may stand for several streams, and has an event for each free.
     Timeline& stream = *lane.GetStream();
-    if (stream.GetKind() != Timeline::Kind::Anonymous) static_cast<void>(stream.IsIdle());
+    if (stream.GetKind() != Timeline::Kind::Anonymous && !stream.IsWholeDevice())
+        static_cast<void>(stream.IsIdle());
     std::size_t released = cache_.Release(excess);
     // Only the first free of a trade has to wait for the device, so it makes room for the next
     // slab too.

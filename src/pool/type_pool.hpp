@@ -20,14 +20,14 @@ struct TypePoolOptions {
     std::size_t max_pending = 0;
     bool pooling = true;
     bool use_virtual_memory = true;
-    bool pinned_in_children = false;
+    bool pinned_in_children = true;
 };
 
 /// How long Reclaim waits for what has been freed.
 enum class Patience : std::uint8_t {
     None,
     ForStreams,  ///< For all that an event can cover.
-    ForDevice,   ///< Also for the whole device, if a bare handle has frees that none covers.
+    ForDevice,   ///< Also for the device fence, if there are frees that none covers.
 };
 
 /// All memory of one type that a manager, or one of its MemoryPools, has.
@@ -36,8 +36,9 @@ public:
     struct Owner {
         PoolHome& home;
         PoolGroup& group;
-        /// Null for the manager's own.
-        Tally* tally;
+        /// These two are null for the manager's own.
+        PoolTally* tally;
+        PoolGate* gate;
     };
 
     TypePool(const Owner& owner, MemoryType type, const TypePoolOptions& options, LaneTable& lanes,
@@ -56,7 +57,7 @@ public:
     /// One attempt, for the stream of a pinned lane. Throws OutOfMemory.
     [[nodiscard]] PoolBlock Allocate(Lane& lane, const PoolRequest& request) {
         if (Carves(request.flags) && request.size + request.alignment <= ChunkSource::kLargestRun) {
-            const CarvedBlock block = carved_.Allocate(lane, request, MakeTrader(lane, request));
+            const CarvedBlock block = carved_.Allocate(lane, request, Prepare(lane, request));
             if (block.pointer != nullptr) return {{block.pointer}, block.node};
         }
         return AllocateWhole(lane, request);
@@ -66,7 +67,7 @@ public:
     [[nodiscard]] PoolBlock AllocateWhole(Lane& lane, const PoolRequest& request) {
         return cache_.Allocate(lane.GetStream(), request,
                                pooling_ && (request.flags & MemoryFlags::Dedicated) == 0,
-                               MakeTrader(lane, request));
+                               Prepare(lane, request));
     }
 
     /// One attempt at a block of OwnBlocks: a shareable one, or any in a capture.
@@ -93,6 +94,11 @@ public:
     void Reserve(std::size_t bytes, Zone zone) { carved_.Reserve(bytes, zone); }
     /// Until the next Release, no trade gives away what the program has asked to keep.
     void KeepIdle() noexcept { ceiling_.Lift(); }
+
+    /// The freed bytes that wait for the device fence.
+    [[nodiscard]] std::size_t MeasureUnfenced();
+    /// Waits for the device fence if that is better than taking `bytes` more for `stream`.
+    bool FenceBeforeGrowth(const Timeline& stream, std::size_t bytes);
 
     /// Pools together what has been freed and is no longer in use.
     void Reclaim(Patience patience);
@@ -127,21 +133,27 @@ public:
         own_.ForEachLive(visit);
     }
 
-    /// Whether a live block starts at `pointer`.
-    [[nodiscard]] bool IsLive(const void* pointer) {
-        Lane* const lane = GetLanes().FindOwner(reinterpret_cast<std::uintptr_t>(pointer));
-        return (lane != nullptr && lane->IsLive(pointer)) || cache_.IsLive(pointer) ||
-               own_.IsLive(pointer);
+    /// The stream of the live block that starts at `pointer`, as Lane::FindStream gives it.
+    [[nodiscard]] std::optional<TimelinePtr> FindStream(const void* pointer) {
+        Lane* const lane =
+            carves_ ? GetLanes().FindOwner(reinterpret_cast<std::uintptr_t>(pointer)) : nullptr;
+        std::optional<TimelinePtr> found =
+            lane != nullptr ? lane->FindStream(pointer) : std::nullopt;
+        if (!found && cache_.GetMisses() != 0) found = cache_.FindStream(pointer);
+        return found || own_.IsEmpty() ? found : own_.FindStream(pointer);
     }
     [[nodiscard]] bool IsEmpty() const noexcept {
         return reserved_.Get() == 0 && own_.IsEmpty() && graphs_.IsEmpty();
     }
 
 private:
-    /// A pressed request has remedies of its own.
-    [[nodiscard]] BeforeGrowth MakeTrader(Lane& lane, const PoolRequest& request) {
-        if (!context_.trades_slabs || request.pressed) return [](std::size_t /*bytes*/) {};
-        return [this, &lane](std::size_t bytes) { TradeFor(lane, bytes); };
+    [[nodiscard]] BeforeGrowth Prepare(Lane& lane, const PoolRequest& request) {
+        const auto fence = [this, &lane, &request] {
+            return FenceBeforeGrowth(*lane.GetStream(), request.size);
+        };
+        // A pressed request has remedies of its own.
+        if (!context_.trades_slabs || request.pressed) return {fence, [](std::size_t /*bytes*/) {}};
+        return {fence, [this, &lane](std::size_t bytes) { TradeFor(lane, bytes); }};
     }
     void TradeFor(Lane& lane, std::size_t bytes);
 

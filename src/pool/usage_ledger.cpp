@@ -16,7 +16,9 @@ template <typename Visit>
 void ForEachTally(Account& account, Visit visit) noexcept {
     visit(account.tally);
     if (account.tally.whole != nullptr) visit(*account.tally.whole);
-    if (account.pool != nullptr) visit(*account.pool);
+    if (account.pool == nullptr) return;
+    visit(*account.pool);
+    visit(*account.pool->whole);
 }
 
 template <typename Visit>
@@ -121,17 +123,23 @@ void Clear(Tally& tally) noexcept {
     tally.copied = 0;
 }
 
+void Clear(PoolTally& pool) noexcept {
+    Clear(pool.all);
+    for (Tally& tally : pool.by_type) Clear(tally);
+}
+
 }  // namespace
 
 UsageLedger::UsageLedger(ITrace* trace) noexcept : trace_(trace) {
     for (Tally& tally : by_type_) tally.whole = &all_;
 }
 
-UsageLedger::Totals UsageLedger::GetTotals() noexcept {
+UsageLedger::Totals UsageLedger::GetTotals(const PoolTally* pool) noexcept {
     const std::lock_guard lock(lock_);
     Rebalance(all_, nullptr);
-    Totals totals{all_.usage, {}};
-    for (std::size_t i = 0; i < by_type_.size(); ++i) totals.by_type[i] = by_type_[i].usage;
+    Totals totals{(pool != nullptr ? pool->all : all_).usage, {}};
+    for (std::size_t i = 0; i < by_type_.size(); ++i)
+        totals.by_type[i] = (pool != nullptr ? pool->by_type : by_type_)[i].usage;
     return totals;
 }
 
@@ -197,18 +205,23 @@ void UsageLedger::DropFinishedAccounts() noexcept {
     for (; counter != nullptr; counter = counter->next_with_tags_) counter->DropFinishedTags();
 }
 
-void UsageLedger::OpenPool(Tally& pool, std::string name) noexcept {
+void UsageLedger::OpenPool(PoolTally& pool, std::string name) noexcept {
+    ResetPool(pool);
+    const std::lock_guard lock(lock_);
+    if (pool.all.name.empty()) pool.next = std::exchange(first_pool_, &pool);
+    pool.all.name.swap(name);
+}
+
+std::pair<std::string, Usage> UsageLedger::GetPool(const PoolTally& pool) {
+    const std::lock_guard lock(lock_);
+    Rebalance(all_, nullptr);
+    return {pool.all.name, pool.all.usage};
+}
+
+void UsageLedger::ResetPool(PoolTally& pool) noexcept {
     const std::lock_guard lock(lock_);
     Rebalance(all_, nullptr, /*unlist_all=*/true);
     Clear(pool);
-    if (pool.name.empty()) pool.next_pool = std::exchange(first_pool_, &pool);
-    pool.name.swap(name);
-}
-
-std::pair<std::string, Usage> UsageLedger::GetPool(Tally& pool) {
-    const std::lock_guard lock(lock_);
-    Rebalance(all_, nullptr);
-    return {pool.name, pool.usage};
 }
 
 void UsageLedger::Reset() {
@@ -222,7 +235,7 @@ void UsageLedger::Reset() {
         Rebalance(all_, nullptr, /*unlist_all=*/true);
         Clear(all_);
         for (Tally& tally : by_type_) Clear(tally);
-        for (Tally* pool = first_pool_; pool != nullptr; pool = pool->next_pool) Clear(*pool);
+        for (PoolTally* pool = first_pool_; pool != nullptr; pool = pool->next) Clear(*pool);
         folded_ = {};
         folded_copies_ = 0;
     }
@@ -283,7 +296,7 @@ void BlockCounter::PrepareLabel(const std::string* tag) {
 TraceRow BlockCounter::MakeRow(const LabelEntry& entry, std::size_t bytes,
                                std::uint64_t stream) const noexcept {
     return {bytes, stream, type_, entry.tag != nullptr ? entry.tag->name : std::string_view(),
-            account_.pool != nullptr ? account_.pool->name : std::string_view()};
+            account_.pool != nullptr ? account_.pool->whole->name : std::string_view()};
 }
 
 BlockCounter::Due BlockCounter::TraceAllocation(LabelEntry& entry, std::size_t bytes,

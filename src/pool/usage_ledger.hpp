@@ -24,7 +24,6 @@ struct Tally {
     std::size_t listed_count = 0;
     /// Of a tag or a pool.
     std::string name;
-    Tally* next_pool = nullptr;
     /// The bytes that pipelines have copied under a tag.
     std::atomic<std::size_t> copied{0};
     /// A tag's total count when old tags were last folded.
@@ -32,6 +31,17 @@ struct Tally {
     // While quotas are shared out: the accounts in use, and the bytes that they would like.
     std::size_t claimants = 0;
     std::size_t claimed = 0;
+};
+
+/// The tallies of a MemoryPool.
+struct PoolTally {
+    PoolTally() noexcept {
+        for (Tally& tally : by_type) tally.whole = &all;
+    }
+
+    Tally all;
+    std::array<Tally, kMemoryTypes.size()> by_type;
+    PoolTally* next = nullptr;
 };
 
 /// Exact totals and peaks over many accounts.
@@ -60,7 +70,8 @@ public:
     /// `trace` may be null. Counters must live as long as the ledger is used.
     explicit UsageLedger(ITrace* trace) noexcept;
 
-    [[nodiscard]] Totals GetTotals() noexcept;
+    /// Of all memory, or of one MemoryPool.
+    [[nodiscard]] Totals GetTotals(const PoolTally* pool = nullptr) noexcept;
     /// By name. Those that were folded come last, as one.
     [[nodiscard]] std::vector<Tag> GetTags();
     /// The tag is not folded while this is held.
@@ -68,8 +79,10 @@ public:
     static constexpr const char* kFoldedTags = "(finished tags)";
     /// Starts the tally of a MemoryPool, which has nothing live, or starts it again. It must live
     /// as long as the ledger is used.
-    void OpenPool(Tally& pool, std::string name) noexcept;
-    [[nodiscard]] std::pair<std::string, Usage> GetPool(Tally& pool);
+    void OpenPool(PoolTally& pool, std::string name) noexcept;
+    [[nodiscard]] std::pair<std::string, Usage> GetPool(const PoolTally& pool);
+    /// Reset for one MemoryPool.
+    void ResetPool(PoolTally& pool) noexcept;
     /// Clears the sums, lowers the peaks to what is live, and forgets the tags that have nothing.
     void Reset();
 
@@ -91,7 +104,7 @@ private:
     alignas(64) SpinLock lock_;
     Tally all_;
     std::array<Tally, kMemoryTypes.size()> by_type_;
-    Tally* first_pool_ = nullptr;
+    PoolTally* first_pool_ = nullptr;
     Usage folded_;
     std::size_t folded_copies_ = 0;
     std::atomic<bool> fold_is_due_{false};

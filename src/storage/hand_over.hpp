@@ -23,6 +23,20 @@ public:
         SetLocked(mapped);
     }
 
+    /// Gives kernels what the host has, until TakeBack. False if they had it already.
+    bool Lend() {
+        const std::lock_guard lock(mutex_);
+        if (!mapped_) return false;
+        SetLocked(false);
+        owed_to_host_ = true;
+        return true;
+    }
+    [[nodiscard]] bool IsLent() const noexcept { return owed_to_host_; }
+    void TakeBack() {
+        const std::lock_guard lock(mutex_);
+        if (owed_to_host_) SetLocked(true);
+    }
+
     void BeginAccess() { BeginScope(accesses_, /*mapped=*/false); }
     /// Unless the kernels are `finished`, the memory stays with them until the next scope.
     void EndAccess(bool finished) {
@@ -69,7 +83,8 @@ private:
     std::atomic<bool> mapped_before_scopes_{false};
     std::atomic<unsigned> accesses_{0};
     std::atomic<unsigned> mappings_{0};
-    bool owed_to_host_ = false;  // The end of an access failed to give the memory back.
+    /// It is lent, or the end of an access failed to give it back.
+    std::atomic<bool> owed_to_host_{false};
 };
 
 }  // namespace drv_gpu_lib::detail

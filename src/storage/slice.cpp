@@ -12,8 +12,8 @@ namespace {
 /// It tells the whole of each stream and graph that it is used on, so it has nothing to give back.
 class SliceStorage final : public Storage {
 public:
-    SliceStorage(const Storage& whole, Allocation view, TimelinePtr stream) noexcept
-        : Storage(view.block, view.size, whole.GetType(), whole.GetFlags()),
+    SliceStorage(const Storage& whole, Allocation view, TimelinePtr stream, bool unnamed) noexcept
+        : Storage(view.block, view.size, whole.GetType(), whole.GetFlags(), unnamed),
           device_(whole.GetDevice()),
           stream_(std::move(stream)),
           handle_(std::move(view.owner)) {}
@@ -62,11 +62,12 @@ Allocation CutBlock(const Storage& whole, std::size_t offset, std::size_t bytes)
 }  // namespace
 
 StoragePtr MakeSliceStorage(Storage& whole, std::size_t offset, std::size_t bytes,
-                            const TimelinePtr& stream) {
+                            StreamRef named) {
     RequireRunningProcess();
+    const TimelinePtr stream = named.Resolve(whole.GetBackend());
     RefuseInCapture(*stream, Uncapturable::OwnStream);
-    StoragePtr slice =
-        StoragePtr::Adopt(new SliceStorage(whole, CutBlock(whole, offset, bytes), stream));
+    StoragePtr slice = StoragePtr::Adopt(new SliceStorage(
+        whole, CutBlock(whole, offset, bytes), stream, whole.GetDevice().NamesNoStream(named)));
     slice->BecomePartOf(whole, offset);
     return slice;
 }

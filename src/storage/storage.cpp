@@ -15,10 +15,16 @@ namespace drv_gpu_lib::detail {
 
 namespace {
 
-void OrderStreams(const TimelinePtr& earlier, Timeline& later) {
+/// The call names `later`, and not `earlier`.
+void OrderStreams(DeviceContext& device, const TimelinePtr& earlier, Timeline& later) {
+    if (earlier.get() == &later) return;
     // A bare handle has another timeline while it captures.
     if (earlier->IsTransient() && later.IsTransient() &&
         earlier->GetQueue().GetNative() == later.GetQueue().GetNative() && IsCapturing(later)) {
+        return;
+    }
+    if (!device.CanUse(*earlier)) {
+        device.FinishUnnamed(*earlier);
         return;
     }
     // Between two capturing streams, the order is the graph's business.
@@ -76,7 +82,7 @@ void Storage::BecomePartOf(Storage& whole, std::size_t offset) {
     parts.offset = offset;
     if (whole.IsReadOnly()) MarkReadOnly();
     ++whole.GetParts().slices;
-    OrderStreams(whole.GetOwnStream(), *GetFirstStream());
+    OrderStreams(GetDevice(), whole.GetOwnStream(), *GetFirstStream());
     TellWholes(GetFirstStream());
 }
 
@@ -110,7 +116,7 @@ TimelinePtr Storage::GetOwnStream() {
     const TimelinePtr& fallback = GetDevice().GetDefaultStream();
     if (!own->IsClosed()) return own;
     StreamUses& uses = GetParts().uses;
-    OrderStreams(own, *fallback);
+    OrderStreams(GetDevice(), own, *fallback);
     uses.Add(own);
     TellWholes(fallback);
     uses.SetOwn(fallback, {});
@@ -121,8 +127,32 @@ void Storage::RequireNotSuspended() const {
     RequirePresent(block_.pointer);
 }
 
+void Storage::FinishTaking() {
+    if (IsProcessHalted()) return;
+    RequireNotSuspended();
+    if ((marks_ & kUnnamed) != 0) Mark(kExposed);
+    Acquire();
+}
+
+void* Storage::TakePointer(StreamRef stream) {
+    Use(stream.Resolve(GetBackend()));
+    return GetDevice().NamesNoStream(stream) ? TakePointer() : block_.pointer;
+}
+
+void* Storage::TakeHandle(StreamRef queue) {
+    static_cast<void>(TakePointer(queue));
+    if (block_.handle != nullptr && IsExposed() &&
+        !GetDevice().GetTraits().timed_events_cover_device) {
+        Mark(kEscaped);
+    }
+    return block_.handle;
+}
+
 void Storage::Use(const TimelinePtr& stream) {
     RequireNotSuspended();
+    if (Taken untaken = Taken::No; !WasTaken())
+        taken_.compare_exchange_strong(untaken, Taken::ForStream);
+    Acquire();
     const TimelinePtr own = GetOwnStream();
     bool from_capture = false;
     if (IsCapturing(*stream)) {
@@ -136,25 +166,29 @@ void Storage::Use(const TimelinePtr& stream) {
     }
     if (stream == own) return;
     // The graph may have used the block before, on the buffer's own stream.
-    if (!from_capture || !AddEdges(GetBackend(), *own, *stream)) OrderStreams(own, *stream);
+    if (!from_capture || !AddEdges(GetBackend(), *own, *stream))
+        OrderStreams(GetDevice(), own, *stream);
     GetParts().uses.Add(stream);
     TellWholes(stream);
 }
 
 void Storage::UseAfterAll(const TimelinePtr& stream) {
-    for (const TimelinePtr& other : ListOtherStreams()) OrderStreams(other, *stream);
+    for (const TimelinePtr& other : ListOtherStreams()) OrderStreams(GetDevice(), other, *stream);
     Use(stream);
 }
 
-void Storage::SetOwnStream(const TimelinePtr& stream) {
+void Storage::SetOwnStream(StreamRef named) {
+    const TimelinePtr stream = named.Resolve(GetBackend());
     RefuseInCapture(*stream, Uncapturable::OwnStream);
     StorageParts& parts = GetParts();
-    OrderStreams(GetOwnStream(), *stream);
+    OrderStreams(GetDevice(), GetOwnStream(), *stream);
     std::vector<TimelinePtr> others = ListOtherStreams();
-    for (const TimelinePtr& other : others) OrderStreams(other, *stream);
+    for (const TimelinePtr& other : others) OrderStreams(GetDevice(), other, *stream);
     TellWholes(stream);
     if (parts.slices != 0) others.clear();  // They go on using their streams.
     parts.uses.SetOwn(stream, others);
+    if (IsExposed()) Mark(kExposed);  // The pointer that was taken is still out there.
+    if (!GetDevice().NamesNoStream(named)) marks_ &= static_cast<std::uint8_t>(~kUnnamed);
 }
 
 void Storage::FollowCopies(Timeline& stream, const CopiedRange& range) {
@@ -182,9 +216,17 @@ void Storage::NoteCopy(const TimelinePtr& stream, const CopiedRange& range, cons
 
 TimelinePtr Storage::Join() {
     TimelinePtr own = GetOwnStream();
-    for (const TimelinePtr& other : ListOtherStreams()) other->Finish();
+    for (const TimelinePtr& other : ListOtherStreams()) GetDevice().FinishUnnamed(*other);
     for (const Event& copy : ListCopiesOfWholes()) copy.Wait();
     return own;
+}
+
+void Storage::Wait() {
+    FinishStreams();
+    if (IsExposed()) GetDevice().FenceDevice();
+    if (!IsLent()) return;
+    // The memory is lent as a whole.
+    FindWhole() != nullptr ? FindWhole()->Wait() : EndLoan();
 }
 
 void Storage::PrepareToShrink() {
@@ -196,16 +238,34 @@ void Storage::PrepareToShrink() {
 }
 
 bool Storage::IsReady() {
-    bool ready = GetOwnStream()->IsIdle();
-    for (const TimelinePtr& other : ListOtherStreams()) ready = other->IsIdle() && ready;
-    return ready && ListCopiesOfWholes().empty();
+    DeviceContext& device = GetDevice();
+    std::vector<TimelinePtr> streams = ListOtherStreams();
+    streams.push_back(GetOwnStream());
+    const auto needs_fence = [&](const TimelinePtr& stream) {
+        return !device.CanUse(*stream) && (!stream->IsClosed() || !stream->Reached(stream->Now()));
+    };
+    const auto are_streams_idle = [&] {
+        bool idle = true;
+        for (const TimelinePtr& stream : streams)
+            idle = (!device.CanUse(*stream) || stream->IsIdle()) && idle;
+        return idle && ListCopiesOfWholes().empty();
+    };
+    const bool by_fence = IsExposed() || std::any_of(streams.begin(), streams.end(), needs_fence);
+    if (!(by_fence ? device.IsIdle(are_streams_idle) : are_streams_idle())) return false;
+    if (!IsLent()) return true;
+    if (FindWhole() != nullptr) return FindWhole()->IsReady();
+    EndLoan();
+    return true;
 }
 
 void Storage::MarkEscaped() noexcept {
-    marks_ |= kEscaped;
-    if (Storage* const whole = FindWhole()) whole->MarkEscaped();
-    if (!IsProcessHalted())
-        Attempt("GetCLMem", [&] { static_cast<void>(GetEarlierUses().Wait()); });
+    Mark(kEscaped | kExposed);
+    if (IsProcessHalted()) return;
+    Attempt("GetCLMem", [&] {
+        for (const Storage* each = this; each != nullptr; each = each->FindWhole())
+            static_cast<void>(each->GetEarlierUses().Wait());
+        Acquire();
+    });
 }
 
 std::optional<FenceSet> Storage::Retire() noexcept {
@@ -219,23 +279,31 @@ std::optional<FenceSet> Storage::Retire() noexcept {
                                                     Location::Device);
         });
     }
+    DeviceContext& device = GetDevice();
     FenceSet fences;
     const auto add = [&](const TimelinePtr& stream) {
-        const Fence fence = Fence::After(stream);
+        // Only the fence of its own device reaches a transient handle.
+        const bool listable =
+            stream->HasSafeHandle() || stream->GetDomain() == GetBackend().GetNativeContext();
+        if (listable && Succeeds([&] { device.OrderFree(stream, /*named=*/false, fences); }))
+            return;
         // If the wait fails too, the device runs nothing more.
-        if (!Succeeds([&] { fences.Add(fence); }))
-            Succeeds([&] { static_cast<void>(fence.Wait()); });
+        Succeeds([&] { device.FinishUnnamed(*stream); });
     };
     // The default stream takes over from an own stream that was closed.
     const auto add_own = [&](const TimelinePtr& stream) {
         add(stream);
-        if (stream->IsClosed()) add(GetDevice().GetDefaultStream());
+        if (stream->IsClosed()) add(device.GetDefaultStream());
     };
-    add_own(GetFirstStream());
+    if (IsExposed()) add(device.GetWholeDevice());
+    // Memory for any stream came to us idle.
+    if ((marks_ & kUnnamed) == 0 || WasTaken() || !IsPlain()) add_own(GetFirstStream());
     if (StreamUses* const uses = FindUses()) {
         if (const TimelinePtr own = uses->GetOwn()) add_own(own);
         for (const TimelinePtr& stream : uses->PeekStreams()) add(stream);
         if (StreamUses::GraphHold* const hold = uses->PeekGraphHold()) {
+            // By the graph's end there may be nobody left to call the fence.
+            if (fences.NeedsDeviceFence()) device.FenceDeviceOrGiveUp();
             hold->fences = std::move(fences);
             DropParts();
             return std::nullopt;

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 
+#include "src/order/loans.hpp"
 #include "src/storage/hand_over.hpp"
 #include "src/storage/stream_uses.hpp"
 
@@ -11,6 +12,11 @@ namespace drv_gpu_lib::detail {
 /// What a Storage makes at first need.
 struct StorageParts {
     StorageParts(IMapping* mapping, bool mapped) noexcept : hand_over(mapping, mapped) {}
+    StorageParts(const StorageParts&) = delete;
+    StorageParts& operator=(const StorageParts&) = delete;
+    ~StorageParts() {
+        if (loans != nullptr && !IsProcessHalted()) loans.load()->Remove(this);
+    }
 
     HandOver hand_over;
     StreamUses uses;
@@ -18,6 +24,8 @@ struct StorageParts {
     StoragePtr whole;
     std::size_t offset = 0;
     std::atomic<std::size_t> slices{0};
+    /// Where it is listed, if it was ever lent.
+    std::atomic<Loans*> loans{nullptr};
 };
 
 }  // namespace drv_gpu_lib::detail

@@ -2,6 +2,7 @@
 
 #include "DrvGPU/core/errors.hpp"
 #include "src/core/suspended_ranges.hpp"
+#include "src/order/shared_context.hpp"
 #include "src/storage/storage_parts.hpp"
 
 namespace drv_gpu_lib::detail {
@@ -46,7 +47,7 @@ void Storage::PrepareMap() {
 void Storage::PrepareUnmap() {
     RequireRunningProcess();
     if ((marks_ & kHostSideBusy) == 0) return;
-    if (block_.mapping != nullptr) Wait();
+    if (block_.mapping != nullptr) FinishStreams();
     marks_ &= static_cast<std::uint8_t>(~kHostSideBusy);
 }
 
@@ -74,16 +75,58 @@ void Storage::EndAccess() {
     try {
         if (hand_over.IsWantedByHost()) {
             // What a capturing stream was given has not run, and is no reason to keep the host out.
-            const TimelinePtr own = owner.GetOwnStream();
-            for (const TimelinePtr& other : owner.ListOtherStreams())
-                static_cast<void>(other->TryFinish());
-            static_cast<void>(own->TryFinish());
+            std::vector<TimelinePtr> streams = owner.ListOtherStreams();
+            streams.push_back(owner.GetOwnStream());
+            bool by_fence = owner.IsExposed();
+            for (const TimelinePtr& stream : streams) {
+                if (GetDevice().CanUse(*stream)) {
+                    static_cast<void>(stream->TryFinish());
+                } else {
+                    by_fence = true;
+                }
+            }
+            if (by_fence) GetDevice().FenceDevice();
         }
     } catch (...) {
         hand_over.EndAccess(/*finished=*/false);
         throw;
     }
     hand_over.EndAccess(/*finished=*/true);
+}
+
+void Storage::Lend(StreamRef queue) {
+    if (block_.mapping == nullptr) return;
+    LendTo(GetDevice().NamesNoStream(queue) ? nullptr : queue.Resolve(GetBackend()).get());
+}
+
+bool Storage::LendTo(const Timeline* stream) {
+    Storage& owner = GetSideOwner();
+    StorageParts& parts = owner.GetParts();
+    if (parts.hand_over.IsMapped()) owner.PrepareUnmap();
+    const bool lent = parts.hand_over.Lend();
+    if (!parts.hand_over.IsLent()) return false;
+    Loans& loans = GetDevice().GetShared()->GetLoans();
+    parts.loans = &loans;
+    loans.Add(&parts, stream, [&parts] { parts.hand_over.TakeBack(); });
+    return lent;
+}
+
+bool Storage::IsLent() noexcept {
+    if (block_.mapping == nullptr) return false;
+    const StorageParts* const parts = GetSideOwner().parts_.load(std::memory_order_acquire);
+    return parts != nullptr && parts->hand_over.IsLent();
+}
+
+void Storage::EndLoan() {
+    StorageParts& parts = GetParts();
+    if (Loans* const loans = parts.loans) loans->Remove(&parts);
+    parts.hand_over.TakeBack();
+}
+
+void* Storage::TakeMappedPointer() {
+    if (GetType() == MemoryType::Device) return nullptr;
+    if (IsLent()) Attempt("GetMappedPointer", [&] { Wait(); });
+    return IsMapped() ? TakePointer() : nullptr;
 }
 
 void Storage::BeginMapping() {

@@ -36,7 +36,8 @@ StoragePtr WrapForeign(const std::shared_ptr<IBackend>& backend, const ForeignMe
     const auto owner = std::make_shared<ForeignOwner>();
     StoragePtr storage = UnpooledStorage::Make(
         memory.allocation.block, size, memory.type, MemoryFlags::Default,
-        {server, stream.Resolve(*server), owner, /*foreign=*/true, /*awaited=*/deleter != nullptr});
+        {server, stream, owner, /*foreign=*/true, /*awaited=*/deleter != nullptr,
+         /*borrowed=*/!deleter && !memory.allocation.owner});
     owner->ours = memory.allocation.owner;
     owner->deleter = std::move(deleter);
     owner->address = memory.allocation.block.pointer;
@@ -50,7 +51,7 @@ StoragePtr AllocateUnpooled(IBackend* backend, const AllocationRequest& request)
     DeviceContext& device = DeviceContext::Of(*alive);
     const Allocation allocation = device.AllocateUnpooled(request);
     return UnpooledStorage::Make(allocation.block, request.size, request.type, request.flags,
-                                 {alive, device.GetDefaultStream(), allocation.owner});
+                                 {alive, {}, allocation.owner});
 }
 
 StoragePtr WrapHandle(IBackend* backend, void* handle, std::optional<std::size_t> size,

@@ -62,7 +62,14 @@ File File::OpenToReplace(const std::string& path) {
         Refuse("write", path, "it stands for an open descriptor, whose file cannot be replaced");
     std::string draft = fs::path(target).replace_filename(
         ".drvgpu-part" + std::to_string(getpid()) + "-" + std::to_string(++drafts));
-    const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    // A file with no name goes with the process, however that ends. Naming it later needs /proc,
+    // and some file systems, such as NFS, have no such files.
+    int descriptor =
+        access("/proc/self/fd", X_OK) != 0
+            ? -1
+            : open(fs::path(target).parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) Refuse("write", path, DescribeErrno());
     if (exists) fchmod(descriptor, status.st_mode & 0777U);
     return {descriptor, std::move(target), std::move(draft)};
@@ -98,6 +105,11 @@ void File::Write(const void* data, std::size_t bytes, std::size_t offset) const 
 void File::Commit() {
     // A full disk may show only now. EINVAL is from a file system that has nothing to write out.
     if (fdatasync(descriptor_) != 0 && errno != EINVAL) Fail("write", path_);
+    if (struct stat status{}; fstat(descriptor_, &status) == 0 && status.st_nlink == 0) {
+        const std::string self = "/proc/self/fd/" + std::to_string(descriptor_);
+        if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, draft_.c_str(), AT_SYMLINK_FOLLOW) != 0)
+            Fail("write", path_);
+    }
     if (close(std::exchange(descriptor_, -1)) != 0) Fail("write", path_);
     if (std::rename(draft_.c_str(), path_.c_str()) != 0) Fail("write", path_);
     draft_.clear();

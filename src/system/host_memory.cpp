@@ -78,19 +78,30 @@ void AdviseHugePages(void* address, std::size_t bytes) noexcept {
             MADV_HUGEPAGE);
 }
 
-void KeepFromChildren(void* address, std::size_t bytes) noexcept {
-    madvise(address, bytes, MADV_DONTFORK);
-}
-
-void TouchPages(void* address, std::size_t bytes) noexcept {
+std::shared_ptr<void> AllocateToPin(std::size_t bytes, std::size_t alignment, bool in_children) {
+    constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1
     constexpr std::size_t kShare = 4 * kHugePage;
+    std::shared_ptr<void> pages = AllocatePageable(std::max(bytes, kHugePage), alignment);
+    auto* const start = static_cast<char*>(pages.get());
+    if (!in_children) {
+        madvise(start, bytes, MADV_DONTFORK);
+    } else if (mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED,
+                    -1, 0) == MAP_FAILED) {
+        ThrowHostExhausted(bytes);
+    }
     std::atomic<std::size_t> next{0};
     const auto touch = [&] {
         for (std::size_t begin = next.fetch_add(kShare); begin < bytes;
              begin = next.fetch_add(kShare)) {
-            for (std::size_t at = begin; at < std::min(bytes, begin + kShare); at += kSmallPage) {
-                static_cast<volatile char*>(address)[at] = 0;
-            }
+            const std::size_t size = std::min(bytes - begin, kShare);
+            const auto touch_every = [&](std::size_t step) {
+                for (std::size_t at = 0; at < size; at += step)
+                    static_cast<volatile char*>(start)[begin + at] = 0;
+            };
+            // Shared pages become huge only on request, and only around one that is present.
+            touch_every(kHugePage);
+            if (in_children) madvise(start + begin, size, kCollapse);
+            touch_every(kSmallPage);
         }
     };
     std::list<Thread> helpers;
@@ -99,6 +110,8 @@ void TouchPages(void* address, std::size_t bytes) noexcept {
         for (std::size_t i = 1; i < count; ++i) helpers.emplace_back("drvgpu-touch", touch);
     });
     touch();
+    helpers.clear();
+    return pages;
 }
 
 }  // namespace drv_gpu_lib::detail

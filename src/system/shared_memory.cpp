@@ -36,6 +36,14 @@ std::shared_ptr<void> MapShared(int descriptor, std::size_t bytes) {
             }};
 }
 
+struct flock DescribeByte(std::size_t offset) noexcept {
+    struct flock byte{};
+    byte.l_type = F_WRLCK;
+    byte.l_start = static_cast<off_t>(offset);
+    byte.l_len = 1;
+    return byte;
+}
+
 }  // namespace
 
 Descriptor Descriptor::Duplicate(int number) {
@@ -81,6 +89,22 @@ std::shared_ptr<void> MapMemoryFile(int descriptor, std::size_t bytes) {
                               " bytes, not " + std::to_string(bytes));
     }
     return MapShared(descriptor, bytes);
+}
+
+Descriptor LockByte(int descriptor, std::size_t offset) {
+    // A lock belongs to one opening of the file, and a descriptor that was sent shares the
+    // sender's.
+    Descriptor own(
+        open(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), O_RDWR | O_CLOEXEC));
+    struct flock byte = DescribeByte(offset);
+    if (own.Get() >= 0 && fcntl(own.Get(), F_OFD_SETLK, &byte) == 0) return own;
+    throw std::system_error(errno, std::generic_category(), "locking shared memory");
+}
+
+bool IsByteLocked(int descriptor, std::size_t offset) {
+    struct flock byte = DescribeByte(offset);
+    if (fcntl(descriptor, F_OFD_GETLK, &byte) == 0) return byte.l_type != F_UNLCK;
+    throw std::system_error(errno, std::generic_category(), "testing a lock of shared memory");
 }
 
 std::shared_ptr<void> AllocateRemappable(std::size_t bytes) {

@@ -34,6 +34,10 @@ private:
 /// result can raise a signal.
 [[nodiscard]] std::shared_ptr<void> MapMemoryFile(int descriptor, std::size_t bytes);
 
+/// Locks a byte of a file until the result is closed, or the process ends.
+[[nodiscard]] Descriptor LockByte(int descriptor, std::size_t offset);
+[[nodiscard]] bool IsByteLocked(int descriptor, std::size_t offset);
+
 /// Memory that MapAgain can put behind reserved addresses as well.
 [[nodiscard]] std::shared_ptr<void> AllocateRemappable(std::size_t bytes);
 [[nodiscard]] std::shared_ptr<void> MapAgain(void* address, void* remappable, std::size_t bytes);

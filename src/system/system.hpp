@@ -43,11 +43,10 @@ inline constexpr std::size_t kHugePage = 2 * kMiB;
 /// Asks for huge pages behind the whole ones in a range.
 void AdviseHugePages(void* address, std::size_t bytes) noexcept;
 
-/// Leaves a range out of forked children. A device keeps using the pages it pinned, so the parent
-/// must not be given copies of them.
-void KeepFromChildren(void* address, std::size_t bytes) noexcept;
-
-/// Makes the kernel supply every page of a fresh range, on several threads if it is large.
-void TouchPages(void* address, std::size_t bytes) noexcept;
+/// Pages for a device to pin, huge ones if possible, and all present. A forked child shares them,
+/// or else lacks them: the device keeps using the pages that it pinned, so a fork must not copy
+/// any.
+[[nodiscard]] std::shared_ptr<void> AllocateToPin(std::size_t bytes, std::size_t alignment,
+                                                  bool in_children);
 
 }  // namespace drv_gpu_lib::detail

@@ -49,6 +49,24 @@ void ForEachRow(Pitch dst_pitch, Pitch src_pitch, Extent extent, Visit visit) {
     }
 }
 
+/// Whether two boxes have a byte in common. Their spans may well overlap where their rows do not.
+[[nodiscard]] bool RowsOverlap(const Endpoint& dst, Pitch dst_pitch, const Endpoint& src,
+                               Pitch src_pitch, Extent extent) {
+    const auto find_row = [&](std::size_t begin, Pitch pitch, std::size_t row) {
+        return begin + (row / extent.height * pitch.slice) + (row % extent.height * pitch.row);
+    };
+    const std::size_t dst_begin = Locate(dst.backend, dst.region).begin;
+    const std::size_t src_begin = Locate(src.backend, src.region).begin;
+    const std::size_t rows = extent.height * extent.depth;
+    for (std::size_t i = 0, j = 0; i < rows && j < rows;) {
+        const std::size_t to = find_row(dst_begin, dst_pitch, i);
+        const std::size_t from = find_row(src_begin, src_pitch, j);
+        if (std::max(to, from) - std::min(to, from) < extent.width) return true;
+        ++(to < from ? i : j);
+    }
+    return false;
+}
+
 /// Whether the kernel is faster than the driver, which pays for each row and each slice.
 [[nodiscard]] bool IsFineGrained(Extent extent) noexcept {
     return (extent.width <= 512 && extent.height * extent.depth >= 256) ||
@@ -232,7 +250,7 @@ void EnqueuePitched(const Channel& channel, Endpoint dst, Pitch dst_pitch, Endpo
     const CopyShape shape{CopyShape::Kind::Pitched, bytes, GetSpan(dst_pitch, extent),
                           GetSpan(src_pitch, extent)};
     Route route = ChooseRoute(channel, dst, src, shape);
-    if (Overlap(dst, src, shape)) {
+    if (Overlap(dst, src, shape) && RowsOverlap(dst, dst_pitch, src, src_pitch, extent)) {
         Bounce(channel, dst, dst_pitch, src, src_pitch, extent);
         return;
     }

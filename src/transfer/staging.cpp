@@ -4,6 +4,7 @@
 
 #include "DrvGPU/core/errors.hpp"
 #include "DrvGPU/detail/system/process.hpp"
+#include "src/order/shared_context.hpp"
 
 namespace drv_gpu_lib {
 namespace detail {
@@ -16,9 +17,9 @@ constexpr std::size_t kSlotsPerCopy = 8;
 }  // namespace
 
 Staging& Staging::Of(IBackend& backend) {
-    return *static_cast<Staging*>(
-        DeviceContext::Of(backend).GetStaging([](DeviceContext& device) -> std::shared_ptr<void> {
-            return std::make_shared<Staging>(device);
+    return static_cast<Staging&>(DeviceContext::Of(backend).GetStaging(
+        [](DeviceContext& device) -> std::unique_ptr<IStaging> {
+            return std::make_unique<Staging>(device);
         }));
 }
 
@@ -40,7 +41,8 @@ void Staging::Release(Stock& stock) noexcept {
         stock.bytes -= slot.memory.size;
         FenceSet fences;
         fences.Add(slot.fence);
-        device_.ReleaseAfter(std::move(fences), std::move(slot.memory.owner));
+        device_.GetShared()->GetDeferred().ReleaseAfter(std::move(fences),
+                                                        std::move(slot.memory.owner));
     }
 }
 
@@ -52,7 +54,7 @@ void Staging::Release() noexcept {
 TransferStatistics Staging::GetStatistics() {
     TransferStatistics statistics;
     std::copy(copied_.begin(), copied_.end(), statistics.bytes_by_route.begin());
-    statistics.staging_bytes = pinned_.bytes;
+    statistics.staging_bytes = pinned_.bytes + on_device_.bytes;
     statistics.kernel_bytes = kernel_bytes_;
     return statistics;
 }
@@ -111,7 +113,9 @@ void Staging::Lease::Gather(std::size_t bytes) {
         std::list<Slot> fresh(1);
         const bool allocated =
             stock_.bytes.fetch_add(slot_bytes_) + slot_bytes_ <= limit && Succeeds([&] {
-                fresh.front().memory = staging_.device_.AllocateOnce({slot_bytes_, type_});
+                fresh.front().memory =
+                    staging_.device_.AllocateOnce({slot_bytes_, type_, MemoryFlags::Default,
+                                                   kMinAlignment, /*pinned_in_children=*/false});
             });
         if (!allocated) {
             stock_.bytes -= slot_bytes_;

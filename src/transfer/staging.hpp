@@ -11,7 +11,7 @@
 namespace drv_gpu_lib::detail {
 
 /// What the engine keeps for one backend: its slots and its counters.
-class Staging {
+class Staging final : public IStaging {
 public:
     struct Slot {
         Allocation memory;
@@ -57,7 +57,7 @@ public:
     explicit Staging(DeviceContext& device) noexcept : device_(device) {}
     Staging(const Staging&) = delete;
     Staging& operator=(const Staging&) = delete;
-    ~Staging();
+    ~Staging() override;
 
     [[nodiscard]] static Staging& Of(IBackend& backend);
     /// As the options have it now.
@@ -70,7 +70,7 @@ public:
         kernel_bytes_.fetch_add(bytes, std::memory_order_relaxed);
     }
     [[nodiscard]] TransferStatistics GetStatistics();
-    void Release() noexcept;
+    void Release() noexcept override;
 
 private:
     void Release(Stock& stock) noexcept;

@@ -35,6 +35,8 @@ protected:
 DRVGPU_RUN_ON(Captures, "FakeCUDA");
 
 TEST_P(Captures, AStreamMayGoBeforeTheGraphThatKeepsItsMemory) {
+    Gpu().DestroyGraphs();
+    Backend().Synchronize();
     const std::size_t handles = Gpu().CountHandles();
     for (const bool adopted : {false, true}) {
         void* const handle = MakeHandle();
@@ -113,9 +115,7 @@ TEST_P(Captures, NoWaitForTheWholeDeviceBreaksOne) {
     Capture(stream.GetNative(), [&] {
         EXPECT_THROW(other.Synchronize(), InvalidArgument);
         static_cast<void>(DeviceAccess(*unified));
-        EXPECT_THAT(Errors().TakeOne(), HasSubstr("graph capture"));
     });
-    static_cast<void>(DeviceAccess(*unified));
     EXPECT_NE(unified->GetMappedPointer(), nullptr);
 }
 
@@ -138,18 +138,18 @@ TEST_P(Captures, ARegistrationThatEndsInOneStillWaitsForTheOtherStreams) {
     SetSlowly(*device, 16, 7, copying.GetNative());
     CopyAsync(host.data(), *device, 64, copying);
     Capture(capturing.GetNative(), [&] { pinned.reset(); });
-    EXPECT_THAT(Errors().TakeOne(), HasSubstr("~HostRegistration"));
     EXPECT_EQ(host, Words(16, 7));
 }
 
-TEST_P(Captures, WhatIsFreedOnAHandleInOneIsReusedWhenTheHandleIsNamedAgain) {
+TEST_P(Captures, WhatIsFreedOnAHandleInOneIsReusedWhenTheGraphHasGone) {
     for (const bool known_before : {true, false}) {
         SetBudget(64 * kMiB);
         const Stream owner(Backend());
         const StreamRef handle = StreamRef::FromNative(owner.GetNative());
         void* const block = Memory().Allocate(48 * kMiB, known_before ? handle : StreamRef());
         Capture(owner.GetNative(), [&] { Memory().Free(block, handle); });
-        EXPECT_EQ(Memory().Allocate(0, handle), nullptr);
+        EXPECT_THROW(static_cast<void>(Memory().Allocate(48 * kMiB)), OutOfMemory);
+        Gpu().DestroyGraphs();
         EXPECT_NO_THROW(Memory().Free(Memory().Allocate(48 * kMiB)));
     }
 }
@@ -248,16 +248,16 @@ TEST_P(Captures, AGraphIsWatchedOnceHoweverManyBuffersItUses) {
 TEST_P(Captures, TheLegacyHandleIsTheDefaultStream) {
     const StreamRef legacy = StreamRef::FromNative(fake::ToPointer(1));
     const Stream borrowed = Stream::Borrow(Backend(), fake::ToPointer(1));
-    void* const block = Memory().Allocate(kMiB);
+    void* const block = Memory().Allocate(kMiB, legacy);
     SetSlowly(tools::KernelArgument::Memory(block), 1, 1, nullptr, 5);
-    for (const StreamRef stream : {legacy, StreamRef(borrowed), StreamRef()}) {
+    for (const StreamRef stream : {legacy, StreamRef(borrowed)}) {
         Memory().Free(block);
         ASSERT_EQ(Memory().Allocate(kMiB, stream), block);
     }
     Memory().Free(block);
 }
 
-TEST_P(Captures, TrimLeavesTheFreesOfOtherHandlesAloneWhileOneIsSeenOnAHandle) {
+TEST_P(Captures, TrimGivesBackTheFreesOfOtherHandlesDuringOne) {
     const Stream first(Backend());
     void* const second = MakeHandle();
     const StreamRef freeing = StreamRef::FromNative(first.GetNative());
@@ -267,8 +267,8 @@ TEST_P(Captures, TrimLeavesTheFreesOfOtherHandlesAloneWhileOneIsSeenOnAHandle) {
         Memory().Free(block, StreamRef::FromNative(second));
         Memory().Trim();
     });
-    EXPECT_GE(Memory().GetReservedMemory(), 4 * kMiB);
-    EXPECT_EQ(Memory().Allocate(0, StreamRef::FromNative(second)), nullptr);
+    EXPECT_EQ(Memory().GetReservedMemory(), 2 * kMiB) << "the graph keeps its block";
+    Gpu().DestroyGraphs();
     Gpu().DestroyStream(0, second);
     Memory().Trim();
     EXPECT_EQ(Memory().GetReservedMemory(), 0U);

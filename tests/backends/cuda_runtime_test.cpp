@@ -342,4 +342,12 @@ TEST_P(CudaNeighbours, AGreenContextsStreamUsesThePrimaryContextsMemory) {
 }  // namespace
 }  // namespace drv_gpu_lib::test
 
+#else
+
+#include <gtest/gtest.h>
+
+TEST(CudaRuntimeApi, NeedsItsHeaders) {
+    GTEST_SKIP() << "this build has no CUDA toolkit";
+}
+
 #endif

@@ -89,6 +89,10 @@ protected:
         if (thrown) messages.push_back(*thrown);
         for (const std::string& message : messages) {
             EXPECT_NE(failed, "") << message;
+            // A release is tried even without its context, and the device fence is a release.
+            if (failed == "cuCtxPushCurrent" &&
+                message.find("cuMemFree failed") != std::string::npos)
+                continue;
             EXPECT_THAT(message, ::testing::AnyOf(HasSubstr(failed),
                                                   HasSubstr("(" + std::to_string(code) + ")")));
         }

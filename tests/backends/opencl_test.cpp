@@ -231,6 +231,30 @@ TEST_P(OpenClNeighbours, SubBuffersThatOverlapCopyAsMemmoveDoes) {
     EXPECT_TRUE(SameBytes(ReadBytes(*whole), model));
 }
 
+TEST_P(OpenClNeighbours, MemoryThatNamedNoQueueIsSafeOnOneThatWeNeverSaw) {
+    const ClRef<cl_command_queue> queue = NewQueue(Context());
+    for (const bool raw : {false, true}) {
+        auto buffer = raw ? nullptr : Memory().AllocateBuffer(kMiB);
+        void* const handle = raw ? Memory().Allocate(kMiB) : buffer->GetDevicePointer();
+        SetSlowly(tools::KernelArgument::Memory(handle), 256, 1, queue.get());
+        Cl().Flush(queue.get());
+        raw ? Memory().Free(handle) : buffer.reset();
+        const auto next = Memory().AllocateBuffer(kMiB);
+        Fill(*next, kMiB, 2U);
+        Cl().Finish(queue.get());
+        EXPECT_EQ(ReadWords(*next), Words(kMiB / 4, 2));
+    }
+}
+
+TEST_P(OpenClNeighbours, AHandleThatWasRetainedIsNobodyElses) {
+    void* const handle = Memory().Allocate(kMiB);
+    ASSERT_EQ(Cl().RetainMemObject(static_cast<cl_mem>(handle)), CL_SUCCESS);
+    const ClRef<cl_mem> kept(static_cast<cl_mem>(handle), {Cl().ReleaseMemObject});
+    Memory().Free(handle);
+    Memory().Synchronize();
+    EXPECT_NE(Memory().AllocateBuffer(kMiB)->GetCLMem(), handle);
+}
+
 TEST_P(OpenClNeighbours, AnAdapterWorksInOrderOnItsOwnersQueue) {
     const ClRef<cl_command_queue> queue = NewQueue(Context());
     const ClRef<cl_mem> foreign = NewBuffer(Context(), 64);
@@ -239,7 +263,7 @@ TEST_P(OpenClNeighbours, AnAdapterWorksInOrderOnItsOwnersQueue) {
     EXPECT_EQ(ReadWords(adapter), Words(16, 4));
 }
 
-TEST_P(OpenClNeighbours, APlainHandleIsNeverRecycledAndOneForAQueueIs) {
+TEST_P(OpenClNeighbours, AHandleIsRecycledOnlyAfterTheWorkOfEveryQueue) {
     const ClRef<cl_command_queue> queue = NewQueue(Context());
     for (const MemoryType type : {MemoryType::Device, MemoryType::Shared}) {
         auto buffer = Memory().AllocateBuffer(1024, type);
@@ -251,8 +275,9 @@ TEST_P(OpenClNeighbours, APlainHandleIsNeverRecycledAndOneForAQueueIs) {
         Cl().Finish(queue.get());
         EXPECT_EQ(ReadWords(*buffer), Words(256, 2));
 
-        cl_mem for_queue = buffer->GetCLMemFor(queue.get());
         buffer.reset();
+        Memory().Trim();
+        cl_mem for_queue = Memory().AllocateBuffer(1024, type)->GetCLMemFor(queue.get());
         Backend().Synchronize();
         EXPECT_EQ(Memory().AllocateBuffer(1024, type)->GetCLMemFor(queue.get()), for_queue);
     }
@@ -422,5 +447,13 @@ TEST_P(OpenClNeighbours, AFailureAtFirstUseIsOutOfMemoryAtAllocation) {
 
 }  // namespace
 }  // namespace drv_gpu_lib::test
+
+#else
+
+#include <gtest/gtest.h>
+
+TEST(OpenClBackend, NeedsItsHeaders) {
+    GTEST_SKIP() << "this build has no OpenCL headers";
+}
 
 #endif

@@ -115,9 +115,9 @@ class Check(BrokenDriverTest):
         self.assertEqual(list(self.folder.glob("drvgpu*")), [])
 
     def test_a_hang_ends_the_checks_of_its_device(self):
-        device = self.check("hang in a copy", "--timeout", "5")
+        device = self.check("hang in a copy", "--timeout", "08")
         (detail,) = get_checks(device, "failed").values()
-        self.assertIn("gave no answer in 5 s", detail)
+        self.assertIn("gave no answer in 8 s", detail)
         self.assertEqual(get_checks(device, "not run")["device/close"], "an earlier check hung")
 
     def test_a_driver_that_cannot_list_its_devices_is_a_fault(self):

@@ -1,6 +1,7 @@
 #include <random>
 #include <thread>
 
+#include "src/diagnostics/table.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/temporary_folder.hpp"
 #include "tools/workloads/allocation_workloads.hpp"
@@ -10,6 +11,13 @@ namespace {
 
 class Statistics : public DeviceTest {};
 DRVGPU_RUN_ON_ALL(Statistics);
+
+TEST(StatisticsTable, AlignsTagsOfAnyAlphabet) {
+    detail::Table table({"tag", "bytes"});
+    table.Add({"веса", "1"});
+    table.Add({"input", "20"});
+    EXPECT_EQ(table.Format(), "tag    bytes\nвеса       1\ninput     20\n");
+}
 
 TEST_P(Statistics, AreKeptByTypeAndByTag) {
     std::vector<std::shared_ptr<IMemoryBuffer>> held;

@@ -134,7 +134,9 @@ TEST_P(DlPack, AnImportIsGivenBackAfterItsLastUseWithoutAWait) {
     Backend().Synchronize();
     EXPECT_EQ(Memory().GetAllocationCount(), 0U);
     buffer = import();
-    SetSlowly(*buffer, 16, 1, nullptr, 5);
+    const Stream stream(Backend());
+    SetOwnStream(*buffer, stream);
+    SetSlowly(*buffer, 16, 1, stream.GetNative(), 5);
     buffer.reset();
     ExpectEarlyPoll(Memory().GetAllocationCount() == 0);
     Backend().Synchronize();
@@ -192,5 +194,13 @@ TEST_P(DlPack, ATensorOfAnotherMajorVersionIsRefusedAndDeleted) {
 
 }  // namespace
 }  // namespace drv_gpu_lib::test
+
+#else
+
+#include <gtest/gtest.h>
+
+TEST(DLPack, NeedsItsHeaders) {
+    GTEST_SKIP() << "this build has no <dlpack/dlpack.h>";
+}
 
 #endif

@@ -4,10 +4,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "DrvGPU/interop/dlpack.hpp"
 #include "src/system/read_only_pages.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/temporary_folder.hpp"
+
+#if __has_include(<dlpack/dlpack.h>)
+#include "DrvGPU/interop/dlpack.hpp"
+#endif
 
 namespace drv_gpu_lib::test {
 namespace {
@@ -40,7 +43,8 @@ protected:
         EXPECT_TRUE(SameBytes(ReadBytes(*device), data));
     }
 
-    void CheckPagesRegisteredBy(IBackend& registrar) {
+    void CheckPagesRegisteredBy([[maybe_unused]] IBackend& registrar) {
+#if __has_include(<dlpack/dlpack.h>)
         if (IsOpenCl()) GTEST_SKIP() << "OpenCL cannot register memory";
         constexpr std::size_t kPage = 4096;
         Bytes room(3 * kPage);
@@ -67,6 +71,9 @@ protected:
             imported.buffer.reset();
             Backend().Synchronize();
         }
+#else
+        GTEST_SKIP() << "this build has no <dlpack/dlpack.h>";
+#endif
     }
 };
 DRVGPU_RUN_ON_ALL(ForeignRanges);

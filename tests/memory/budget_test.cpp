@@ -266,10 +266,11 @@ TEST(Options, ComeFromTheEnvironmentUnlessTheyAreSet) {
 
 TEST_P(Budgets, AWholeBufferCacheIsTightUntilThatCostsTooManyMisses) {
     if (!IsOpenCl()) GTEST_SKIP() << "its Device memory is carved";
+    const Stream stream(Backend());
     const auto alternate = [&](int times) {
         for (int i = 0; i < times; ++i) {
             for (const std::size_t size : {256 * kMiB, 96 * kMiB})
-                Memory().Free(Memory().Allocate(size));
+                Memory().Free(Memory().Allocate(size, stream));
         }
     };
     alternate(3);

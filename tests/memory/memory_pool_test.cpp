@@ -112,6 +112,27 @@ TEST_P(MemoryPools, OutliveTheirManager) {
     EXPECT_EQ(ReadBytes(*buffer), Bytes(64));
 }
 
+TEST_P(MemoryPools, AsAManagerCountTrimAndOwnOnlyTheirOwn) {
+    MemoryPool pool(Memory(), "own");
+    MemoryManager& view = pool;
+    const auto outside = Memory().AllocateBuffer(1000);
+    const auto inside = view.AllocateBuffer(30);
+    Memory().Free(Memory().Allocate(8 * kMiB));
+    view.Free(view.Allocate(4 * kMiB));
+    EXPECT_TRUE(view.Owns(inside->Data()));
+    EXPECT_FALSE(view.Owns(outside->Data()));
+    EXPECT_TRUE(Memory().Owns(inside->Data()));
+    EXPECT_EQ(view.GetCurrentMemoryUsage(), 30U);
+    EXPECT_EQ(view.GetSnapshot().types[MemoryType::Device].peak_bytes, (4 * kMiB) + 30);
+    view.ResetStatistics();
+    EXPECT_EQ(view.GetPeakMemoryUsage(), 30U);
+    EXPECT_GE(Memory().GetPeakMemoryUsage(), 8 * kMiB);
+    const std::size_t others = Memory().GetReservedMemory() - view.GetReservedMemory();
+    view.Trim();
+    EXPECT_LT(view.GetReservedMemory(), 4 * kMiB);
+    EXPECT_EQ(Memory().GetReservedMemory() - view.GetReservedMemory(), others);
+}
+
 TEST_P(MemoryPools, AreNamedInTheTrace) {
     const TemporaryFolder folder;
     MemoryOptions options;

@@ -231,7 +231,14 @@ TEST_P(Sharing, AnotherApiOnTheSameDeviceGetsTheSamePages) {
             auto view = ShareBuffer(*buffer, other.GetMemoryManager());
             EXPECT_EQ(view->GetCLMem() != nullptr, type == BackendType::OPENCL);
             ExpectSamePages(*buffer, *view);
+            // OpenCL holds imported memory only from a use to the next wait.
+            const IMapping* const imported = detail::GetStorage(*view)->GetBlock().mapping;
+            EXPECT_EQ(imported != nullptr, !ours.integrated);
+            FillAsync(*view, 64, std::uint32_t{5});
+            EXPECT_TRUE(imported == nullptr || !imported->IsMapped());
+            view->Wait();
             Fill(*view, 64, std::uint32_t{1});
+            EXPECT_TRUE(imported == nullptr || imported->IsMapped());
             Add(*buffer, 16, 2);
             buffer->Wait();
             buffer.reset();

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <future>
 #include <optional>
 #include <thread>
 
@@ -132,7 +133,8 @@ TEST_P(Suspending, OurCallsRefuseMemoryThatIsAway) {
     const auto growable = pool.AllocateGrowable(kMiB);
     const auto other = Memory().AllocateBuffer(4096);
     pool.Free(pool.Allocate(8));
-    pool.Suspend();
+    void* const address = buffer->Data();
+    pool.Suspend(SuspendMode::Keep);
     Bytes host(4096);
     const std::uint64_t on_stack = 0;
     const void* const low = &host[8];
@@ -140,17 +142,18 @@ TEST_P(Suspending, OurCallsRefuseMemoryThatIsAway) {
     const std::vector<std::function<void()>> calls = {
         [&] { Copy(host.data(), *buffer, 8); },
         [&] { Copy(*slice, host.data(), 8); },
-        [&] { Copy(*other, buffer->Data(), 8); },
-        [&] { CopyAsync(*other, DevicePointer{Backend(), buffer->Data()}, 8, stream); },
+        [&] { static_cast<void>(buffer->Data()); },
+        [&] { Copy(*other, address, 8); },
+        [&] { CopyAsync(*other, DevicePointer{Backend(), address}, 8, stream); },
         [&] { CopyBatch({{*other, host.data(), 8}, {{*other, 8}, *buffer, 8}}); },
         [&] {
             CopyBatch({{*other, host.data(), 8},
                        {{*other, 8}, low, 8},
                        {{*other, 16}, high, 8},
-                       {{*other, 24}, buffer->Data(), 8}});
+                       {{*other, 24}, address, 8}});
         },
         [&] { Fill(*buffer, 8, std::uint8_t{0}); },
-        [&] { Backend().MemcpyDeviceToHost(host.data(), buffer->Data(), 8); },
+        [&] { Backend().MemcpyDeviceToHost(host.data(), address, 8); },
         [&] { static_cast<void>(buffer->Data(stream)); },
         [&] { const DeviceAccess access(*buffer); },
         [&] { static_cast<void>(pool.Allocate(8)); },
@@ -182,17 +185,48 @@ TEST_P(Suspending, AResumeWithNoRoomChangesNothingAndCanBeRepeated) {
     }
 }
 
-TEST_P(Suspending, ASuspendWithNoRoomOnTheHostChangesNothing) {
+TEST_P(Suspending, TheSharedBudgetDoesNotLimitTheSavedContents) {
     SetBudget(4 * kMiB, MemoryType::Shared);
     MemoryPool pool(Memory());
     const auto buffer = Upload(pool, 6 * kMiB);
     for (const SuspendMode mode : {SuspendMode::Keep, SuspendMode::OnHost}) {
-        EXPECT_THROW(pool.Suspend(mode), OutOfMemory);
-        EXPECT_FALSE(pool.IsSuspended());
-        EXPECT_EQ(Reserved(MemoryType::Shared), 0U);
-        pool.Free(pool.Allocate(kMiB));
+        pool.Suspend(mode);
+        EXPECT_EQ(Reserved(MemoryType::Shared), 6 * kMiB);
+        EXPECT_NO_THROW(static_cast<void>(Memory().AllocateBuffer(2 * kMiB, MemoryType::Shared)));
+        Memory().Trim(MemoryType::Shared);
+        pool.Resume();
         ExpectIntact(*buffer);
     }
+}
+
+TEST_P(Suspending, AKernelAfterAPlainSuspendLosesNothing) {
+    MemoryPool pool(Memory());
+    const auto weights = pool.AllocateBuffer(kMiB);
+    Fill(*weights, kMiB, 40U);
+    Add(*weights, kMiB / 4, 1);
+    pool.Suspend();
+    EXPECT_EQ(pool.GetSuspendMode(), SuspendMode::OnHost);
+    EXPECT_EQ(Reserved(), 0U);
+    Add(*weights, kMiB / 4, 1);
+    pool.Resume();
+    EXPECT_EQ(ReadWords(*weights), Words(kMiB / 4, 42));
+}
+
+TEST_P(Suspending, ThreadsNearTheBudgetAreNotRefusedForTheBytesOfASuspendedPool) {
+    SetBudget(32 * kMiB);
+    MemoryPool pool(Memory());
+    const auto away = Upload(pool, 30 * kMiB);
+    pool.Suspend(SuspendMode::Keep);
+    std::vector<std::future<void>> threads;
+    for (unsigned thread = 0; thread < 4; ++thread) {
+        threads.push_back(std::async(std::launch::async, [&, thread] {
+            const Stream stream(Backend());
+            for (unsigned i = 0; i < 200; ++i)
+                Memory().Free(Memory().Allocate((1 + ((i + thread) % 3)) * 2 * kMiB, stream),
+                              stream);
+        }));
+    }
+    for (std::future<void>& thread : threads) EXPECT_NO_THROW(thread.get());
 }
 
 TEST_P(Suspending, WhatIsFreedMeanwhileDoesNotComeBack) {

@@ -34,6 +34,7 @@ TEST_F(Races, MemoryThatAnotherThreadIsPollingOrReleasingStillServesAnAllocation
     for (const std::string call : {"IEvent::Query", "release"}) {
         const MemoryManager memory(&backend);
         std::optional<GPUBuffer> dropped(std::in_place, &backend, script.capacity);
+        FillAsync(*dropped, 4, 0U);
         script.busy = true;
         dropped.reset();
         script.busy = call != "release";
@@ -63,7 +64,10 @@ TEST_F(Races, FinishedReleasesOfAnotherContextGoAtSynchronize) {
     Script elsewhere;
     ScriptedBackend other_device(elsewhere);
     elsewhere.busy = true;
-    static_cast<void>(GPUBuffer(&other_device, kMiB));
+    {
+        GPUBuffer dropped(&other_device, kMiB);
+        FillAsync(dropped, 4, 0U);
+    }
     EXPECT_EQ(elsewhere.used, kMiB);
     elsewhere.busy = false;
     backend.Synchronize();
@@ -94,7 +98,7 @@ TEST_F(Races, ABorrowedHandleIsNotUsedOnceItsStreamHasGone) {
         [](IMemoryBuffer& buffer) { EXPECT_TRUE(buffer.IsReady()); },
         [&](IMemoryBuffer& buffer) { EXPECT_TRUE(buffer.CopyFromHost(&done_in_time, 1)); }};
     for (const auto& use : uses) {
-        std::optional<Stream> stream = Stream::Borrow(backend, &stream);
+        std::optional<Stream> stream = Stream::Borrow(backend, &stream, kLasting);
         const auto buffer = memory.AllocateBuffer(64, *stream);
         const auto destroy = [&] {
             stream.reset();
@@ -111,7 +115,7 @@ TEST_F(Races, ABorrowedHandleIsNotUsedOnceItsStreamHasGone) {
 
 TEST_F(Races, AStreamGoesAtOnceWhileAnotherThreadWaitsForItsBuffer) {
     MemoryManager memory(&backend);
-    std::optional<Stream> stream = Stream::Borrow(backend, &stream);
+    std::optional<Stream> stream = Stream::Borrow(backend, &stream, kLasting);
     const auto buffer = memory.AllocateBuffer(64, *stream);
     script.busy = true;
     Interrupt("IEvent::Wait", [&] { stream.reset(); });

@@ -46,7 +46,7 @@ TEST_P(TunedStreams, HaveEventsThatWaitForWhatTheyFollowAndForNothingElse) {
 }
 
 TEST_P(TunedStreams, SleepInEveryKindOfWait) {
-    const StreamOptions sleeping{false, 0, true};
+    const StreamOptions sleeping{false, 0, true, /*handle_outlives=*/true};
     EXPECT_THROW(static_cast<void>(Stream::Borrow(Backend(), Backend().GetNativeQueue(), sleeping)),
                  InvalidArgument);
     if (!CanStall()) GTEST_SKIP() << "its streams cannot stall";

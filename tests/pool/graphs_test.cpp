@@ -285,8 +285,48 @@ TEST_P(Graphs, ACaptureThatFailsLosesNothing) {
     ExpectAllGivenBack();
 }
 
-TEST_P(Graphs, ThoseOfOnePoolShareItsMemoryButNotWithItsOtherBlocks) {
+TEST_P(Graphs, ThoseOfOnePoolMayBeReplayedInAnyOrder) {
     MemoryPool pool(Memory());
+    const Stream stream(Backend());
+    const auto input = MakeResult();
+    std::vector<std::shared_ptr<IMemoryBuffer>> results;
+    std::vector<std::unique_ptr<TestGraph>> graphs;
+    for (const std::uint32_t value : {1U, 2U}) {
+        graphs.push_back(Capture(stream, [&] {
+            const auto scratch = pool.AllocateBuffer(kBytes, stream);
+            results.push_back(pool.AllocateBuffer(kBytes, stream));
+            const auto more = pool.AllocateBuffer(kBytes, stream);
+            FillAsync(*more, kBytes, 100U, stream);
+            CopyAsync(*scratch, *input, kBytes, stream);
+            Add(*scratch, kWords, value, stream.GetNative());
+            CopyAsync(*results.back(), *scratch, kBytes, stream);
+        }));
+    }
+    Replay(*graphs[1], stream);
+    Replay(*graphs[0], stream);
+    EXPECT_EQ(ReadWords(*results[0]), Words(kWords, 1));
+    EXPECT_EQ(ReadWords(*results[1]), Words(kWords, 2));
+}
+
+TEST_P(Graphs, ManyWithALittleScratchEachSharePages) {
+    const Stream stream(Backend());
+    std::set<void*> blocks;
+    std::vector<std::unique_ptr<TestGraph>> graphs(1000);
+    for (auto& graph : graphs) {
+        graph = Capture(stream, [&] {
+            void* const scratch = Use(Memory(), stream, 4 * kKiB);
+            blocks.insert(scratch);
+            Memory().Free(scratch, stream);
+        });
+    }
+    EXPECT_EQ(blocks.size(), graphs.size());
+    EXPECT_LE(Memory().GetReservedMemory(), 80 * kMiB);
+    graphs.clear();
+    ExpectAllGivenBack();
+}
+
+TEST_P(Graphs, ThoseOfOnePoolShareItsMemoryButNotWithItsOtherBlocks) {
+    MemoryPool pool(Memory(), "shared", {/*graphs_share_memory=*/true});
     const Stream stream(Backend());
     const auto result = MakeResult();
     std::vector<std::unique_ptr<TestGraph>> graphs;
@@ -307,7 +347,7 @@ TEST_P(Graphs, ThoseOfOnePoolShareItsMemoryButNotWithItsOtherBlocks) {
 }
 
 TEST_P(Graphs, AResultOfOneThatIsFreedInTheNextServesThatOne) {
-    MemoryPool pool(Memory());
+    MemoryPool pool(Memory(), "shared", {/*graphs_share_memory=*/true});
     const Stream stream(Backend());
     void* saved = nullptr;
     const auto forward = Capture(stream, [&] { saved = Use(pool, stream, 2 * kMiB); });

@@ -22,16 +22,28 @@ public:
             options.budget[MemoryType::Device] = options.budget[MemoryType::Shared] = kBudget;
         memory_ = std::make_unique<MemoryManager>(&backend_, options);
         for (std::size_t i = 1; i < streams_.size(); ++i) ReopenStream(i);
-        world_->failure_odds = seed % 3 == 0 ? 40 : 0;
+        world_->OpenStream(&unknown_);
+        injects_faults_ = seed % 3 == 0;
+        world_->failure_odds = injects_faults_ ? 40 : 0;
     }
 
     void Run(std::size_t steps) {
         for (std::size_t step = 0; step < steps && !::testing::Test::HasFailure(); ++step) {
             SCOPED_TRACE(step);
-            detail::Succeeds([&] { Step(); });
+            try {
+                Step();
+            } catch (const OutOfMemory&) {
+                ++refusals_;  // Allocate has checked that it was due.
+            } catch (const DeviceError& error) {
+                EXPECT_NE(world_->failure_odds, 0U) << error.what();
+            }
             EXPECT_THAT(world_->violations, ::testing::IsEmpty());
             // Asking settles the quotas, so it must be rare for them to be tested.
             if (step % 97 == 0) CheckCounters();
+        }
+        EXPECT_LT(refusals_, steps / 4);
+        if (!injects_faults_) {
+            EXPECT_THAT(errors_.TakeAll(), ::testing::IsEmpty());
         }
         Finish();
     }
@@ -39,7 +51,7 @@ public:
 private:
     static constexpr std::size_t kBudget = 96 * kMiB;
 
-    /// Stream 0 is the default; the others are owned, borrowed or bare, in turn.
+    /// Stream 0 names none; the others are owned, borrowed or bare, in turn.
     struct Lane {
         std::optional<Stream> stream;
         void* handle = nullptr;
@@ -66,12 +78,15 @@ private:
         if (choice < 90 && live_.size() < 60) return Allocate();
         if (choice < 100 && live_.size() < 60) return UseBriefly();
         if (choice == 199) return static_cast<void>(memory_->Trim(Below(2) * 16 * kMiB));
-        if (choice == 198) return memory_->Synchronize();
+        if (choice == 198 && !world_->IsAnyCapturing()) return memory_->Synchronize();
+        if (choice == 194) return world_->SetCapturing(&unknown_, !world_->IsAnyCapturing());
         if (choice >= 195) return ReopenStream(1 + Below(streams_.size() - 1));
         if (live_.empty()) return;
         const auto block =
             std::next(live_.begin(), static_cast<std::ptrdiff_t>(Below(live_.size())));
         if (choice < 170) return Free(block);
+        if (block->second.stream == 0 && Below(2) == 0)
+            return UseUnseen(block->first, block->second.size);
         if (block->second.buffer) UseElsewhere(block);
     }
 
@@ -126,8 +141,9 @@ private:
         const auto after = live_.lower_bound(begin + size);
         EXPECT_TRUE(after == live_.begin() ||
                     std::prev(after)->first + std::prev(after)->second.size <= begin);
-        world_->CheckNewBlock(ordered ? &lane.handle : nullptr, begin, size);
+        world_->CheckNewBlock(ordered && index != 0 ? &lane.handle : nullptr, begin, size);
         world_->Launch(lane.handle, begin, size);
+        if (index == 0 && Below(2) == 0) UseUnseen(begin, size);
         UsageStatistics& tagged = tags_[tag];
         tagged.live_bytes += size;
         tagged.peak_bytes = std::max(tagged.peak_bytes, tagged.live_bytes);
@@ -135,6 +151,13 @@ private:
         total_bytes_ += size;
         peak_bytes_ = std::max(peak_bytes_, live_bytes_);
         return live_.emplace(begin, std::move(block)).first;
+    }
+
+    /// A kernel on a stream that the library never hears of, which may then be destroyed.
+    void UseUnseen(const void* pointer, std::size_t size) {
+        if (world_->IsAnyCapturing()) return;
+        world_->Launch(&unknown_, pointer, size);
+        if (Below(4) == 0) world_->OpenStream(&unknown_);
     }
 
     void UseElsewhere(LiveMap::iterator block) {
@@ -152,7 +175,7 @@ private:
             if (!backend_.IdentifyStream(nullptr).reliable) world_->failure_odds = 0;
             memory_->Free(block->first, streams_.at(live.stream).Ref());
             world_->failure_odds = odds;
-        } else if (!live.buffer && (live.users == 0 || Below(2) == 0)) {
+        } else if (!live.buffer && (live.users == 0 || live.stream == 0 || Below(2) == 0)) {
             memory_->Free(block->first);
         } else if (!live.buffer) {
             // As an application would: the consumer waits for the producer, uses the block, frees
@@ -170,7 +193,7 @@ private:
         live_.erase(block);
     }
 
-    /// Destroys a stream with work pending. The next one may get the same handle.
+    /// Destroys a stream with work pending and blocks live. The next one may get the same handle.
     void ReopenStream(std::size_t index) {
         Lane& lane = streams_.at(index);
         const bool bare = index % 3 == 0;
@@ -181,12 +204,14 @@ private:
             if (bare && !block->second.buffer && Below(3) == 0) {
                 // As with RMM's set_stream: the block goes on to a stream that follows this one.
                 carried.push_back(block);
-            } else if (bare) {
+            } else if (Below(4) == 0) {
                 Free(block);
             } else if (!block->second.buffer) {
                 block->second.users = 0;
             }
         }
+        // A borrowed handle may go before its Stream does.
+        if (index % 3 == 2) world_->CloseStream(&lane);
         lane.stream.reset();
         if (index % 3 == 1) {
             lane.handle = lane.stream.emplace(backend_).GetNative();
@@ -221,6 +246,7 @@ private:
 
     void Finish() {
         world_->failure_odds = 0;
+        world_->SetCapturing(&unknown_, false);
         while (!live_.empty()) Free(live_.begin());
         CheckCounters();
         // Memory goes back only when whole chunks are free in one piece: so all of it has
@@ -241,6 +267,10 @@ private:
     std::size_t peak_bytes_ = 0;
     std::size_t total_bytes_ = 0;
     bool exact_totals_ = true;
+    bool injects_faults_ = false;
+    std::size_t refusals_ = 0;
+    /// The handle of a stream that the library is never told of.
+    char unknown_ = 0;
 };
 
 void RunSeeds(SimulatedMemory kind) {
@@ -291,6 +321,7 @@ TEST(Pool, ALargeHeapKeepsItsBlocksApartAndCoalescesWhole) {
     for (std::size_t i = 1; i < blocks.size(); ++i)
         ASSERT_LE(blocks[i - 1].first + blocks[i - 1].second, blocks[i].first);
     for (const auto& block : blocks) memory.Free(block.first);
+    memory.Synchronize();
     EXPECT_EQ(memory.GetSnapshot().total.largest_free_block, memory.GetReservedMemory());
 }
 

@@ -56,7 +56,7 @@ TEST(Slabs, TheTracesReplayTightlyAndOnceWarmWithoutTheDriver) {
     double product = 1;
     for (const char* const name : kTraceNames) {
         const tools::Trace trace = ReadRecorded(name);
-        tools::AddressBackend backend(32 * kGiB);
+        tools::AddressBackend backend(128 * kGiB);
         tools::PoolAllocator pool(backend, WithSlabs());
         tools::Replayer replayer(trace, backend);
         const auto count_misses = [&] {
@@ -203,6 +203,37 @@ TEST(Slabs, ReservedMemoryIsNotTradedForSmallBlocks) {
     EXPECT_EQ(memory.GetSnapshot().total.largest_free_block, kGiB);
 }
 
+TEST(Slabs, SmallBlocksInThePlaceOfLargeOnesDoNotStrandTheDevice) {
+    constexpr std::size_t kDevice = 80 * kGiB;
+    tools::AddressBackend backend(kDevice);
+    MemoryManager memory(&backend, WithSlabs());
+    std::vector<void*> blocks(kDevice / 10 * 9 / (512 * kMiB));
+    for (void*& block : blocks) block = memory.Allocate(512 * kMiB);
+    for (void*& block : blocks) {
+        memory.Free(block);
+        memory.Synchronize();
+        block = memory.Allocate(40 * kMiB);
+    }
+    EXPECT_NO_THROW(memory.Free(memory.Allocate(kDevice / 10 * 6)));
+    for (void* const block : blocks) memory.Free(block);
+}
+
+TEST(Slabs, TheTracesNeedLittleMoreMemoryWithNoStreamNamed) {
+    for (const char* const name : kTraceNames) {
+        const tools::Trace trace = ReadRecorded(name);
+        const auto measure = [&](auto* kind) {
+            tools::AddressBackend backend(128 * kGiB);
+            std::remove_pointer_t<decltype(kind)> pool(backend);
+            tools::Replayer replayer(trace, backend);
+            for (int run = 0; run < 3; ++run) replayer.Run(pool);
+            return GetFootprint(pool.GetManager());
+        };
+        EXPECT_LE(measure(static_cast<tools::NoStreamAllocator*>(nullptr)),
+                  1.1 * measure(static_cast<tools::PoolAllocator*>(nullptr)))
+            << name;
+    }
+}
+
 class ScriptedSlabs : public ::testing::Test {
 protected:
     void SetUp() override { script.capacity = kGiB; }
@@ -215,15 +246,16 @@ protected:
 };
 
 TEST_F(ScriptedSlabs, ABusyStreamIsWaitedForOnlyIfManyOfItsSlabsAreEmpty) {
+    const Stream stream(backend);
     script.busy = true;
-    UseTogether(memory, 2, 32 * kMiB);
-    const auto first = memory.AllocateBuffer(48 * kMiB);
+    UseTogether(memory, 2, 32 * kMiB, stream);
+    const auto first = memory.AllocateBuffer(48 * kMiB, stream);
     EXPECT_TRUE(script.busy);
     EXPECT_EQ(script.used, 112 * kMiB);
 
-    UseTogether(memory, 4, 32 * kMiB);
+    UseTogether(memory, 4, 32 * kMiB, stream);
     script.During("release", [&] { EXPECT_FALSE(script.busy); });
-    const auto second = memory.AllocateBuffer(48 * kMiB);
+    const auto second = memory.AllocateBuffer(48 * kMiB, stream);
     EXPECT_EQ(script.used, 128 * kMiB);
 }
 
@@ -255,18 +287,15 @@ TEST_F(ScriptedSlabs, OtherThreadsAllocateWhileOneGoesBack) {
 class CapturedSlabs : public DeviceTest {};
 DRVGPU_RUN_ON(CapturedSlabs, "FakeCUDA");
 
-TEST_P(CapturedSlabs, StayUntilNoStreamIsCapturing) {
+TEST_P(CapturedSlabs, AreTradedWithoutBreakingTheCapture) {
     Configure(WithSlabs());
     const Stream capturing(Backend());
     UseInTurn(Memory(), {20 * kMiB});
     Memory().Synchronize();
     fake::FindCuda()->gpu.SetCapturing(capturing.GetNative(), true);
-    UseInTurn(Memory(), {24 * kMiB});
+    std::async(std::launch::async, [&] { UseInTurn(Memory(), {24 * kMiB}); }).get();
     fake::FindCuda()->gpu.SetCapturing(capturing.GetNative(), false);
-    EXPECT_EQ(Memory().GetReservedMemory(), 44 * kMiB);
-    Memory().Synchronize();
-    UseInTurn(Memory(), {28 * kMiB});
-    EXPECT_EQ(Memory().GetReservedMemory(), 28 * kMiB);
+    EXPECT_EQ(Memory().GetReservedMemory(), 24 * kMiB);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ protected:
         void* const handle = &handles_.emplace_back();
         world->OpenStream(handle);
         if (bare) return StreamRef::FromNative(handle);
-        return borrowed_.emplace_back(Stream::Borrow(backend, handle));
+        return borrowed_.emplace_back(Stream::Borrow(backend, handle, kLasting));
     }
     [[nodiscard]] void* GetLastHandle() { return &handles_.back(); }
 

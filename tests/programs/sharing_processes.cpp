@@ -18,6 +18,7 @@
 
 #include "DrvGPU/drv_gpu.hpp"
 #include "examples/example.hpp"
+#include "tests/support/test_kernels.hpp"
 
 namespace {
 
@@ -111,6 +112,18 @@ void Send(int socket) {
     for (std::uint32_t value = 0; value <= 100; ++value) FillAsync(*kept, kBytes, value);
     written ? written->Record() : kept->Wait();
     Tell(socket);
+
+    // This record is still pending when the process is killed.
+    Hear(socket);
+    if (written && gpu.GetBackend().GetDeviceInfo().is_gpu) {
+        const auto kernels = test::CompileTestKernels(gpu.GetBackend());
+        kernels->Run("set_slowly", {1, nullptr, 1},
+                     {*kept, std::size_t{0}, 0U, 2'000'000'000U, 0U});
+        written->Record();
+        Tell(socket);
+        pause();
+    }
+    Tell(socket);
     pause();
 }
 
@@ -137,10 +150,21 @@ void Receive(int socket, pid_t sender) {
     if (written) written->EnqueueWait();
     Check(Holds(*kept, 100), "the event has ordered the read");
 
+    Tell(socket);
+    Hear(socket);
     siginfo_t ended{};
     Check(kill(sender, SIGKILL) == 0 &&
               waitid(P_PID, static_cast<id_t>(sender), &ended, WEXITED | WNOWAIT) == 0,
           "the sender is dead");
+    if (written && gpu.GetBackend().GetDeviceInfo().is_gpu) {
+        bool refused = false;
+        try {
+            written->Wait();
+        } catch (const DeviceError&) {
+            refused = true;
+        }
+        Check(refused, "a wait for a dead recorder fails");
+    }
     // This would get the sender's pages, if they had gone back.
     Fill(*AllocateShareable(gpu), kBytes, std::uint32_t{7});
     Check(Holds(*kept, 100), "the pages have outlived the sender");

@@ -73,6 +73,9 @@ private:
 /// for uploads from 2 KiB.
 inline constexpr TransferOptions kForcedStaging{3, kMiB, 32 * kKiB, true};
 
+/// For Stream::Borrow of a handle that outlives the Stream.
+inline constexpr StreamOptions kLasting{false, 0, false, /*handle_outlives=*/true};
+
 /// Sets an environment variable for a scope.
 class ScopedVariable {
 public:

@@ -58,6 +58,7 @@ int GetAttribute(CUdevice_attribute which) {
         case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
             return GetGpu().GetSettings().concurrent_managed ? 1 : 0;
         case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+            return GetGpu().GetSettings().integrated ? 1 : 0;
         case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS:
         case CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED:
             return 0;
@@ -90,6 +91,9 @@ void AddDevices(CudaApi& api) {
     };
     api.DevicePrimaryCtxRelease = [](CUdevice device) { return Result(GetGpu().Release(device)); };
     api.CtxGetCurrent = [](CUcontext* context) { return Give(context, ContextOf(Current())); };
+    api.CtxGetId = [](CUcontext context, unsigned long long* id) {
+        return Give(id, ToNumber(context));
+    };
     api.CtxGetDevice = [](CUdevice* device) {
         return Give(device, Current(), Current() < 0 ? InvalidContext : Success);
     };
@@ -209,6 +213,11 @@ void AddVirtualMemory(CudaApi& api) {
         std::uintptr_t pages = 0;
         PageKind kind = where->requestedHandleTypes != 0 ? PageKind::Shareable : PageKind::Plain;
         const bool on_host = where->location.type != CU_MEM_LOCATION_TYPE_DEVICE;
+        if (where->allocFlags.gpuDirectRDMACapable != 0) {
+            if (on_host || GetGpu().GetSettings().refuses_rdma_pages)
+                return CUDA_ERROR_INVALID_DEVICE;
+            ++GetGpu().GetRdmaCount();
+        }
         if (on_host) kind = PageKind::OnHost;
         const Status status =
             GetGpu().CreatePages(on_host ? Current() : where->location.id, bytes, kind, &pages);

@@ -233,11 +233,15 @@ Status Gpu::FinishDevice(int current) {
         if (queue.capture != 0 && queue.device == current)
             return BreakCapture(queue.capture, "wait for a device during a capture");
     }
-    std::vector<Serial> goals;
+    return Finish(lock, current, ListWork(current), /*wait=*/true);
+}
+
+std::vector<Gpu::Serial> Gpu::ListWork(int device) const {
+    std::vector<Serial> all;
     for (const auto& [serial, work] : pending_) {
-        if (work.device == current) goals.push_back(serial);
+        if (work.device == device) all.push_back(serial);
     }
-    return Finish(lock, current, std::move(goals), /*wait=*/true);
+    return all;
 }
 
 Status Gpu::CreateEvent(int current, bool timed, void** event) {

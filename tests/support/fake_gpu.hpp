@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -66,6 +67,11 @@ struct Settings {
     int rocm_major = 6;
     /// How many polls find a piece of work unfinished although its time has come.
     unsigned unlucky_polls = 0;
+    /// As WSL2 does, though it claims to have them.
+    bool refuses_rdma_pages = false;
+    bool integrated = false;
+    /// What the driver says is free, in place of the truth.
+    std::optional<std::size_t> claimed_free{};
 };
 
 struct CopyShape {
@@ -104,6 +110,8 @@ public:
     [[nodiscard]] std::vector<std::string> TakeViolations();
     /// Allocations, mappings, reservations, streams, events and references to contexts.
     [[nodiscard]] std::size_t CountHandles();
+    /// The device pages that were made so that RDMA can use them.
+    [[nodiscard]] std::atomic<std::size_t>& GetRdmaCount() noexcept { return rdma_pages_; }
 
     Status Retain(int device);
     Status Release(int device);
@@ -285,6 +293,7 @@ private:
     void EraseGraph(std::uint64_t graph);
     [[nodiscard]] Marker* FindMarker(void* event);
     [[nodiscard]] std::vector<Serial> ListEarlier(const Queue& queue) const;
+    [[nodiscard]] std::vector<Serial> ListWork(int device) const;
     Serial Enqueue(Queue& queue, Work work, Clock::duration duration = {});
     void Run(std::vector<Serial> goals);
     /// May let go of the lock while it waits.
@@ -293,6 +302,7 @@ private:
     const bool rerecords_;
     Mutex mutex_;
     Settings settings_;
+    std::atomic<std::size_t> rdma_pages_{0};
     std::vector<std::string> violations_;
     std::array<Device, kDevices> devices_{};
     std::map<std::uintptr_t, Area> areas_;

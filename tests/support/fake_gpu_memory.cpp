@@ -20,12 +20,28 @@ namespace {
 constexpr std::size_t kSkew = 256;
 /// New pages have one such byte, since no driver promises zeros.
 constexpr char kStale = 0x5A;
+/// The size of the allocation whose release is the device fence.
+constexpr std::size_t kFenceBytes = 251;
 
 /// Fresh pages, in place of those at `address` unless that is 0. Gives 0 if there are none.
 std::uintptr_t MapAnonymous(std::uintptr_t address, std::size_t bytes, int protection) {
     const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address == 0 ? 0 : MAP_FIXED);
     void* const pointer = mmap(ToPointer(address), bytes, protection, flags, -1, 0);
     return pointer == MAP_FAILED ? 0 : ToNumber(pointer);
+}
+
+std::size_t RoundToPages(std::size_t bytes) {
+    return (bytes + Gpu::kPage - 1) / Gpu::kPage * Gpu::kPage;
+}
+
+/// As on NVIDIA, no ordinary host memory shares a device page's addresses.
+std::uintptr_t MapWholePages(std::size_t bytes, int protection) {
+    const std::uintptr_t base = MapAnonymous(0, RoundToPages(bytes) + Gpu::kPage, protection);
+    if (base == 0) return 0;
+    const std::uintptr_t begin = RoundToPages(base);
+    if (begin != base) munmap(ToPointer(base), begin - base);
+    munmap(ToPointer(begin + RoundToPages(bytes)), base + Gpu::kPage - begin);
+    return begin;
 }
 
 unsigned BitOf(int device) {
@@ -92,7 +108,7 @@ void Gpu::RequireUnused(Span span) {
 Status Gpu::GetFreeMemory(int current, std::size_t* free, std::size_t* total) {
     const Lock lock(mutex_);
     if (const Status status = Enter(current)) return status;
-    *free = kMemory - GetDevice(current).used;
+    *free = settings_.claimed_free.value_or(kMemory - GetDevice(current).used);
     *total = kMemory;
     return Success;
 }
@@ -103,7 +119,7 @@ Status Gpu::Allocate(int current, Kind kind, std::size_t bytes, void** pointer) 
     if (bytes == 0) return Refuse("allocation of nothing", InvalidValue);
     std::size_t& used = GetDevice(current).used;
     if (bytes > (kind == Kind::Device ? kMemory - used : 2 * kMemory)) return NoMemory;
-    const std::uintptr_t base = MapAnonymous(0, bytes + kSkew, PROT_READ | PROT_WRITE);
+    const std::uintptr_t base = MapWholePages(bytes + kSkew, PROT_READ | PROT_WRITE);
     if (base == 0) return NoMemory;
     if (kind == Kind::Device) used += bytes;
     areas_[base + kSkew] = {base + kSkew, bytes, kind, current};
@@ -130,7 +146,7 @@ Status Gpu::Register(int current, void* pointer, std::size_t bytes, bool read_on
 }
 
 Status Gpu::Free(int current, Kind kind, const void* pointer) {
-    const Lock lock(mutex_);
+    Lock lock(mutex_);
     const auto found = areas_.find(ToNumber(pointer));
     if (found == areas_.end()) return Refuse("release of memory that is not live", InvalidValue);
     const Area area = found->second;
@@ -140,7 +156,12 @@ Status Gpu::Free(int current, Kind kind, const void* pointer) {
     RequireUnused({area.begin, area.size});
     areas_.erase(found);
     if (area.kind == Kind::Device) GetDevice(area.device).used -= area.size;
-    if (kind != Kind::Registered) munmap(ToPointer(area.begin - kSkew), area.size + kSkew);
+    if (kind != Kind::Registered)
+        munmap(ToPointer(area.begin - kSkew), RoundToPages(area.size + kSkew));
+    // The library may lean on the wait of its fence, which `drvgpu check` proves, and on no other.
+    if (area.kind == Kind::Device && area.size == kFenceBytes) {
+        Finish(lock, area.device, ListWork(area.device), /*wait=*/true);
+    }
     return Leave(current, area.kind == Kind::Device || current < 0 ? area.device : current);
 }
 
@@ -177,11 +198,8 @@ Status Gpu::Hint(int current, const void* pointer, std::size_t bytes) {
 Status Gpu::Reserve(std::size_t bytes, std::uintptr_t* address) {
     const Lock lock(mutex_);
     if (bytes == 0 || bytes % kPage != 0) return Refuse("reservation of odd size", InvalidValue);
-    const std::uintptr_t base = MapAnonymous(0, bytes + kPage, PROT_NONE);
-    if (base == 0) return NoMemory;
-    *address = (base + kPage - 1) / kPage * kPage;
-    if (*address != base) munmap(ToPointer(base), *address - base);
-    munmap(ToPointer(*address + bytes), base + kPage - *address);
+    *address = MapWholePages(bytes, PROT_NONE);
+    if (*address == 0) return NoMemory;
     reservations_[*address] = bytes;
     return Success;
 }

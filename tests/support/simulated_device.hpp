@@ -114,6 +114,10 @@ public:
         return true;
     }
     void Learn(const Clock& clock) { Merge(host_, clock); }
+    /// Only its own thread may use a stream while it captures, and a wait for the context breaks
+    /// it.
+    void SetCapturing(void* handle, bool capturing) { capturing_ = capturing ? handle : nullptr; }
+    [[nodiscard]] bool IsAnyCapturing() const noexcept { return capturing_ != nullptr; }
     void FinishAll() {
         for (const Clock& clock : streams_) Learn(clock);
     }
@@ -162,6 +166,7 @@ private:
     }
 
     Clock host_;
+    void* capturing_ = nullptr;
     std::vector<Clock> streams_;
     std::map<void*, std::size_t> handles_;
     std::vector<Use> uses_;
@@ -285,6 +290,10 @@ protected:
     }
     [[nodiscard]] bool HasContextWait() const noexcept override { return true; }
     void SynchronizeContext() override {
+        if (world_->IsAnyCapturing()) world_->Fail("a wait for the context breaks a capture");
+        FenceContext();
+    }
+    void FenceContext() override {
         ++world_->device_waits;
         world_->FinishAll();
     }

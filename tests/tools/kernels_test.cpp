@@ -29,7 +29,8 @@ TEST_P(Launcher, DoesNotTakeABufferForTheStreamOfALaunch) {
     const auto kernels = CompileTestKernels(Backend());
     for (const MemoryType type : KernelTypes()) {
         const Stream stream(Backend());
-        const auto words = Memory().AllocateBuffer(64, type);
+        const Stream own(Backend());
+        const auto words = Memory().AllocateBuffer(64, {type, own});
         words->Unmap();
         kernels->Run("add", {16, stream.GetNative()}, {*words, std::size_t{16}, 2U});
         Stall(stream.GetNative(), 5);

@@ -352,19 +352,65 @@ TEST_P(Copies, GoPastFourGibibytes) {
     EXPECT_EQ(std::tuple(corners[0], corners[1]), std::tuple(5, 6));
 }
 
-TEST_P(Copies, RefuseDeviceMemoryThatIsPassedAsHostMemory) {
+TEST_P(Copies, TakeAPlainDevicePointerOrRefuseAPlainHandle) {
     const Bytes data = MakeBytes(64);
     const auto buffer = Memory().AllocateBuffer(64);
-    Copy(*buffer, data.data(), 64);
+    const auto pinned = Memory().AllocateBuffer(64, MemoryType::Shared);
+    const Stream stream(Backend());
+    void* const plain = buffer->Data();
     Bytes host(64);
-    EXPECT_THAT(MessageOf<InvalidArgument>([&] { Copy(buffer->Data(), host.data(), 64); }),
-                HasSubstr("DevicePointer"));
-    EXPECT_THROW(Copy(host.data(), buffer->Data(), 64), InvalidArgument);
-    EXPECT_THROW(Fill(buffer->Data(), 64, 0), InvalidArgument);
-    if (IsOpenCl()) {
-        EXPECT_THROW(Copy(buffer->Data(), *Memory().AllocateBuffer(64), 64), InvalidArgument);
+    const auto batch = [](auto dst, auto src) {
+        return std::vector<CopyItem>{{dst, src, 32}, {dst + 32, src + 32, 32}};
+    };
+    const std::vector<std::function<void()>> downloads = {
+        [&] { Copy(host.data(), plain, 64); },
+        [&] { CopyAsync(host.data(), plain, 64).Wait(); },
+        [&] { CopyAsync(host.data(), plain, 64, stream).Wait(); },
+        [&] { Copy(PitchedCopy{host.data(), {}, plain, {}, {8, 8}}); },
+        [&] { CopyBatch(batch(Destination(host.data()), Source(plain))); },
+        [&] {
+            Copy(*pinned, plain, 64);
+            host = ReadBytes(*pinned);
+        }};
+    const std::vector<std::function<void()>> uploads = {
+        [&] { Copy(plain, host.data(), 64); },
+        [&] { CopyBatchAsync(batch(Destination(plain), Source(host.data())), stream).Wait(); },
+        [&] { Fill(plain, 64, std::uint8_t{7}); },
+        [&] { FillAsync(plain, 64, std::uint8_t{7}, stream).Wait(); }};
+    for (const auto* const calls : {&downloads, &uploads}) {
+        for (const auto& call : *calls) {
+            SCOPED_TRACE(&call - calls->data());
+            Copy(*buffer, data.data(), 64);
+            host.assign(64, 7);
+            if (IsOpenCl()) {
+                EXPECT_THAT(MessageOf<InvalidArgument>(call), HasSubstr("DevicePointer"));
+                EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
+                continue;
+            }
+            call();
+            EXPECT_TRUE(SameBytes(host, calls == &downloads ? data : Bytes(64, 7)));
+            EXPECT_TRUE(SameBytes(ReadBytes(*buffer), host));
+        }
     }
-    EXPECT_TRUE(SameBytes(ReadBytes(*buffer), data));
+}
+
+TEST_P(Copies, BetweenTwoColumnsOfOneImageStayOnTheDevice) {
+    constexpr std::size_t kRow = 64;
+    constexpr std::size_t kRows = 300;
+    const Stream stream(Backend());
+    const auto image = Memory().AllocateBuffer(kRow * kRows, stream);
+    Bytes expected = MakeBytes(kRow * kRows);
+    Copy(*image, expected.data(), expected.size());
+    WarmUpCopies(Backend());
+    const std::size_t before = GetTransferStatistics(Backend())[Route::OnDevice];
+    Stall(stream.GetNative(), 5);
+    const Event done =
+        CopyAsync(PitchedCopy{{*image, kRow - 4}, {kRow}, *image, {kRow}, {4, kRows}}, stream);
+    ExpectEarlyPoll(done.IsReady());
+    EXPECT_EQ(GetTransferStatistics(Backend())[Route::OnDevice], before + (4 * kRows));
+    for (std::size_t row = 0; row < kRows; ++row)
+        std::memcpy(&expected[(row * kRow) + kRow - 4], &expected[row * kRow], 4);
+    EXPECT_TRUE(SameBytes(ReadBytes(*image), expected));
 }
 
 }  // namespace

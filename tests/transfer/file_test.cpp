@@ -1,8 +1,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <sys/wait.h>
+#include <csignal>
 #include <filesystem>
 
+#include "src/system/file.hpp"
 #include "tests/support/device_test.hpp"
 #include "tests/support/temporary_folder.hpp"
 #include "tests/support/vector_buffer.hpp"
@@ -80,6 +83,36 @@ TEST_P(Files, ThatAreNamedByADescriptorOrWithAZeroAreNotReplaced) {
     close(descriptor);
 }
 
+TEST_P(Files, GoToAndFromAPlainDevicePointer) {
+    const TemporaryFolder folder;
+    const std::string path = folder.Write("in.bin", "weights!");
+    const auto buffer = Memory().AllocateBuffer(8);
+    if (IsOpenCl()) {
+        EXPECT_THROW(ReadFile(buffer->Data(), path), InvalidArgument);
+        return;
+    }
+    EXPECT_EQ(ReadFile(buffer->Data(), path), 8U);
+    WriteFile(folder.GetPath("out.bin"), buffer->Data(), 8);
+    EXPECT_EQ(folder.Read("out.bin"), "weights!");
+}
+
+TEST(File, AWriterThatIsKilledLeavesTheOldFileAndNothingElse) {
+    const TemporaryFolder folder;
+    const std::string path = folder.Write("model.bin", "old");
+    const pid_t writer = fork();
+    if (writer == 0) {
+        const detail::File file = detail::File::OpenToReplace(path);
+        file.Write("new", 3, 0);
+        raise(SIGTERM);
+        _exit(1);
+    }
+    int status = 0;
+    ASSERT_EQ(waitpid(writer, &status, 0), writer);
+    EXPECT_EQ(WTERMSIG(status), SIGTERM);
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.GetPath("")), {}), 1);
+    EXPECT_EQ(folder.Read("model.bin"), "old");
+}
+
 TEST_P(Files, GoInRangesToManyBuffersOfEveryKindAndDevice) {
     const ScopedTransferOptions forced(kForcedStaging);
     const TemporaryFolder folder;
@@ -102,7 +135,7 @@ TEST_P(Files, GoInRangesToManyBuffersOfEveryKindAndDevice) {
     items.push_back({*buffers[2], {data.size(), 1}});
     EXPECT_THAT(MessageOf<InvalidArgument>([&] { ReadFileBatch(items, path); }),
                 HasSubstr("weights.bin' has 400000 bytes"));
-    items.back() = {buffers[2]->Data(), {0, 1}};
+    items.back() = {static_cast<void*>(nullptr), {0, 1}};
     EXPECT_THROW(ReadFileBatch(items, path), InvalidArgument);
     EXPECT_EQ(tail, Bytes(5));
     items.pop_back();

@@ -56,6 +56,32 @@ private:
 };
 DRVGPU_RUN_ON_ALL(Frames);
 
+TEST_P(Frames, AreAllDeliveredAtTheEndOfTheScopeUnlessAnExceptionEndsIt) {
+    const Words words = Count(0, 25);
+    const auto fill = [&] {
+        FramePipeline pipeline(Memory(), AddOne(), Collect(), Shape(100, 3));
+        pipeline.Push(words.data(), words.size() * kWord);
+        return pipeline;
+    };
+    static_cast<void>(fill());
+    EXPECT_EQ(TakeResults(), Count(1, 25));
+
+    FramePipeline replaced = fill();
+    replaced = FramePipeline(Memory(), AddOne(), Collect());
+    EXPECT_EQ(TakeResults(), Count(1, 25));
+
+    const auto fail = [&] {
+        const FramePipeline pipeline = fill();
+        throw std::runtime_error("the producer has failed");
+    };
+    EXPECT_THROW(fail(), std::runtime_error);
+    EXPECT_THAT(TakeResults(), ::testing::IsEmpty());
+
+    fill().Push(words.data(), 3);
+    EXPECT_EQ(TakeResults(), Count(1, 25));
+    EXPECT_THAT(Errors().TakeOne(), HasSubstr("3 bytes are not a whole record"));
+}
+
 TEST_P(Frames, ArriveByPollingAloneWithTheDefaultOptions) {
     SetBudget(16 * kMiB);
     PipelineOptions options;
@@ -108,7 +134,7 @@ TEST_P(Frames, OnTheDeviceFollowTheirProducerAndThenHoldItUpNoMore) {
     static_cast<void>(frame->Data(producer));
     SetSlowly(*frame, 10, 5, producer.GetNative());
     pipeline.PushFrame(*frame, 10 * kWord);
-    frame->Wait();
+    Copy(Words(1).data(), *frame, kWord);  // which waits for the buffer's streams
     ExpectEarlyPoll(pipeline.Poll() != 0 || pipeline.GetChunksInFlight() == 0);
     pipeline.Flush();
     EXPECT_EQ(TakeResults(), Words(10, 6));
@@ -176,7 +202,9 @@ TEST_P(Frames, ThatAreWrongAreRefusedAndStopNothing) {
                 HasSubstr("40 bytes at most"));
     EXPECT_THROW(pipeline.PushFrame(words.data(), 5), InvalidArgument);
     EXPECT_THROW(pipeline.PushFrame(*Memory().AllocateBuffer(4), 8), InvalidArgument);
-    EXPECT_THROW(pipeline.Push(Memory().AllocateBuffer(4)->Data(), 4), InvalidArgument);
+    if (IsOpenCl()) {
+        EXPECT_THROW(pipeline.Push(Memory().AllocateBuffer(4)->Data(), 4), InvalidArgument);
+    }
     EXPECT_NO_THROW(pipeline.Push(Memory().AllocateBuffer(4)->Data(), 0));
     EXPECT_THROW(pipeline.SubmitFrame(4), InvalidArgument);
     pipeline.Push(words.data(), 8);

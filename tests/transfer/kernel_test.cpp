@@ -131,10 +131,21 @@ TEST_P(MoveKernel, TakesNarrowBoxesAndFillsOfAnyPattern) {
 TEST_P(MoveKernel, IsLoadedByTheWarmUpWhichAlsoPinsTheStaging) {
     ReleaseStaging(Backend());
     EXPECT_GT(CountMoved([&] { WarmUpCopies(Backend()); }), 0U);
-    EXPECT_EQ(GetTransferStatistics(Backend()).staging_bytes, kForcedStaging.staging_limit);
+    // Where kernels cannot reach pinned memory, two of the ring's 16 slots are on the device as
+    // well.
+    const auto is_ring_of = [](std::size_t bytes) {
+        return ::testing::AnyOf(bytes, bytes + (bytes / 8));
+    };
+    EXPECT_THAT(GetTransferStatistics(Backend()).staging_bytes,
+                is_ring_of(kForcedStaging.staging_limit));
     const ScopedTransferOptions unlimited({1, kUnlimited, kMiB, true});
     WarmUpCopies(Backend());
-    EXPECT_EQ(GetTransferStatistics(Backend()).staging_bytes, 64 * kMiB);
+    EXPECT_THAT(GetTransferStatistics(Backend()).staging_bytes, is_ring_of(64 * kMiB));
+    if (IsOpenCl()) {
+        EXPECT_GT(Memory().GetSnapshot().staging_bytes, 64 * kMiB);
+    }
+    detail::GetState(Memory()).ReleaseIdle(/*wait=*/true);  // as for a request that finds no room
+    EXPECT_EQ(Memory().GetSnapshot().staging_bytes, 0U);
 }
 
 }  // namespace

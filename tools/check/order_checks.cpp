@@ -156,6 +156,20 @@ void FreeOnOwnStream(Race& race, MemoryManager& memory) {
     memory.Free(block);
 }
 
+void FreeWithNoStream(Race& race, MemoryManager& memory) {
+    void* const block = memory.Allocate(kBytes);
+    race.WriteLate(race.Raw(block), race.first);
+    memory.Free(block);
+}
+
+/// On CUDA the fence is the release of a small allocation, which is only said to wait at times.
+void FenceWaits(Race& race) {
+    race.Delay(race.first);
+    race.NotePending();
+    detail::DeviceContext::Of(race.backend).FenceDevice();
+    race.ExpectWaited();
+}
+
 void FreeOnBareHandle(Race& race, MemoryManager& memory) {
     const StreamRef handle = StreamRef::FromNative(race.first.GetNative());
     void* const block = memory.Allocate(kBytes, handle);
@@ -266,6 +280,8 @@ std::vector<Check> ListOrderChecks() {
     add("~DeviceAccess waits", Rival::Host, AccessEndWaits);
     add("a free does not wait", Rival::Host, FreeReturns);
     add("reuse after Free", Rival::Stream, ReusedSafely(FreeOnOwnStream));
+    add("the device fence waits for every stream", Rival::Host, FenceWaits);
+    add("reuse after Free with no stream", Rival::Stream, ReusedSafely(FreeWithNoStream));
     add("reuse after Free on a bare handle", Rival::Stream, ReusedSafely(FreeOnBareHandle));
     add("reuse after FreeAfter", Rival::Stream, ReusedSafely(FreeAfterStreams));
     add("reuse of a taken buffer", Rival::Stream, ReusedSafely(ReleaseTakenBuffer));

@@ -55,6 +55,19 @@ public:
     }
 };
 
+/// MemoryManager::Allocate and Free with no stream, as in place of cudaMalloc and cudaFree.
+class NoStreamAllocator final : public ManagerAllocator<Allocator> {
+public:
+    using ManagerAllocator::ManagerAllocator;
+
+    void* Allocate(std::size_t bytes, const Stream& /*stream*/) override {
+        return GetManager().Allocate(bytes);
+    }
+    void Free(void* pointer, std::size_t /*bytes*/, const Stream& /*stream*/) override {
+        GetManager().Free(pointer);
+    }
+};
+
 /// The driver's own allocation and release, with no pool. For one thread.
 class DriverAllocator final : public Allocator {
 public:

@@ -83,6 +83,8 @@ public:
     /// Takes a reference of its own.
     [[nodiscard]] virtual ForeignMemory ImportHandle(void* handle) = 0;
     virtual void ReleaseHandle(void* handle) noexcept = 0;
+    /// Whether the driver counts a reference to a handle of ours besides our own.
+    [[nodiscard]] virtual bool IsReferenced(void* /*handle*/) { return true; }
     /// A handle of its own for a part of a buffer. `offset` is a multiple of 4096.
     [[nodiscard]] virtual Allocation CreateView(void* handle, std::size_t offset,
                                                 std::size_t bytes) = 0;

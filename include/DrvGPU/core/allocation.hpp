@@ -51,7 +51,7 @@ struct AllocationRequest {
     unsigned flags = MemoryFlags::Default;
     std::size_t alignment = kMinAlignment;
     /// See MemoryOptions::pinned_in_children.
-    bool pinned_in_children = false;
+    bool pinned_in_children = true;
 };
 
 }  // namespace drv_gpu_lib

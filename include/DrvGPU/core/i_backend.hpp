@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -56,14 +57,17 @@ public:
     /// Whether a part of an allocation of `type` is as usable as the whole.
     [[nodiscard]] virtual bool IsDivisible(MemoryType type) const noexcept = 0;
     [[nodiscard]] virtual StreamIdentity IdentifyStream(void* native) const;
+    /// Whether the stream behind a live handle is capturing a graph.
+    [[nodiscard]] virtual bool IsHandleCapturing(void* /*native*/) const { return false; }
 
     /// The default stream: a cl_command_queue, cudaStream_t or hipStream_t.
     [[nodiscard]] void* GetNativeQueue() const;
 
     /// Device memory straight from the driver, or null for 0 bytes. On OpenCL it is a cl_mem.
     [[nodiscard]] void* Allocate(std::size_t size_bytes, unsigned int flags = 0);
-    /// Takes a pointer from Allocate, cudaMalloc or hipMalloc. Anything else, such as memory of a
-    /// pool or a buffer, goes to the error handler and stays as it is.
+    /// Takes a pointer from Allocate, cudaMalloc or hipMalloc, and waits for the device as cudaFree
+    /// does. Anything else, such as memory of a pool or a buffer, goes to the error handler and
+    /// stays as it is.
     void Free(void* ptr) noexcept;
 
     /// The driver's own copies, on the default stream. They return when the copy is complete.
@@ -109,6 +113,15 @@ protected:
     /// a borrowed queue must keep its handle alive.
     [[nodiscard]] virtual bool HasContextWait() const noexcept { return false; }
     virtual void SynchronizeContext() {}
+    /// The device fence: it waits as SynchronizeContext does, and leaves every graph capture valid.
+    virtual void FenceContext() { SynchronizeContext(); }
+    /// Whether FenceContext would return at once. `may_be_idle` is a cheaper test, to try first. By
+    /// default it waits for the fence.
+    [[nodiscard]] virtual bool PollContext(const std::function<bool()>& may_be_idle) {
+        if (!may_be_idle()) return false;
+        FenceContext();
+        return true;
+    }
     /// Frees a pointer from the vendor's own allocator, or gives false if it is not one.
     virtual bool FreeForeign(void* /*pointer*/) { return false; }
 

@@ -86,6 +86,8 @@ public:
     [[nodiscard]] virtual bool CanCapture() const noexcept { return false; }
     /// Whether using the queue now would join or break a graph capture.
     [[nodiscard]] virtual bool IsCapturing() { return false; }
+    /// IsCapturing within a call that names the stream, whose caller so vouches for the handle.
+    [[nodiscard]] virtual bool IsCapturingAsNamed() { return IsCapturing(); }
 };
 
 }  // namespace drv_gpu_lib

@@ -17,6 +17,18 @@ namespace drv_gpu_lib {
 namespace detail {
 class DeviceContext;
 class Timeline;
+
+/// Whether stream 0 means the per-thread stream in this source file. It differs from file to file,
+/// so it is only ever a template's default argument.
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM) || defined(HIP_API_PER_THREAD_DEFAULT_STREAM)
+constexpr bool kZeroIsPerThread = true;
+#else
+constexpr bool kZeroIsPerThread = false;
+#endif
+
+/// The handles that CUDA and HIP give a fixed meaning.
+inline constexpr std::uintptr_t kLegacyStream = 1;
+inline constexpr std::uintptr_t kPerThreadStream = 2;
 }  // namespace detail
 
 struct StreamOptions {
@@ -28,6 +40,10 @@ struct StreamOptions {
     /// The library's waits for the stream and its events sleep, where the driver's may spin. They
     /// end later: by some tens of microseconds and an eighth of the wait, and 1 ms at most.
     bool sleeping_waits = false;
+    /// For Stream::Borrow: a promise that the handle outlives the Stream. The library may then use
+    /// it in any call, as it does a stream of its own, and never waits for the whole device in its
+    /// place.
+    bool handle_outlives = false;
 };
 
 /// The priorities that a new Stream may have: only 0 where the driver has none.
@@ -40,12 +56,17 @@ public:
     /// A new stream, which does not order itself against the default one.
     explicit Stream(IBackend& backend, StreamOptions options = {});
 
-    /// Wraps a cudaStream_t, hipStream_t or cl_command_queue, which must outlive the result. Throws
-    /// InvalidArgument for a priority, which is the handle's own, and for sleeping waits on the
-    /// default stream or the per-thread handle, which others share.
+    /// Wraps a cudaStream_t, hipStream_t or cl_command_queue, which may be destroyed after the last
+    /// call that names the result. Throws InvalidArgument for a priority, which is the handle's
+    /// own, and for sleeping waits on the default stream or the per-thread handle, which others
+    /// share.
+    template <bool ZeroIsPerThread = detail::kZeroIsPerThread>
     [[nodiscard]] static Stream Borrow(IBackend& backend, void* native,
                                        StreamOptions options = {}) {
-        return {backend, native, options};
+        const bool per_thread =
+            ZeroIsPerThread && native == nullptr && backend.Find<IGraphCapture>() != nullptr;
+        return {backend, per_thread ? reinterpret_cast<void*>(detail::kPerThreadStream) : native,
+                options};
     }
 
     Stream(Stream&& other) noexcept = default;
@@ -59,13 +80,14 @@ public:
         }
         return *this;
     }
-    /// Does not wait for the stream's work, unless another thread is in a blocking copy on it. On
-    /// AMD, the end of its backend does.
+    /// Does not wait for the stream's work, unless another thread is in a blocking copy on it. The
+    /// end of a CUDA or HIP backend does.
     ~Stream() { Close(); }
 
     /// The cudaStream_t, hipStream_t or cl_command_queue: `stream.GetNative<cudaStream_t>()`.
     template <typename Handle = void*>
     [[nodiscard]] Handle GetNative() const noexcept {
+        NoteThread();
         return static_cast<Handle>(native_);
     }
 
@@ -93,6 +115,7 @@ private:
 
     [[nodiscard]] std::shared_ptr<detail::Timeline> GetTimeline() const;
     void Close() noexcept;
+    void NoteThread() const noexcept;
 
     std::shared_ptr<IBackend> backend_;
     /// Null for a per-thread handle: that is a different stream on each thread.
@@ -101,8 +124,8 @@ private:
     bool timing_ = false;
 };
 
-/// Names a stream in a call: a Stream, a bare native handle, or, when left empty, the default.
-/// A bare handle must outlive the memory tied to it.
+/// Names a stream in a call: a Stream, or a bare native handle. Left empty, or given stream 0, it
+/// names none: work goes to the default stream, and memory is safe on every stream.
 /// It refers to a Stream as a string_view does to a string: moving or destroying that voids it.
 class DRVGPU_API StreamRef {
 public:
@@ -114,15 +137,27 @@ public:
     template <typename Native,
               typename = std::enable_if_t<std::is_same_v<Native*, CUstream_st*> ||
                                           std::is_same_v<Native*, ihipStream_t*> ||
-                                          std::is_same_v<Native*, cl_command_queue>>>
-    StreamRef(Native* stream) noexcept : target_(stream), form_(Form::Bare) {}
+                                          std::is_same_v<Native*, cl_command_queue>>,
+              bool ZeroIsPerThread = detail::kZeroIsPerThread>
+    StreamRef(Native* stream) noexcept : target_(stream), form_(Form::Bare) {
+        if (ZeroIsPerThread && stream == nullptr && !std::is_same_v<Native*, cl_command_queue>)
+            target_ = reinterpret_cast<void*>(detail::kPerThreadStream);
+    }
     /// Stream 0 of CUDA and HIP.
     StreamRef(std::nullptr_t /*zero*/) noexcept : form_(Form::Bare) {}
     // NOLINTEND(google-explicit-constructor)
 
     /// A bare handle held as `void*`.
     [[nodiscard]] static StreamRef FromNative(void* native) noexcept {
-        return {static_cast<CUstream_st*>(native)};
+        StreamRef stream(nullptr);
+        stream.target_ = native;
+        return stream;
+    }
+
+    /// As FromNative, for a library whose stream 0 is always the legacy stream of CUDA or HIP.
+    [[nodiscard]] static StreamRef FromNativeOrLegacy(void* native) noexcept {
+        return FromNative(native != nullptr ? native
+                                            : reinterpret_cast<void*>(detail::kLegacyStream));
     }
 
     [[nodiscard]] bool IsDefault() const noexcept { return form_ == Form::Default; }

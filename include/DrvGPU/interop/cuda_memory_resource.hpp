@@ -26,11 +26,11 @@ public:
     [[nodiscard]] void* allocate(cuda::stream_ref stream, std::size_t bytes,
                                  std::size_t alignment = kMinAlignment) {
         return memory_->Allocate(
-            bytes, {MemoryType::Device, stream.get(), MemoryFlags::Default, alignment});
+            bytes, {MemoryType::Device, Name(stream), MemoryFlags::Default, alignment});
     }
     void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*bytes*/,
                     std::size_t /*alignment*/ = 0) noexcept {
-        memory_->Free(pointer, stream.get());
+        memory_->Free(pointer, Name(stream));
     }
     [[nodiscard]] void* allocate_async(std::size_t bytes, std::size_t alignment,
                                        cuda::stream_ref stream) {
@@ -41,18 +41,9 @@ public:
         deallocate(stream, pointer, bytes);
     }
 
-    /// Memory for any stream, so this waits for the default one, where the block may still be in
-    /// use.
+    /// Memory for any stream.
     [[nodiscard]] void* allocate_sync(std::size_t bytes, std::size_t alignment = kMinAlignment) {
-        void* const pointer =
-            memory_->Allocate(bytes, {MemoryType::Device, {}, MemoryFlags::Default, alignment});
-        try {
-            detail::DeviceContext::Of(memory_->GetBackend()).GetDefaultStream()->Finish();
-        } catch (...) {
-            memory_->Free(pointer);
-            throw;
-        }
-        return pointer;
+        return memory_->Allocate(bytes, {MemoryType::Device, {}, MemoryFlags::Default, alignment});
     }
     void deallocate_sync(void* pointer, std::size_t /*bytes*/,
                          std::size_t /*alignment*/ = 0) noexcept {
@@ -77,6 +68,12 @@ public:
     }
 
 private:
+    /// In a stream-ordered call, stream 0 is a stream like any other.
+    template <bool ZeroIsPerThread = detail::kZeroIsPerThread>
+    [[nodiscard]] static StreamRef Name(cuda::stream_ref stream) noexcept {
+        return ZeroIsPerThread ? StreamRef(stream.get())
+                               : StreamRef::FromNativeOrLegacy(stream.get());
+    }
     MemoryManager* memory_;
 };
 

@@ -143,6 +143,9 @@ template <typename Managed>
         storage->Wait();
     }
 
+    if (!options.consumer || storage->GetDevice().NamesNoStream(*options.consumer))
+        static_cast<void>(storage->TakePointer());
+
     auto holder = std::make_unique<Holder>(Holder{{}, std::move(buffer), std::move(layout)});
     DLTensor& tensor = holder->managed.dl_tensor;
     if (device.device_type == kDLOpenCL) {

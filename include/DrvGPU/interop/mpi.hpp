@@ -66,11 +66,12 @@ public:
         bytes_ = detail::CountBytes(range, buffer.GetSize());
         if (CanLendDirectly()) {
             buffer.Wait();
-            data_ = buffer.Data<std::byte>() + offset_;
+            data_ =
+                static_cast<std::byte*>(detail::GetStorage(buffer)->GetBlock().pointer) + offset_;
             return;
         }
         staging_ = memory.AllocateBuffer(bytes_, MemoryType::Shared);
-        data_ = staging_->Data();
+        data_ = detail::GetStorage(*staging_)->GetBlock().pointer;
         if (use != MpiUse::Receive) Copy(*staging_, {buffer, offset_}, bytes_);
     }
     MpiLoan(const MpiLoan&) = delete;

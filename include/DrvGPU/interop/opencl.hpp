@@ -50,28 +50,31 @@ inline void RequireContextOf(cl_kernel kernel, const IBackend& backend) {
 }  // namespace detail
 
 /// Sets a kernel's argument to a buffer of any type but Host, and takes the buffer for `queue`.
-/// Throws InvalidArgument for memory of another context than the kernel's, which some drivers
+/// Memory that is not coherent goes to the kernel, and the host has it back after the next wait for
+/// it. Throws InvalidArgument for memory of another context than the kernel's, which some drivers
 /// would accept and then read or write other bytes.
 inline void SetKernelArgument(cl_kernel kernel, cl_uint index, IMemoryBuffer& buffer,
                               StreamRef queue = {}) {
     if (buffer.GetType() == MemoryType::Host)
         throw InvalidArgument("kernels cannot reach Host memory");
-    if (const detail::Storage* const storage = detail::GetStorage(buffer)) {
-        detail::RequireContextOf(kernel, storage->GetBackend());
-    }
+    detail::Storage* const storage = detail::GetStorage(buffer);
+    if (storage != nullptr) detail::RequireContextOf(kernel, storage->GetBackend());
     cl_mem handle = buffer.GetCLMemFor(queue);
     cl_int result = CL_INVALID_MEM_OBJECT;
     if (handle != nullptr || buffer.GetSize() == 0) {
         result = clSetKernelArg(kernel, index, sizeof(cl_mem), static_cast<const void*>(&handle));
     } else if (buffer.GetType() == MemoryType::SVM || buffer.GetType() == MemoryType::Unified) {
 #ifdef CL_VERSION_2_0
-        result = clSetKernelArgSVMPointer(kernel, index, buffer.Data());
+        result = clSetKernelArgSVMPointer(
+            kernel, index, storage != nullptr ? storage->GetBlock().pointer : buffer.Data());
 #endif
     }
-    if (result == CL_SUCCESS) return;
-    throw DeviceError("setting kernel argument " + std::to_string(index) +
-                          " failed with OpenCL error " + std::to_string(result),
-                      result);
+    if (result != CL_SUCCESS) {
+        throw DeviceError("setting kernel argument " + std::to_string(index) +
+                              " failed with OpenCL error " + std::to_string(result),
+                          result);
+    }
+    if (storage != nullptr) storage->Lend(queue);
 }
 
 #ifdef CL_VERSION_2_0

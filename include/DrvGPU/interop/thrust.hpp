@@ -34,8 +34,7 @@ private:
     StreamRef stream_;
 };
 
-/// The allocator of a thrust::device_vector. It works on stream 0 as Thrust's containers do, also
-/// where another was adopted, so work on another stream must be finished before the vector goes.
+/// The allocator of a thrust::device_vector. Its memory is for any stream, as cudaMalloc's is.
 template <typename T>
 class ThrustAllocator : public thrust::device_malloc_allocator<T> {
 public:
@@ -55,8 +54,8 @@ public:
         : memory_(other.GetManager()) {}
 
     [[nodiscard]] pointer allocate(std::size_t count) {
-        return pointer(static_cast<T*>(
-            memory_->Allocate(detail::SaturatingMultiply(count, sizeof(T)), StreamRef(nullptr))));
+        return pointer(
+            static_cast<T*>(memory_->Allocate(detail::SaturatingMultiply(count, sizeof(T)))));
     }
     void deallocate(pointer block, std::size_t /*count*/) noexcept { memory_->Free(block.get()); }
     // NOLINTEND(readability-identifier-naming,google-explicit-constructor)

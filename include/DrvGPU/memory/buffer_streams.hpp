@@ -14,8 +14,8 @@ namespace drv_gpu_lib {
 
 /// Hands a buffer over to `stream` for good. That stream waits, once, for the work so far on the
 /// buffer's streams. Those then no longer count as its streams: take it again to use it on one.
-/// Only its release still follows the stream that it was allocated on, and a bare handle must still
-/// outlive it. A buffer class of your own is waited for, and nothing more.
+/// Only its release still follows the stream that it was allocated on. A buffer class of your own
+/// is waited for, and nothing more.
 DRVGPU_API void SetOwnStream(IMemoryBuffer& buffer, StreamRef stream);
 
 /// A buffer for a part of another, with `stream` as its own. That stream waits, once, for the work

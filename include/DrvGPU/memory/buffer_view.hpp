@@ -30,7 +30,9 @@ public:
             if (!buffer.Map())
                 throw InvalidArgument("the application's buffer class cannot be mapped");
         }
-        data_ = static_cast<T*>(buffer.GetMappedPointer()) + first;
+        data_ =
+            static_cast<T*>(storage_ ? storage_->GetBlock().pointer : buffer.GetMappedPointer()) +
+            first;
     }
 
     Mapping(Mapping&& other) noexcept
@@ -100,18 +102,9 @@ public:
 
     /// The address for kernels, as IMemoryBuffer::Data gives it. An OpenCL Device buffer has no
     /// address: pass its cl_mem, and the offset beside it.
-    [[nodiscard]] T* Data() const {
-        if (buffer_ == nullptr) return nullptr;
-        const detail::Storage* const storage = detail::GetStorage(*buffer_);
-        if (storage != nullptr && storage->IsOpaque()) {
-            throw Unsupported(
-                "an OpenCL Device buffer has no address; use GetBuffer().GetCLMemFor");
-        }
-        return buffer_->Data<T>() + first_;
-    }
+    [[nodiscard]] T* Data() const { return HasAddress() ? buffer_->Data<T>() + first_ : nullptr; }
     [[nodiscard]] T* Data(StreamRef stream) const {
-        if (buffer_ != nullptr) static_cast<void>(buffer_->Data(stream));
-        return Data();
+        return HasAddress() ? buffer_->Data<T>(stream) + first_ : nullptr;
     }
 
     [[nodiscard]] Mapping<T> Map() const { return {GetBuffer(), first_, count_}; }
@@ -154,6 +147,13 @@ public:
     }
 
 private:
+    [[nodiscard]] bool HasAddress() const {
+        if (buffer_ == nullptr) return false;
+        const detail::Storage* const storage = detail::GetStorage(*buffer_);
+        if (storage == nullptr || !storage->IsOpaque()) return true;
+        throw Unsupported("an OpenCL Device buffer has no address; use GetBuffer().GetCLMemFor");
+    }
+
     template <typename Element>
     static Element* RequireElements(Element* elements) noexcept {
         static_assert(std::is_same_v<std::remove_const_t<Element>, T>,

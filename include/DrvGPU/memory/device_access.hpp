@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "DrvGPU/memory/i_memory_buffer.hpp"
@@ -13,23 +14,14 @@ namespace drv_gpu_lib {
 /// It keeps the memory alive; only a buffer of a class of your own must outlive it.
 class DeviceAccess {
 public:
-    /// For kernels on the buffer's own stream.
-    explicit DeviceAccess(IMemoryBuffer& buffer) : buffer_(buffer) {
-        if (buffer.GetType() == MemoryType::Host) {
-            throw InvalidArgument("kernels cannot reach Host memory: use Shared, or copy it");
-        }
-        if (detail::Storage* const storage = detail::GetStorage(buffer)) {
-            storage_ = detail::StoragePtr(storage);
-            storage->BeginAccess();
-        } else if (buffer.GetMappedPointer() != nullptr) {
-            remap_ = true;
-            buffer.Unmap();
-        }
+    /// For kernels on the buffer's own stream; on any stream, if none was named for it.
+    explicit DeviceAccess(IMemoryBuffer& buffer) : DeviceAccess(buffer, Begin()) {
+        if (storage_) static_cast<void>(storage_->TakePointer());
     }
 
     /// For kernels on `stream`.
-    DeviceAccess(IMemoryBuffer& buffer, StreamRef stream) : DeviceAccess(buffer) {
-        static_cast<void>(buffer.Data(stream));
+    DeviceAccess(IMemoryBuffer& buffer, StreamRef stream) : DeviceAccess(buffer, Begin()) {
+        static_cast<void>(buffer.GetCLMemFor(stream));
     }
 
     DeviceAccess(const DeviceAccess&) = delete;
@@ -49,12 +41,27 @@ public:
         return storage_ ? static_cast<T*>(storage_->GetBlock().pointer) : buffer_.Data<T>();
     }
 
-    /// The cl_mem for kernels in this scope, or null where there is none. Do not retain it.
+    /// The cl_mem for kernels in this scope, or null where there is none. It is borrowed.
     [[nodiscard]] cl_mem GetCLMem() const noexcept {
         return storage_ ? static_cast<cl_mem>(storage_->GetBlock().handle) : nullptr;
     }
 
 private:
+    enum class Begin : std::uint8_t {};
+
+    DeviceAccess(IMemoryBuffer& buffer, Begin /*tag*/) : buffer_(buffer) {
+        if (buffer.GetType() == MemoryType::Host) {
+            throw InvalidArgument("kernels cannot reach Host memory: use Shared, or copy it");
+        }
+        if (detail::Storage* const storage = detail::GetStorage(buffer)) {
+            storage_ = detail::StoragePtr(storage);
+            storage->BeginAccess();
+        } else if (buffer.GetMappedPointer() != nullptr) {
+            remap_ = true;
+            buffer.Unmap();
+        }
+    }
+
     detail::StoragePtr storage_;
     // For a buffer of another class:
     IMemoryBuffer& buffer_;

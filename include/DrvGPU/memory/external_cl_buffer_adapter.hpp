@@ -34,7 +34,8 @@ public:
 
     /// Whether the handle can be used: always, until the process exits or forks.
     [[nodiscard]] bool IsValid() const {
-        return GetCLMem() != nullptr && !detail::IsProcessHalted();
+        return detail::GetStorage(*this)->GetBlock().handle != nullptr &&
+               !detail::IsProcessHalted();
     }
 };
 

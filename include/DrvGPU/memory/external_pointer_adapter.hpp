@@ -46,7 +46,8 @@ public:
 
     /// Whether there is a pointer to use: until the process exits or forks, unless it is null.
     [[nodiscard]] bool IsValid() const {
-        return GetDevicePointer() != nullptr && !detail::IsProcessHalted();
+        return detail::GetStorage(*this)->GetBlock().pointer != nullptr &&
+               !detail::IsProcessHalted();
     }
 };
 

@@ -40,13 +40,12 @@ public:
         return *this;
     }
 
-    /// Waits for the device, since any stream may be using the memory. Work on it of other devices
-    /// must be finished, and during a graph capture so must that of bare handles.
+    /// Waits for the device, since any stream may be using the memory. As with cudaHostUnregister,
+    /// the work of other devices on it must be finished.
     ~HostRegistration() {
         if (!pinned_.owner || detail::IsProcessHalted()) return;
-        if (detail::Attempt("~HostRegistration", [&] { backend_->Synchronize(); })) return;
-        // The handler has just heard why, and the memory must be unpinned all the same.
-        detail::Succeeds([&] { detail::DeviceContext::Of(*backend_).FinishWhatCanBe(); });
+        detail::Attempt("~HostRegistration",
+                        [&] { detail::DeviceContext::Of(*backend_).FenceDeviceOrGiveUp(); });
     }
 
     /// The address for kernels, which may differ from the host's.

@@ -31,8 +31,10 @@ public:
     [[nodiscard]] virtual std::size_t GetSize() const = 0;
     [[nodiscard]] virtual MemoryType GetType() const = 0;
 
-    /// The address for kernels on the buffer's own stream, and for the host too unless the type is
-    /// Device. For an OpenCL Device buffer it is the cl_mem. Null if the buffer is empty.
+    /// The address for kernels, and for the host too unless the type is Device. It is for any
+    /// stream, unless one was named for the buffer. For an OpenCL Device buffer it is the cl_mem.
+    /// Null if the buffer is empty. Throws InvalidArgument while a suspended pool has no memory
+    /// behind it.
     [[nodiscard]] virtual void* GetDevicePointer() = 0;
     [[nodiscard]] virtual const void* GetDevicePointer() const = 0;
 
@@ -51,7 +53,8 @@ public:
     /// The host's address while the buffer is mapped; else null.
     [[nodiscard]] virtual void* GetMappedPointer() = 0;
 
-    /// Waits for all work on the buffer's streams, kernels included. Throws DeviceError.
+    /// Waits for all work on the buffer's streams, kernels included. If its pointer was taken with
+    /// no stream named, that is all work on the device. Throws DeviceError.
     virtual void Wait() = 0;
     /// Whether Wait would return at once. Polling it is enough for the work to advance.
     [[nodiscard]] virtual bool IsReady() const = 0;
@@ -71,20 +74,22 @@ public:
     /// capturing a CUDA graph, the memory lives as long as the graph.
     template <typename T = void>
     [[nodiscard]] T* Data(StreamRef stream) {
-        UseOn(stream);
+        if (detail::Storage* const storage = GetDrvGpuStorage())
+            return static_cast<T*>(storage->TakePointer(stream));
+        Wait();  // The streams of another class are unknown to us.
         return Data<T>();
     }
 
-    /// The cl_mem for work on `queue`, ordered as by Data; null where there is none. The handle is
-    /// recycled when the buffer goes, so do not retain it.
+    /// The cl_mem for work on `queue`, ordered as by Data; null where there is none. It is
+    /// borrowed: the buffer's next owner may get the same handle.
     [[nodiscard]] cl_mem GetCLMemFor(StreamRef queue) {
-        UseOn(queue);
-        const detail::Storage* const storage = GetDrvGpuStorage();
-        return storage == nullptr ? nullptr : static_cast<cl_mem>(storage->GetBlock().handle);
+        if (detail::Storage* const storage = GetDrvGpuStorage())
+            return static_cast<cl_mem>(storage->TakeHandle(queue));
+        Wait();
+        return nullptr;
     }
 
-    /// The cl_mem for any use, on any queue; null where there is none. It is released when the
-    /// buffer goes and never recycled, so it may be retained.
+    /// The cl_mem for any use, on any queue; null where there is none. It may be retained.
     [[nodiscard]] cl_mem GetCLMem() const {
         detail::Storage* const storage = GetDrvGpuStorage();
         if (storage == nullptr || storage->GetBlock().handle == nullptr) return nullptr;
@@ -95,14 +100,6 @@ public:
 private:
     friend detail::Storage* detail::GetStorage(const IMemoryBuffer& buffer) noexcept;
     [[nodiscard]] virtual detail::Storage* GetDrvGpuStorage() const noexcept { return nullptr; }
-
-    void UseOn(StreamRef stream) {
-        if (detail::Storage* const storage = GetDrvGpuStorage()) {
-            storage->Use(stream.Resolve(storage->GetBackend()));
-        } else {
-            Wait();  // The streams of another class are unknown to us.
-        }
-    }
 };
 
 inline detail::Storage* detail::GetStorage(const IMemoryBuffer& buffer) noexcept {

@@ -9,8 +9,9 @@
 namespace drv_gpu_lib {
 
 /// The arena of a bare `new` of a Managed class. Until SetDefaultArena names one of yours, it is
-/// Unified memory from a manager of the library's own, on device 0 of BackendType::AUTO. That
-/// manager is made at the first use and never destroyed, and is not the manager of any DrvGPU.
+/// Unified memory from a manager of the library's own, which is made at the first use and never
+/// destroyed. Its device is that of the oldest DrvGPU or MemoryManager that is open then, or else
+/// device 0 of BackendType::AUTO.
 [[nodiscard]] DRVGPU_API Arena& GetDefaultArena();
 
 /// For the whole process; null brings back the library's own. Returns the arena set before. Objects

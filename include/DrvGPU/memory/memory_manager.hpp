@@ -43,7 +43,7 @@ public:
     /// still live go to the error handler as leaks.
     ~MemoryManager() { state_->Close(front_); }
 
-    /// Device memory for the default stream, aligned to 256 bytes; null for 0 bytes. On OpenCL the
+    /// Device memory for any stream, aligned to 256 bytes; null for 0 bytes. On OpenCL the
     /// result is a cl_mem.
     [[nodiscard]] void* Allocate(std::size_t size_bytes, unsigned int flags = 0) {
         return AllocateRaw(size_bytes, {MemoryType::Device, {}, flags});
@@ -57,9 +57,9 @@ public:
         return AllocateRaw(size_bytes, options);
     }
 
-    /// Frees after the work enqueued so far on the stream of the allocation, without waiting for
-    /// it. Null is fine. Any other pointer that is not a live raw allocation of this manager goes
-    /// to the error handler, and nothing changes.
+    /// Frees after the work enqueued so far on the stream of the allocation; on the whole device,
+    /// if none was named. It does not wait for that work. Null is fine. Any other pointer that is
+    /// not a live raw allocation of this manager goes to the error handler, and nothing changes.
     void Free(void* ptr) noexcept { state_->Free(front_, ptr, nullptr); }
     /// Frees after the work on `stream`, which must come after every other use of the memory.
     void Free(void* ptr, StreamRef stream) noexcept { state_->Free(front_, ptr, &stream); }
@@ -101,18 +101,22 @@ public:
 
     /// Live allocations. This and the next three are exact under threads, count the bytes that
     /// callers asked for, and cover all memory types.
-    [[nodiscard]] std::size_t GetAllocationCount() const { return state_->GetUsage().live_count; }
+    [[nodiscard]] std::size_t GetAllocationCount() const {
+        return state_->GetUsage(front_).live_count;
+    }
     /// The sum of all requests since the last reset.
     [[nodiscard]] std::size_t GetTotalAllocatedBytes() const {
-        return state_->GetUsage().total_bytes;
+        return state_->GetUsage(front_).total_bytes;
     }
-    [[nodiscard]] std::size_t GetPeakMemoryUsage() const { return state_->GetUsage().peak_bytes; }
+    [[nodiscard]] std::size_t GetPeakMemoryUsage() const {
+        return state_->GetUsage(front_).peak_bytes;
+    }
     [[nodiscard]] std::size_t GetCurrentMemoryUsage() const {
-        return state_->GetUsage().live_bytes;
+        return state_->GetUsage(front_).live_bytes;
     }
     /// Bytes held from the driver, in use or not.
     [[nodiscard]] std::size_t GetReservedMemory() const noexcept {
-        return state_->GetReservedBytes();
+        return state_->GetReservedBytes(front_);
     }
     /// What could still be allocated: free memory plus the idle part of the pool, within the
     /// budget.
@@ -120,13 +124,13 @@ public:
         return state_->GetAvailable(type);
     }
 
-    [[nodiscard]] MemoryStatistics GetSnapshot() const { return state_->GetSnapshot(); }
+    [[nodiscard]] MemoryStatistics GetSnapshot() const { return state_->GetSnapshot(front_); }
     /// The snapshot as a table.
     [[nodiscard]] std::string GetStatistics() const { return ToString(GetSnapshot()); }
     /// Writes that table to standard output.
     void PrintStatistics() const { detail::PrintText(GetStatistics()); }
     /// Clears the sums and lowers the peaks to the current usage. Live memory stays counted.
-    void ResetStatistics() { state_->ResetStatistics(); }
+    void ResetStatistics() { state_->ResetStatistics(front_); }
 
     [[nodiscard]] std::size_t GetBudget(MemoryType type = MemoryType::Device) const {
         return state_->GetBudget(type);
@@ -143,20 +147,22 @@ public:
     }
 
     /// Waits for pending frees, and gives idle memory back to the driver until no more than `keep`
-    /// bytes of each type are idle. Returns the bytes given back. If a bare handle has frees that
-    /// no event covers yet, it waits for the whole device.
+    /// bytes of each type are idle. Returns the bytes given back. For frees that named no
+    /// stream it waits for the whole device. Graph captures stay valid.
     std::size_t Trim(std::size_t keep = 0) {
         std::size_t released = 0;
         for (const MemoryType type : kMemoryTypes) released += Trim(type, keep);
         return released;
     }
-    std::size_t Trim(MemoryType type, std::size_t keep = 0) { return state_->Trim(type, keep); }
+    std::size_t Trim(MemoryType type, std::size_t keep = 0) {
+        return state_->Trim(front_, type, keep);
+    }
 
     /// Waits for the device, and then applies the release thresholds.
     void Synchronize() { state_->Synchronize(); }
 
     /// Whether a live allocation or buffer of this manager starts at `ptr`.
-    [[nodiscard]] bool Owns(const void* ptr) const { return state_->Owns(ptr); }
+    [[nodiscard]] bool Owns(const void* ptr) const { return state_->Owns(front_, ptr); }
 
     /// In checking mode, waits for the device and examines every live and quarantined block. Each
     /// fault goes to the error handler, once; the result is their number. Otherwise it gives 0.
@@ -170,8 +176,8 @@ private:
     friend detail::ManagerState& detail::GetState(MemoryManager& memory) noexcept;
 
     /// The same manager, allocating from a new pool.
-    MemoryManager(MemoryManager& manager, std::string pool)
-        : state_(manager.state_), front_(state_->OpenPool(std::move(pool))) {}
+    MemoryManager(MemoryManager& manager, std::string pool, bool graphs_share_memory)
+        : state_(manager.state_), front_(state_->OpenPool(std::move(pool), graphs_share_memory)) {}
 
     [[nodiscard, gnu::always_inline]] void* AllocateRaw(std::size_t size,
                                                         const AllocationOptions& options) {

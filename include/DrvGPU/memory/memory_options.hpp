@@ -26,7 +26,8 @@ struct MemoryOptions {
     /// memory, Shared by half of the host's, and the others by nothing.
     /// DRVGPU_BUDGET (Device), DRVGPU_PINNED_BUDGET (Shared).
     ByType<std::optional<std::size_t>> budget;
-    /// Idle memory above this goes back to the driver at each Synchronize. By default all is kept.
+    /// Idle memory above this goes back to the driver at each Synchronize. By default that is
+    /// Device memory above a 16th of the device, unless a loop is reusing it, and no other type.
     /// DRVGPU_RELEASE_THRESHOLD (every type).
     ByType<std::optional<std::size_t>> release_threshold;
     /// Device memory to get from the driver at once. DRVGPU_RESERVE.
@@ -42,15 +43,15 @@ struct MemoryOptions {
     bool virtual_memory = true;
     /// How much freed memory may be waiting for the device before an allocation waits for it
     /// instead of growing the pool. Each live Stream may have as much again. Twice the request is
-    /// always allowed.
+    /// always allowed. Device memory for which no stream was named may have four times as much.
     std::size_t max_pending = 64 * kMiB;
     /// Called, with no lock held, before an allocation fails. True means: memory was freed, try
     /// again. An allocation that it makes itself fails without calling it. It is destroyed with
     /// the manager.
     std::function<bool(const Shortage&)> on_out_of_memory;
-    /// A forked child can read all pinned memory, as it can the driver's own. On NVIDIA, large
-    /// blocks then take longer to get.
-    bool pinned_in_children = false;
+    /// A forked child can read all pinned memory, as it can the driver's own. With false it cannot,
+    /// and on NVIDIA large blocks are quicker to get.
+    bool pinned_in_children = true;
 };
 
 struct AllocationOptions {

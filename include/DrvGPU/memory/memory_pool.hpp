@@ -11,21 +11,27 @@
 
 namespace drv_gpu_lib {
 
+struct MemoryPoolOptions {
+    /// Graphs that allocate from the pool reuse each other's freed blocks. That is a promise to
+    /// replay them one at a time, and to read a graph's results before another one runs.
+    bool graphs_share_memory = false;
+};
+
 /// A part of a MemoryManager with addresses and pages of its own. It is counted, budgeted and
-/// traced with that manager, and allocates as fast. Its Device memory can be suspended as a whole,
-/// and the graphs that allocate from it share their freed blocks, so no two of them may run at
-/// once.
+/// traced with that manager, and allocates as fast. Its Device memory can be suspended as a whole.
 ///
 /// The pool, its manager and its memory may die in any order, and the manager's Free takes the
 /// pool's pointers too. All calls are thread-safe.
 class MemoryPool {
 public:
     /// `name` is for the statistics and the trace; by default "pool 1", "pool 2" and so on.
-    explicit MemoryPool(MemoryManager& memory, std::string name = {})
-        : memory_(memory, std::move(name)) {}
+    explicit MemoryPool(MemoryManager& memory, std::string name = {},
+                        MemoryPoolOptions options = {})
+        : memory_(memory, std::move(name), options.graphs_share_memory) {}
 
     /// For whatever takes a MemoryManager, such as Buffer<T>, CudaMemoryResource or a pipeline. It
-    /// allocates from this pool; its statistics, budgets and Trim are the whole manager's.
+    /// allocates from this pool, and its statistics, Trim and Owns are this pool's. The budgets are
+    /// the whole manager's.
     // NOLINTNEXTLINE(google-explicit-constructor): a pool stands wherever a manager does.
     operator MemoryManager&() noexcept { return memory_; }
 
@@ -66,13 +72,16 @@ public:
     [[nodiscard]] IBackend& GetBackend() const noexcept { return memory_.GetBackend(); }
 
     /// Waits for the device, and gives the pool's Device memory back while its addresses stay. The
-    /// blocks remain live, and leave the Device budget; saved contents count in the Shared budget.
+    /// blocks remain live, and leave the Device budget; no budget limits the saved contents.
     /// Until Resume the pool allocates no Device memory. Suspending again in that mode does
     /// nothing.
     ///
     /// Throws Unsupported where the addresses cannot be kept, OutOfMemory if the host has no room,
     /// and InvalidArgument if it is suspended in another mode. Nothing has then changed.
-    void Suspend(SuspendMode mode = SuspendMode::Keep) { GetState().Suspend(memory_.front_, mode); }
+    void Suspend(SuspendMode mode) { GetState().Suspend(memory_.front_, mode); }
+    /// In the mode OnHost, in which a stray kernel does no harm; in Keep, where the device lacks
+    /// that.
+    void Suspend() { GetState().Suspend(memory_.front_); }
     /// Brings the memory back to the device, at the same addresses; if it is there, does nothing.
     /// After OutOfMemory the pool is still suspended, and this can be tried again.
     void Resume() { GetState().Resume(memory_.front_); }
@@ -87,10 +96,8 @@ public:
     [[nodiscard]] PrivatePoolStatistics GetSnapshot() const {
         return GetState().GetPoolSnapshot(memory_.front_);
     }
-    std::size_t Trim(std::size_t keep = 0) { return GetState().TrimPool(memory_.front_, keep); }
-    [[nodiscard]] bool Owns(const void* ptr) const {
-        return GetState().IsInPool(memory_.front_, ptr);
-    }
+    std::size_t Trim(std::size_t keep = 0) { return memory_.Trim(keep); }
+    [[nodiscard]] bool Owns(const void* ptr) const { return memory_.Owns(ptr); }
 
 private:
     [[nodiscard]] detail::ManagerState& GetState() const noexcept { return *memory_.state_; }

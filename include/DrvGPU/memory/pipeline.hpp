@@ -97,7 +97,8 @@ public:
                   const PipelineOptions& options = {});
     FramePipeline(FramePipeline&&) noexcept;
     FramePipeline& operator=(FramePipeline&&) noexcept;
-    /// Drops what Flush has not delivered.
+    /// Flushes, unless the pipeline has failed or an exception is ending its scope. So does an
+    /// assignment to it. A failure goes to the error handler.
     ~FramePipeline();
 
     /// Copies in any number of bytes, and starts each chunk that they fill. Blocks while `depth`

@@ -17,11 +17,15 @@
 // Unsupported.
 namespace drv_gpu_lib {
 
+namespace detail {
+class EventRecorders;
+}  // namespace detail
+
 /// A buffer or an event, for a transport of your own. It owns nothing.
 struct SharedHandle {
     std::array<unsigned char, 176> bytes{};
-    /// -1, or a descriptor that must go along. One that we give is open while its buffer lives;
-    /// one that you give stays yours to close.
+    /// -1, or a descriptor that must go along. One that we give is open while its buffer or event
+    /// lives; one that you give stays yours to close.
     int descriptor = -1;
 };
 
@@ -43,8 +47,8 @@ DRVGPU_API void SendBuffer(int socket, IMemoryBuffer& buffer);
 
 /// An event that several processes can record and wait for, on CUDA, HIP and the CPU. A wait is for
 /// the latest Record that was called before it, so tell the other process after you have called it.
-/// If a process dies with its record still pending, the event never completes. Copies name the
-/// same event.
+/// If a process dies with its record still pending, the three calls that wait or ask throw
+/// DeviceError. Copies name the same event.
 class DRVGPU_API SharedEvent {
 public:
     /// Throws Unsupported where the backend has none.
@@ -62,12 +66,17 @@ public:
     [[nodiscard]] static SharedEvent Import(const SharedHandle& handle, IBackend& backend);
 
 private:
-    SharedEvent(std::shared_ptr<IBackend> backend, std::shared_ptr<ISharedEvent> event) noexcept
-        : backend_(std::move(backend)), event_(std::move(event)) {}
+    SharedEvent(std::shared_ptr<IBackend> backend, std::shared_ptr<ISharedEvent> event,
+                std::shared_ptr<detail::EventRecorders> recorders) noexcept
+        : backend_(std::move(backend)),
+          event_(std::move(event)),
+          recorders_(std::move(recorders)) {}
     [[nodiscard]] ISharedEvent& Get() const;
 
     std::shared_ptr<IBackend> backend_;
     std::shared_ptr<ISharedEvent> event_;
+    /// Null where a record completes at once, and for a handle that came without its descriptor.
+    std::shared_ptr<detail::EventRecorders> recorders_;
 };
 
 /// As for Export, the event must live until the other process has received it.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+
 namespace drv_gpu_lib::detail {
 
 /// How a driver behaves, where the layers above it have to know.
@@ -24,11 +26,22 @@ struct BackendTraits {
     bool retains_streams = false;
     /// IdentifyStream gives a reliable key only for a stream that is not capturing a graph.
     bool identifies_outside_captures = false;
+    /// An event of a timed queue comes after the earlier work of every queue of the context.
+    bool timed_events_cover_device = false;
+    /// The reference count of a handle includes the queued work that uses it.
+    bool counts_queued_uses = false;
+    /// No aligned range of this size holds both device memory and ordinary host memory.
+    std::size_t address_granule = 4096;
     /// Backends with the same value here, if it is not null, can name each other's managed memory.
     const void* address_space = nullptr;
     /// A wait for the whole device breaks the captures of all devices with the same value here, if
     /// it is not null.
     const void* capture_scope = nullptr;
+
+    /// Whether the driver can tell when no queue of the context is using a handle.
+    [[nodiscard]] bool SeesEveryUse() const noexcept {
+        return timed_events_cover_device || counts_queued_uses;
+    }
 };
 
 /// For a backend that lacks this, the traits follow from IsDivisible and IHandleImport.

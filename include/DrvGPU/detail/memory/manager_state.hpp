@@ -46,7 +46,7 @@ public:
 
     /// The manager's own pools. Every call below that takes a `front` also takes a MemoryPool's.
     [[nodiscard]] PoolFront& GetMain() const noexcept;
-    [[nodiscard]] PoolFront& OpenPool(std::string name);
+    [[nodiscard]] PoolFront& OpenPool(std::string name, bool graphs_share_memory);
     /// For the end of the MemoryManager or MemoryPool that has `front`.
     void Close(PoolFront& front) noexcept;
 
@@ -70,11 +70,11 @@ public:
     /// Frees a raw block. With `stream` null, on the stream of the allocation.
     [[gnu::always_inline]] void Free(PoolFront& front, void* pointer,
                                      const StreamRef* stream) noexcept {
+        if (IsProcessHalted()) return;
         const StreamKey key =
             stream != nullptr ? device_.FindForFree(*stream) : StreamKey{this_thread.stream_slot};
         Lane* const lane = front.lanes[IndexOf(MemoryType::Device)].GetForFree(key.slot);
-        if (lane == nullptr || IsProcessHalted() ||
-            !lane->FreeInOrder(pointer, stream != nullptr ? &key : nullptr)) {
+        if (lane == nullptr || !lane->FreeInOrder(pointer, stream != nullptr ? &key : nullptr)) {
             FreeSlowly(front, pointer, stream != nullptr ? std::optional(*stream) : std::nullopt);
         }
     }
@@ -84,7 +84,7 @@ public:
 
     /// Frees the block of a buffer that has pinned `lane`.
     void FreeBuffer(const CarvedBlock& block, std::size_t size, const FenceSet& fences,
-                    bool recycle, Lane& lane) noexcept;
+                    bool handle_escaped, Lane& lane) noexcept;
     /// The same for later. It keeps the pools alive, and nothing else.
     [[nodiscard]] Storage::LateRelease MakeLateFree(const Block& block, std::size_t size,
                                                     const Lane& lane);
@@ -103,22 +103,21 @@ public:
     static std::size_t Hollow(GrowablePages& pages, const Range& hole, std::size_t counted);
 
     void Suspend(PoolFront& front, SuspendMode mode);
+    /// In the safest mode that the device has.
+    void Suspend(PoolFront& front);
     void Resume(PoolFront& front);
     [[nodiscard]] static std::optional<SuspendMode> GetSuspendMode(PoolFront& front) noexcept;
     [[nodiscard]] PrivatePoolStatistics GetPoolSnapshot(PoolFront& front);
-    /// Trim and Owns for one MemoryPool.
-    std::size_t TrimPool(PoolFront& front, std::size_t keep);
-    [[nodiscard]] bool IsInPool(PoolFront& front, const void* pointer);
-
     [[nodiscard]] DeviceContext& GetDevice() const noexcept { return device_; }
     [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
-    [[nodiscard]] Usage GetUsage();
-    [[nodiscard]] std::size_t GetReservedBytes() const noexcept;
+    /// For the main `front`, these and Trim and Owns cover the MemoryPools too.
+    [[nodiscard]] Usage GetUsage(PoolFront& front);
+    [[nodiscard]] MemoryStatistics GetSnapshot(PoolFront& front);
+    void ResetStatistics(PoolFront& front);
+    [[nodiscard]] std::size_t GetReservedBytes(PoolFront& front) const noexcept;
     [[nodiscard]] std::size_t GetReservedBytes(MemoryType type) const noexcept;
     /// The chunks of Device memory that blocks are carved from, in no order.
     [[nodiscard]] std::vector<Range> ListChunks() const;
-    [[nodiscard]] MemoryStatistics GetSnapshot();
-    void ResetStatistics();
     /// What TagStatistics::copied_bytes shows for a tag.
     [[nodiscard]] std::shared_ptr<std::atomic<std::size_t>> GetCopyCounter(const std::string& tag);
 
@@ -126,9 +125,9 @@ public:
     [[nodiscard]] std::size_t GetBudget(MemoryType type);
     void SetBudget(MemoryType type, std::size_t bytes);
     void Reserve(PoolFront& front, std::size_t bytes, MemoryType type);
-    std::size_t Trim(MemoryType type, std::size_t keep);
+    std::size_t Trim(PoolFront& front, MemoryType type, std::size_t keep);
     void Synchronize();
-    [[nodiscard]] bool Owns(const void* pointer);
+    [[nodiscard]] bool Owns(PoolFront& front, const void* pointer);
     std::size_t Check();
 
     void ReleaseIdle(bool wait) override;
@@ -139,6 +138,9 @@ private:
 
     struct Target;
 
+    /// Null for the main one.
+    [[nodiscard]] PoolGroup* FindPrivate(PoolFront& front) const noexcept;
+
     /// The hit in the stream's lane, or else what `miss` gives.
     template <typename Miss>
     [[nodiscard, gnu::always_inline]] Placement AllocateOr(PoolFront& front, std::size_t size,
@@ -147,14 +149,14 @@ private:
         if (size - 1 < front.carving_limit.load(std::memory_order_relaxed) &&
             options.flags == MemoryFlags::Default && IndexOf(options.type) < front.lanes.size() &&
             IsPowerOfTwo(options.alignment) && options.alignment <= kGiB && !IsProcessHalted()) {
-            const StreamKey stream = device_.FindForAllocation(options.stream);
+            const StreamKey stream = device_.FindForAllocation(options.stream, options.type);
             if (Lane* const lane = front.lanes[IndexOf(options.type)].Get(
                     stream.slot, LaneTable::ChooseFor(size))) {
                 const bool for_buffer = owner == BlockState::Buffer;
                 if (!for_buffer) this_thread.stream_slot = stream.slot;
                 const CarvedBlock block = lane->Allocate(
                     stream, {size, options.alignment, this_thread.tag, options.flags, owner},
-                    /*pin=*/for_buffer);
+                    /*pin=*/for_buffer, /*caught_up=*/false);
                 if (block.pointer != nullptr)
                     return {{{block.pointer}, block.node}, options.type, lane};
             }
@@ -172,11 +174,15 @@ private:
                                   const Target& target);
     [[nodiscard]] Placement PlaceOrAsk(Shortage shortage, const PoolRequest& request,
                                        const Target& target);
+    static void Zero(Placement& placed, std::size_t size, const Target& target);
     /// Repeats `attempt` while it throws OutOfMemory and the application frees memory.
     void AskUntil(Shortage shortage, const std::function<void()>& attempt);
     /// Runs `attempt`, which takes memory from the driver all or nothing, with every remedy.
     void WithRoom(Shortage shortage, const std::function<void()>& attempt);
     void FreeSlowly(PoolFront& front, void* pointer, std::optional<StreamRef> stream) noexcept;
+    /// Adds what the free of a raw block must wait for if it names no stream.
+    void OrderOnOwnStream(void* pointer, PoolGroup& first, FenceSet& fences);
+    void FreeRaw(void* pointer, FreeOrder order, PoolGroup& first);
     void FreeOrThrow(void* pointer, const FreeOrder& order, PoolGroup& group, Lane* likely);
     void ReleaseBuffer(void* pointer, std::size_t size, const FreeOrder& order, PoolGroup& group,
                        Lane* likely) noexcept;

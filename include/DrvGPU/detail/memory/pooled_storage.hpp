@@ -98,7 +98,8 @@ private:
 
     PooledStorage(ManagerState& manager, const ManagerState::Placement& placed, std::size_t size,
                   unsigned flags, std::uint32_t occupants) noexcept
-        : Storage(placed.block, size, placed.type, flags),
+        : Storage(placed.block, size, placed.type, flags,
+                  placed.lane->GetStream()->IsWholeDevice()),
           manager_(manager),
           lane_(*placed.lane),
           occupants_(occupants),
@@ -111,7 +112,8 @@ private:
     void NoteEarlierUses() noexcept;
     void Destroy() noexcept override;
     [[nodiscard]] const TimelinePtr& GetFirstStream() const noexcept override {
-        return lane_.GetStream();
+        return lane_.GetStream()->IsWholeDevice() ? GetDevice().GetDefaultStream()
+                                                  : lane_.GetStream();
     }
     [[nodiscard]] Fence GetEarlierUses() const noexcept override {
         return {lane_.GetStream(), earlier_uses_};

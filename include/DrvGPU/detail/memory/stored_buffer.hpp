@@ -19,10 +19,8 @@ public:
 
     [[nodiscard]] std::size_t GetSize() const override { return storage_->GetSize(); }
     [[nodiscard]] MemoryType GetType() const override { return storage_->GetType(); }
-    [[nodiscard]] void* GetDevicePointer() override { return storage_->GetBlock().pointer; }
-    [[nodiscard]] const void* GetDevicePointer() const override {
-        return storage_->GetBlock().pointer;
-    }
+    [[nodiscard]] void* GetDevicePointer() override { return storage_->TakePointer(); }
+    [[nodiscard]] const void* GetDevicePointer() const override { return storage_->TakePointer(); }
 
     bool CopyFromHost(const void* data, std::size_t size, std::size_t offset = 0) override {
         return Attempt("CopyFromHost", [&] { Copy({*this, offset}, data, size); });
@@ -41,9 +39,7 @@ public:
     void Unmap() override {
         Attempt("Unmap", [&] { storage_->Unmap(); });
     }
-    [[nodiscard]] void* GetMappedPointer() override {
-        return storage_->IsMapped() ? storage_->GetBlock().pointer : nullptr;
-    }
+    [[nodiscard]] void* GetMappedPointer() override { return storage_->TakeMappedPointer(); }
 
     void Wait() override { storage_->Wait(); }
     /// After a device fault this reports it and gives true, so that a polling loop ends; Wait then

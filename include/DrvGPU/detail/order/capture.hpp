@@ -14,10 +14,10 @@ namespace drv_gpu_lib::detail {
     return stream.GetQueue().IsCapturing();
 }
 
-/// Whether an allocation on the stream is outside any graph. It enqueues nothing, so a stream that
-/// cannot capture by itself need not be asked.
+/// Whether an allocation or a free that names the stream is outside any graph. They enqueue
+/// nothing, so a stream that cannot capture by itself need not be asked.
 [[nodiscard]] inline bool AdmitsAllocation(const Timeline& stream) {
-    return !stream.CanCapture() || !IsCapturing(stream);
+    return !stream.CanCapture() || !stream.GetQueue().IsCapturingAsNamed();
 }
 
 /// A backend sets this after the flag of a graph, so that its memory goes at the next allocation.

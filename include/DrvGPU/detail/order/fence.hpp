@@ -22,6 +22,16 @@ struct Fence {
         return {std::move(timeline), ticket};
     }
 
+    /// The same for a call that does not name the stream.
+    [[nodiscard]] static Fence Unnamed(TimelinePtr timeline) noexcept {
+        if (timeline->HasSafeHandle()) return After(std::move(timeline));
+        const Ticket ticket = timeline->Now();
+        return {std::move(timeline), ticket};
+    }
+
+    [[nodiscard]] bool NeedsDeviceFence() const noexcept {
+        return timeline && timeline->NeedsDeviceFence(ticket);
+    }
     [[nodiscard]] bool Reached() const noexcept { return !timeline || timeline->Reached(ticket); }
     [[nodiscard]] bool Poll() const { return Reached() || timeline->Poll(ticket); }
     [[nodiscard]] bool Wait() const { return Reached() || timeline->Wait(ticket); }
@@ -90,6 +100,10 @@ public:
     }
     [[nodiscard]] bool Reached() const noexcept {
         return All([](const Fence& fence) { return fence.Reached(); });
+    }
+
+    [[nodiscard]] bool NeedsDeviceFence() const noexcept {
+        return !All([](const Fence& fence) { return !fence.NeedsDeviceFence(); });
     }
 
     [[nodiscard]] bool IsEmpty() const noexcept { return size_ == 0; }

@@ -8,6 +8,7 @@
 
 #include "DrvGPU/core/event.hpp"
 #include "DrvGPU/core/queue.hpp"
+#include "DrvGPU/core/stream.hpp"
 #include "DrvGPU/detail/system/api.hpp"
 #include "DrvGPU/detail/system/thread_state.hpp"
 
@@ -40,20 +41,25 @@ DRVGPU_API extern std::atomic<std::uint64_t> missed_seals;
 /// only when someone needs to know whether a ticket is reached: the open ticket is closed first
 /// and the event recorded after, so the event covers all work of everyone who holds that ticket.
 ///
-/// A *transient* handle may be destroyed behind our back. Only a call that names it may record on
-/// it, by Seal. A ticket that no event covers stays pending until the next Seal or device-wide
-/// wait; so does one of a stream that is capturing a graph, or went away during a capture.
+/// A *transient* handle may be destroyed behind our back. Only a call that names it may use it, and
+/// that call records an event by Seal. A ticket that no event covers stays pending until the next
+/// Seal or device fence; so does one of a stream that is capturing a graph, or went away during a
+/// capture. See Note [The device fence] in device_context.hpp.
 class Timeline {
 public:
     enum class Kind : std::uint8_t {
         Owned,       ///< The handle lives as long as the timeline.
-        Borrowed,    ///< The handle lives until Close.
+        Lasting,     ///< The handle lives until Close.
         Retained,    ///< A bare handle that the queue keeps alive.
-        Identified,  ///< A transient handle, with an id that no later stream gets.
-        Anonymous,   ///< A transient handle that may by now name another stream.
+        AllQueues,   ///< The whole device, where events on all known queues stand for it.
+        Identified,  ///< A transient bare handle, with an id that no later stream gets.
+        Anonymous,   ///< A transient bare handle that may by now name another stream.
+        Borrowed,    ///< The transient handle of a Stream, or an adopted one.
+        Device,      ///< The whole device. Only the device fence reaches its tickets.
+        Graph,       ///< The life of a graph. Its one ticket is reached when that has gone.
     };
 
-    /// Keeps Close from returning, and so a borrowed handle alive, while it exists. It stays on one
+    /// Keeps Close from returning, and so a lasting handle alive, while it exists. It stays on one
     /// thread, which runs no deferred release meanwhile: a deleter might close the stream.
     class Hold {
     public:
@@ -87,6 +93,11 @@ public:
     [[nodiscard]] bool IsCovered(Ticket ticket) const noexcept {
         return ticket <= recorded_.load(std::memory_order_acquire) || Reached(ticket);
     }
+    /// Whether nothing but the device fence can be counted on to reach it.
+    [[nodiscard]] bool NeedsDeviceFence(Ticket ticket) const noexcept {
+        return IsTransient() && kind_ != Kind::Graph && !IsCovered(ticket);
+    }
+
     /// Asks the driver, and does not block.
     DRVGPU_API bool Poll(Ticket ticket);
     /// Blocks until `ticket` is reached. False if no event can cover it.
@@ -118,7 +129,8 @@ public:
     DRVGPU_API void Seal() noexcept;
     /// Whether the last Seal met a capture, and so has to be repeated.
     [[nodiscard]] bool OwesSeal() const noexcept { return !IsCovered(sealed_.load()); }
-    /// Seals for the last time, unless nobody holds a ticket. The handle is never used again.
+    /// Seals for the last time, unless nobody holds a ticket or the handle is transient. The handle
+    /// is never used again.
     void Close(bool has_tickets = true) noexcept;
     /// For an Anonymous handle: orders the stream that it names now after the earlier one.
     void Rejoin();
@@ -131,8 +143,27 @@ public:
     /// Only for a caller that knows the stream to be alive.
     [[nodiscard]] IQueue& GetQueue() const noexcept { return *queue_; }
     [[nodiscard]] Kind GetKind() const noexcept { return kind_; }
-    [[nodiscard]] bool IsBare() const noexcept { return kind_ >= Kind::Retained; }
+    [[nodiscard]] bool IsBare() const noexcept {
+        return kind_ == Kind::Retained || kind_ == Kind::Identified || kind_ == Kind::Anonymous;
+    }
+    [[nodiscard]] bool IsWholeDevice() const noexcept {
+        return kind_ == Kind::Device || kind_ == Kind::AllQueues;
+    }
     [[nodiscard]] bool IsTransient() const noexcept { return kind_ >= Kind::Identified; }
+    /// Whether a call that does not name the stream may use its handle.
+    [[nodiscard]] bool HasSafeHandle() const noexcept {
+        return !IsTransient() || key_.handle == reinterpret_cast<void*>(kPerThreadStream);
+    }
+    /// Whether it is open and capturing a graph, for such a call. A failure of the driver counts as
+    /// a yes, so that a fast path leaves it to the slow one.
+    [[nodiscard]] DRVGPU_API bool MayBeCapturing() noexcept;
+    /// The thread that last took its handle is the one that may be capturing on it.
+    void NoteThread() noexcept {
+        if (!IsOnThisThread()) thread_.store(&this_thread, std::memory_order_relaxed);
+    }
+    [[nodiscard]] bool IsOnThisThread() const noexcept {
+        return thread_.load(std::memory_order_relaxed) == &this_thread;
+    }
     [[nodiscard]] bool IsClosed() const noexcept { return closed_.load(std::memory_order_acquire); }
     /// IQueue::CanCapture, without the call.
     [[nodiscard]] bool CanCapture() const noexcept { return can_capture_; }
@@ -140,6 +171,8 @@ public:
     [[nodiscard]] const void* GetDomain() const noexcept { return domain_; }
     /// Counts up from 0 over the life of the process.
     [[nodiscard]] std::uint64_t GetSerial() const noexcept { return serial_; }
+    /// For a new timeline that a trace shows as the stream `other`.
+    void ShareSerial(const Timeline& other) noexcept { serial_ = other.serial_; }
 
 private:
     struct Mark {
@@ -169,7 +202,8 @@ private:
     std::atomic<Ticket> recorded_{0};  // the newest ticket that has had an event
     std::atomic<Ticket> sealed_{0};    // the newest ticket that a Seal was asked to cover
     const void* const domain_;
-    const std::uint64_t serial_;
+    std::uint64_t serial_;
+    std::atomic<const void*> thread_{nullptr};
     std::mutex mutex_;          // for the marks, and for changes of `open_` and `closed_`
     std::vector<Mark> marks_;   // oldest first
     bool owes_rejoin_ = false;  // The last Rejoin met a capture.

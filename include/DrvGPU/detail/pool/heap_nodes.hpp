@@ -54,6 +54,12 @@ struct Node {
         std::uint32_t label;
     };
 
+    struct WhileWaiting {
+        NodeId next;
+        /// The low half of a ticket of the whole device.
+        std::uint32_t ticket;
+    };
+
     // The address, in units. As bit fields of one word with the state, reading it right after the
     // state was written would stall the processor.
     std::uint32_t unit_low;
@@ -69,6 +75,8 @@ struct Node {
         WhileLive live;
         /// While it is Held: how many fences it is waiting for.
         std::uint32_t open_fences;
+        /// While it is Held in an UnfencedFrees.
+        WhileWaiting waiting;
     };
 
     [[nodiscard]] std::uintptr_t Address() const noexcept {

@@ -13,10 +13,11 @@
 #include <utility>
 #include <vector>
 
-#include "DrvGPU/detail/order/fence.hpp"
+#include "DrvGPU/detail/order/device_context.hpp"
 #include "DrvGPU/detail/pool/block_counter.hpp"
 #include "DrvGPU/detail/pool/heap.hpp"
 #include "DrvGPU/detail/pool/uncovered_frees.hpp"
+#include "DrvGPU/detail/pool/unfenced_frees.hpp"
 #include "DrvGPU/detail/system/atomic_array.hpp"
 #include "DrvGPU/detail/system/thread_state.hpp"
 
@@ -54,7 +55,10 @@ struct CarvedBlock {
 /// streams, or that the host can touch, is *pending*: it stays out of the heap until its fences
 /// are reached, or until the lane's stream has been made to wait for them.
 ///
-/// Threads that keep colliding on one stream, as they may on the default one, go on to lanes of
+/// Memory for which no stream is named has lanes of the whole device. Their free blocks are idle,
+/// so work on any stream may use them at once, and a freed block waits for the device fence.
+///
+/// Threads that keep colliding on one stream, as they may when none is named, go on to lanes of
 /// their own for small blocks. Large ones stay in the stream's first lane, where they pack best.
 ///
 /// A *pin* keeps the lane with its stream, and the manager alive. Each buffer has one, in place of
@@ -64,11 +68,13 @@ public:
     Lane(const PoolContext& context, std::size_t granule) noexcept;
 
     /// Every allocation from a heap. It gives nothing if nothing fits, or if the lane is not that
-    /// stream's. With `pin`, a block comes with one.
+    /// stream's. Unless `caught_up`, it also leaves to the slow path a lane that has to CatchUp.
+    /// With `pin`, a block comes with one.
     [[nodiscard, gnu::always_inline]] CarvedBlock Allocate(const StreamKey& stream,
-                                                           const PoolRequest& request, bool pin) {
+                                                           const PoolRequest& request, bool pin,
+                                                           bool caught_up) {
         BlockCounter::Due due = 0;
-        const CarvedBlock block = AllocateQuietly(stream, request, pin, due);
+        const CarvedBlock block = AllocateQuietly(stream, request, pin, due, caught_up);
         if (due != 0) counter_.Publish(due);
         return block;
     }
@@ -85,21 +91,29 @@ public:
                 return false;
             }
             const NodeId id = heap_.Lookup(reinterpret_cast<std::uintptr_t>(pointer));
-            if (heap_[id].state != BlockState::Raw || !ReleaseInOrder(id, due)) return false;
+            if (heap_[id].state != BlockState::Raw || reuse_ == Reuse::AfterFences) return false;
+            const bool named = stream != nullptr && reuse_ != Reuse::AfterDeviceFence;
+            if (!named && device_.MayBeFreedInCapture(*stream_)) return false;
+            if (!ReleaseInOrder(id, /*in_use=*/true, due)) return false;
         }
         if (due != 0) counter_.Publish(due);
         return true;
     }
 
     /// The same for the block of a buffer that was used on no other stream. It ends the pin too.
-    [[nodiscard]] bool FreeBufferInOrder(const CarvedBlock& block) noexcept {
+    /// Unless the buffer was `taken` for work, only earlier owners' work can be using the block.
+    [[nodiscard]] bool FreeBufferInOrder(const CarvedBlock& block, bool taken) noexcept {
+        if (taken && device_.MayBeFreedInCapture(*stream_)) return false;
         const NodeId id = block.node;
         BlockCounter::Due due = 0;
         {
             const std::lock_guard lock(lock_);
             heap_.PrefetchIndex(reinterpret_cast<std::uintptr_t>(block.pointer));
             assert(heap_[id].state == BlockState::Buffer && pins_ != 0);
-            if (manager_ || stream_->IsClosed() || !ReleaseInOrder(id, due)) return false;
+            if (manager_ || stream_->IsClosed() || reuse_ == Reuse::AfterFences ||
+                !ReleaseInOrder(id, taken, due)) {
+                return false;
+            }
             if (due == 0) {
                 --pins_;
                 return true;
@@ -143,11 +157,12 @@ public:
     /// Allocate, for a caller that holds a lock, and so calls Publish later.
     [[nodiscard, gnu::always_inline]] CarvedBlock AllocateQuietly(const StreamKey& stream,
                                                                   const PoolRequest& request,
-                                                                  bool pin,
-                                                                  BlockCounter::Due& due) {
+                                                                  bool pin, BlockCounter::Due& due,
+                                                                  bool caught_up = true) {
         if (!lock_.try_lock()) LockAfterCollision();
         const std::lock_guard lock(lock_, std::adopt_lock);
         if (stream.handle != key_.handle || stream.id != key_.id) return {};
+        if (has_unfenced_ && !AdvanceUnfenced(request.size) && !caught_up) return {};
         const bool labelled = counter_.Prepare(request.tag);
         const std::size_t bytes = AlignUp(request.size, granule_);
         NodeId id = recent_;
@@ -169,6 +184,13 @@ public:
     /// Any free.
     [[nodiscard]] FreeResult Free(const void* pointer, const FreeOrder& order);
     [[nodiscard]] bool IsLive(const void* pointer);
+    /// The stream of a live block, which is null if it has gone and its work is done.
+    [[nodiscard]] std::optional<TimelinePtr> FindStream(const void* pointer);
+    /// Records the event that earlier frees could not, or waits for the device if too many frees
+    /// do. The caller has a pin, and names the lane's stream.
+    void CatchUp(std::size_t request);
+    /// The freed bytes that wait for the device fence.
+    [[nodiscard]] std::size_t MeasureUnfenced();
 
     /// Pins the lane if it is that stream's.
     [[nodiscard]] bool TryPin(const Timeline& stream) noexcept;
@@ -232,23 +254,41 @@ private:
         AfterFences,  ///< The host can touch the memory, or each free needs an event.
         InOrder,
         InOrderUncovered,  ///< In order, on a handle that gets an event only now and then.
+        AfterDeviceFence,
     };
     struct Pending {
         Fence fence;
         NodeId id;
     };
 
-    [[nodiscard, gnu::always_inline]] bool ReleaseInOrder(NodeId id,
+    [[nodiscard, gnu::always_inline]] bool ReleaseInOrder(NodeId id, bool in_use,
                                                           BlockCounter::Due& due) noexcept {
-        if (reuse_ == Reuse::AfterFences) return false;
         const Ticket now = stream_->Now();
         if (reuse_ == Reuse::InOrderUncovered && !LeaveUncovered(id, now)) return false;
         Uncount(id, BlockCounter::kOwnStream, due);
-        newest_ticket_ = now;
+        if (reuse_ != Reuse::AfterDeviceFence) {
+            newest_ticket_ = now;
+        } else if (in_use) {
+            unfenced_.Push(heap_, id, now);
+            has_unfenced_ = true;
+            return true;
+        }
         if (recent_ != 0) PassRecent();
         // The next request is often for the same size. If not, the neighbours will have arrived.
         recent_ = id;
         heap_.Prefetch(id);
+        return true;
+    }
+
+    /// Makes the oldest block that the fence has reached the next to be reused. False if the lane
+    /// has to CatchUp.
+    [[nodiscard, gnu::noinline]] bool AdvanceUnfenced(std::size_t request) noexcept {
+        if (reuse_ != Reuse::AfterDeviceFence) return false;
+        if (request > kMiB) FlushRecent();
+        const NodeId id = unfenced_.PopReached(heap_, *stream_);
+        if (id == 0) return !unfenced_.IsFull(max_unfenced_, request);
+        if (recent_ != 0) PassRecent();
+        recent_ = id;
         return true;
     }
 
@@ -289,17 +329,27 @@ private:
         if (done != 0) heap_.Release(done, static_cast<std::uint32_t>(newest_ticket_));
     }
 
-    /// Coalesces the last few blocks that were freed.
+    /// Coalesces the last few blocks that were freed, and those that the fence has reached.
     [[gnu::noinline]] void FlushRecent() noexcept {
         for (NodeId* const id : {&older_[1], older_.data(), &recent_}) {
             if (*id != 0)
                 heap_.Release(std::exchange(*id, 0), static_cast<std::uint32_t>(newest_ticket_));
+        }
+        ReleaseFenced();
+    }
+
+    void ReleaseFenced() noexcept {
+        while (!unfenced_.IsEmpty()) {
+            const NodeId id = unfenced_.PopReached(heap_, *stream_);
+            if (id == 0) return;
+            heap_.Release(id, 0);
         }
     }
 
     [[nodiscard, gnu::noinline, gnu::flatten]] NodeId Take(std::size_t bytes, std::size_t alignment,
                                                            bool pressed) {
         if (recent_ != 0) PassRecent();
+        ReleaseFenced();
         const std::size_t padded = bytes + (std::max(alignment, granule_) - granule_);
         const Zone zone = GetZone(padded);
         const auto find = [&]() -> NodeId {
@@ -328,7 +378,7 @@ private:
     [[nodiscard]] std::size_t GetSpareBytes() const noexcept;
     [[nodiscard]] std::optional<Range> TakeIfSpare(NodeId id);
     void SetKept(std::size_t bytes) noexcept;
-    void Retire(NodeId id, const Fence* fences, std::size_t count) noexcept;
+    void Retire(NodeId id, const FreeOrder& order) noexcept;
     void CollectPending(FenceSet& fences, std::size_t bytes) const;
     template <typename Resolve>
     bool ResolvePending(Resolve resolve);
@@ -336,6 +386,8 @@ private:
     // What every allocation and free touches comes first.
     SpinLock lock_;
     Reuse reuse_ = Reuse::AfterFences;
+    /// There may be frees that an allocation has to look after.
+    bool has_unfenced_ = false;
     NodeId recent_ = 0;  ///< The last block freed, not yet coalesced.
     StreamKey key_{StreamKey::kNoSlot, this, 0};
     TimelinePtr stream_;
@@ -345,6 +397,9 @@ private:
     std::shared_ptr<void> manager_;  ///< Set only once its MemoryManager has gone.
     std::uint64_t serial_ = 0;
     std::array<NodeId, 2> older_{};
+    UnfencedFrees unfenced_;
+    DeviceContext& device_;
+    std::size_t max_unfenced_ = 0;
     BlockCounter counter_;
     Heap heap_;
 
@@ -353,6 +408,9 @@ private:
     const std::size_t max_pending_;
     Ticket unlisted_ticket_ = 0;          ///< The newest of any free bytes that `uncovered_` lacks.
     std::size_t reported_uncovered_ = 0;  ///< The lane's share of the pool's sum.
+    /// What was freed on a transient handle by calls that could not record an event on it.
+    Ticket unsealed_ticket_ = 0;
+    std::size_t unsealed_bytes_ = 0;
     UncoveredFrees uncovered_;
 
     const PoolContext& context_;
@@ -397,6 +455,8 @@ struct PoolFront {
     std::array<LaneTable, kMemoryTypes.size()> lanes;
     /// The arenas that allocate from it, which they may do after its MemoryPool has gone.
     std::atomic<std::size_t> arenas{0};
+    /// See MemoryPoolOptions.
+    std::atomic<bool> graphs_share_memory{false};
 };
 
 }  // namespace drv_gpu_lib::detail

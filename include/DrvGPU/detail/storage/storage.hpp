@@ -26,11 +26,17 @@ struct CopiedRange {
     bool written = false;
 };
 
+/// How many ranges of the process have no memory behind them, since their pool is suspended.
+DRVGPU_API extern std::atomic<std::size_t> suspended_ranges;
+
 /// The memory behind one of the library's buffers. Subclasses know where it came from, and give it
 /// back there.
 ///
 /// Most buffers stay on their own stream and on one side, and need no more than the fields here.
 /// Uses on other streams, graphs and hand-overs are kept in parts that are made at first need.
+///
+/// A buffer for which no stream was named is *exposed* once its pointer is taken: work on any
+/// stream may then use it, so its Wait and its release go by the device fence.
 ///
 /// Note [Slices]
 /// A slice has streams of its own, and holds a reference to its whole. It adds each of its streams,
@@ -65,6 +71,22 @@ public:
     /// How a copy reaches the memory on the side that has it now, so copies need no hand-over.
     [[nodiscard]] Region GetRegion() const noexcept;
 
+    /// The address, for work on the buffer's own stream; on any stream, if none was named.
+    [[nodiscard]] void* TakePointer() {
+        taken_.store(Taken::Pointer, std::memory_order_relaxed);
+        if (block_.mapping != nullptr || parts_.load(std::memory_order_relaxed) != nullptr ||
+            suspended_ranges.load(std::memory_order_relaxed) != 0) {
+            FinishTaking();
+        }
+        return block_.pointer;
+    }
+    /// The address for work on `stream`, as by Use. If that names no stream, as by TakePointer too.
+    [[nodiscard]] void* TakePointer(StreamRef stream);
+    /// The cl_mem or null, for work on `queue`.
+    [[nodiscard]] void* TakeHandle(StreamRef queue);
+    /// The host's address while it is mapped, and else null.
+    [[nodiscard]] void* TakeMappedPointer();
+
     /// The buffer's own stream; the default one, once that has gone.
     [[nodiscard]] TimelinePtr GetOwnStream();
     /// The stream that it was allocated on, if it has had no other, and no slice; else null.
@@ -78,7 +100,7 @@ public:
     /// As Use, and `stream` also waits for the buffer's other streams.
     void UseAfterAll(const TimelinePtr& stream);
     /// As UseAfterAll, and `stream` becomes the buffer's own and only one.
-    void SetOwnStream(const TimelinePtr& stream);
+    void SetOwnStream(StreamRef named);
     /// For a new storage whose bytes lie in `whole`. See Note [Slices].
     void BecomePartOf(Storage& whole, std::size_t offset);
     /// These two bracket an asynchronous copy. The first makes `stream` wait for the earlier copies
@@ -88,7 +110,10 @@ public:
 
     /// Waits for the buffer's other streams, and returns its own for a blocking operation.
     [[nodiscard]] TimelinePtr Join();
-    void Wait() { Join()->Finish(); }
+    /// Waits for the streams that the buffer is known to be on, as a blocking copy does.
+    void FinishStreams() { GetDevice().FinishUnnamed(*Join()); }
+    /// Waits for all work that may be using the buffer, and ends a loan.
+    void Wait();
     [[nodiscard]] bool IsReady();
 
     void Map();
@@ -99,6 +124,13 @@ public:
     void EndAccess();
     void BeginMapping();
     void EndMapping();
+    /// Gives memory that is not coherent to kernels on `queue`, until the next wait for them.
+    void Lend(StreamRef queue);
+    /// Memory of another API is lent for every use. False if nothing had to be done.
+    bool Acquire() {
+        return block_.mapping != nullptr && GetType() == MemoryType::Device && LendTo(nullptr);
+    }
+    [[nodiscard]] bool IsLent() noexcept;
 
     /// Waits for the buffer's streams. Throws InvalidArgument if a slice or a graph has it.
     void PrepareToShrink();
@@ -119,11 +151,14 @@ public:
     void MarkEscaped() noexcept;
 
 protected:
-    Storage(const Block& block, std::size_t size, MemoryType type, unsigned flags) noexcept
+    /// `unnamed` says that no stream was named for it.
+    Storage(const Block& block, std::size_t size, MemoryType type, unsigned flags,
+            bool unnamed) noexcept
         : block_(block),
           size_(size),
-          flags_(static_cast<std::uint16_t>(flags)),
-          type_(static_cast<std::uint8_t>(type)) {}
+          flags_(flags & 0xFFFU),
+          type_(static_cast<std::uint16_t>(type) & 0xFU),
+          marks_(unnamed && type != MemoryType::Host ? kUnnamed : 0) {}
     virtual ~Storage() = default;
 
     /// The end of the last reference. It calls Retire, unless the storage is plain.
@@ -141,9 +176,20 @@ protected:
 
     /// Whether it has only ever had one reference and one stream, and has no parts.
     [[nodiscard]] bool IsPlain() const noexcept {
-        return marks_.load(std::memory_order_relaxed) == 0;
+        return (marks_.load(std::memory_order_relaxed) & ~kUnnamed) == 0;
     }
-    [[nodiscard]] bool HasEscaped() const noexcept { return (marks_ & kEscaped) != 0; }
+    /// Whether any work but a blocking copy may have used it.
+    [[nodiscard]] bool WasTaken() const noexcept {
+        return taken_.load(std::memory_order_relaxed) != Taken::No;
+    }
+    [[nodiscard]] bool IsExposed() const noexcept {
+        return (marks_ & kExposed) != 0 || ((marks_ & kUnnamed) != 0 && taken_ == Taken::Pointer);
+    }
+    /// Whether someone may have retained its cl_mem, or have work on it in a queue that we do not
+    /// know.
+    [[nodiscard]] bool HasEscaped() const noexcept {
+        return (marks_ & kEscaped) != 0 || (IsOpaque() && IsExposed());
+    }
 
     /// Undoes any advice, drops the parts, and gives the fences that the release must follow. If
     /// those cannot be listed it waits instead. With no result, the release is left to graphs, or
@@ -162,6 +208,15 @@ private:
     static constexpr std::uint8_t kAdvised = 8;
     static constexpr std::uint8_t kHostSideBusy = 16;
     static constexpr std::uint8_t kReadOnly = 32;
+    static constexpr std::uint8_t kUnnamed = 64;
+    static constexpr std::uint8_t kExposed = 128;
+
+    enum class Taken : std::uint8_t { No, ForStream, Pointer };
+
+    void FinishTaking();
+    /// `stream` is null for any. False if the memory is with kernels already.
+    bool LendTo(const Timeline* stream);
+    void EndLoan();
 
     [[nodiscard]] StorageParts& GetParts();
     [[nodiscard]] StreamUses* FindUses() const noexcept;
@@ -180,9 +235,10 @@ private:
     std::size_t size_;
     std::atomic<StorageParts*> parts_{nullptr};  // owned
     std::atomic<std::uint32_t> references_{1};
-    std::uint16_t flags_;
-    std::uint8_t type_;
-    std::atomic<std::uint8_t> marks_{0};
+    std::uint16_t flags_ : 12;
+    std::uint16_t type_ : 4;
+    std::atomic<std::uint8_t> marks_;
+    std::atomic<Taken> taken_{Taken::No};
 };
 
 /// A counted reference to a Storage. One that was never copied costs no atomic operation.
