@@ -152,11 +152,16 @@ std::vector<Contender<tools::HandleAllocator>> ListOnHandles(IBackend& backend) 
     return all;
 }
 
+/// A program that names no stream has no Stream either, so its workloads get the default one.
+tools::StreamSource<Stream> NoStreams(IBackend& backend) {
+    return {backend, [&backend] { return Stream::Borrow(backend, backend.GetNativeQueue()); }};
+}
+
 template <typename Interface, template <On> typename Door>
 std::vector<Contender<Interface>> ListOnBothStreams(const std::string& name, IBackend& backend) {
-    return {
-        {name, Role::OtherDoor, DoorMaker<Door<On::GivenStream>>(backend), backend},
-        {name + "-no-stream", Role::OtherDoor, DoorMaker<Door<On::NoStream>>(backend), backend}};
+    return {{name, Role::OtherDoor, DoorMaker<Door<On::GivenStream>>(backend), backend},
+            {name + "-no-stream", Role::OtherDoor, DoorMaker<Door<On::NoStream>>(backend),
+             NoStreams(backend)}};
 }
 
 }  // namespace
@@ -172,7 +177,7 @@ Contenders ListContenders(IBackend& backend) {
     all.on_streams.push_back(
         {"DrvGPU-MemoryPool", Role::OtherDoor, DoorMaker<MemoryPoolDoor>(backend), backend});
     all.on_streams.push_back({"DrvGPU-no-stream", Role::OtherDoor,
-                              DoorMaker<tools::NoStreamAllocator>(backend), backend});
+                              DoorMaker<tools::NoStreamAllocator>(backend), NoStreams(backend)});
     return all;
 }
 

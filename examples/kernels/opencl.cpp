@@ -79,8 +79,8 @@ public:
 
 private:
     /// Turns a Shared buffer into its cl_mem, or into its address if it has none. GetCLMem would
-    /// wait, and stop the handle from being recycled. GetCLMemFor only takes the buffer for the
-    /// default queue, which changes nothing unless the buffer was allocated on another.
+    /// wait for the block's earlier owners. GetCLMemFor only takes the buffer for the default
+    /// queue, and for any queue if none was named for the buffer.
     static KernelArgument Resolve(const KernelArgument& argument) {
         IMemoryBuffer* const buffer = argument.GetSharedBuffer();
         if (buffer == nullptr) return argument;

@@ -38,7 +38,8 @@ public:
     [[nodiscard]] PoolBlock Allocate(const TimelinePtr& stream, const PoolRequest& request,
                                      bool recycle, const BeforeGrowth& before_growth) {
         Entries taken = recycle ? Reuse(stream, request) : Entries();
-        if (taken.empty() && before_growth.fence() && recycle) taken = Reuse(stream, request);
+        if (taken.empty() && before_growth.fence(request.size) && recycle)
+            taken = Reuse(stream, request);
         const bool miss = taken.empty();
         if (miss && recycle) before_growth.trade(GetClassSize(request.size));
         if (miss) taken = Create(request, recycle);

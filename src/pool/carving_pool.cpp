@@ -61,7 +61,7 @@ CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request,
 
     miss.share = lane.NoteMiss(bytes);
     block = Reuse(miss);
-    if (block.pointer == nullptr && (before_growth.fence() || WaitForBacklog(miss))) {
+    if (block.pointer == nullptr && (before_growth.fence(request.size) || WaitForBacklog(miss))) {
         block = miss.Retry();
         if (block.pointer == nullptr && lane.ReleaseFinished()) block = miss.Retry();
         if (block.pointer == nullptr) block = Reuse(miss);

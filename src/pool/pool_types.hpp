@@ -115,8 +115,9 @@ struct PoolContext {
 
 /// What a pool calls, with no lock held, before it takes memory from the driver.
 struct BeforeGrowth {
-    /// Waits for the device fence if that is better than growing, and says whether it did.
-    std::function<bool()> fence;
+    /// Waits for the device fence if that is better than growing by that much, and says whether it
+    /// did.
+    std::function<bool(std::size_t)> fence;
     /// The pool is about to take that many bytes to keep.
     std::function<void(std::size_t)> trade;
 };

@@ -148,8 +148,8 @@ public:
 
 private:
     [[nodiscard]] BeforeGrowth Prepare(Lane& lane, const PoolRequest& request) {
-        const auto fence = [this, &lane, &request] {
-            return FenceBeforeGrowth(*lane.GetStream(), request.size);
+        const auto fence = [this, &lane](std::size_t bytes) {
+            return FenceBeforeGrowth(*lane.GetStream(), bytes);
         };
         // A pressed request has remedies of its own.
         if (!context_.trades_slabs || request.pressed) return {fence, [](std::size_t /*bytes*/) {}};

@@ -262,7 +262,7 @@ TEST_P(CudaGraphs, ABufferDroppedDuringACaptureLivesAsLongAsTheGraph) {
 TEST_P(CudaGraphs, NothingWeDoBreaksACapture) {
     for (const unsigned flags : {cudaStreamNonBlocking, cudaStreamDefault}) {
         const RuntimeStream native = NewRuntimeStream(flags);
-        const Stream capturing = Stream::Borrow(Backend(), native.get());
+        const Stream capturing = Stream::Borrow(Backend(), native.get(), kLasting);
         const Stream other(Backend());
         const auto buffer = Memory().AllocateBuffer(1024, capturing);
         void* const on_stream = Memory().Allocate(4 * kMiB, capturing);

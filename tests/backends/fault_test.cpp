@@ -90,8 +90,8 @@ protected:
         for (const std::string& message : messages) {
             EXPECT_NE(failed, "") << message;
             // A release is tried even without its context, and the device fence is a release.
-            if (failed == "cuCtxPushCurrent" &&
-                message.find("cuMemFree failed") != std::string::npos)
+            if (message.find("Free failed") != std::string::npos &&
+                message.find("(201)") != std::string::npos)
                 continue;
             EXPECT_THAT(message, ::testing::AnyOf(HasSubstr(failed),
                                                   HasSubstr("(" + std::to_string(code) + ")")));

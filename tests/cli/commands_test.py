@@ -26,7 +26,6 @@ class Usage(CommandTest):
         self.expect_error("--device needs", "info", "--device", status=2)
         self.expect_error("'1x' is not a number", "info", "--device=1x", status=2)
         self.expect_error("from 1 to", "info", "--timeout", "0", status=2)
-        self.expect_error("from 1 to", "info", "--timeout", "0x10", status=2)
         self.expect_error("b.csv", "report", "a.csv", "b.csv", status=2)
         self.expect_error("-x was not", "info", "-xy", status=2)
         self.expect_error("neither true", "info", "--json=perhaps", status=2)

@@ -48,7 +48,8 @@ TEST_P(Checking, FindsAnOverrunInALiveBlockOnce) {
 
 TEST_P(Checking, NamesAWriteAfterFree) {
     const ScopedTag tag("scratch");
-    void* const block = Memory().Allocate(500);
+    const Stream stream(Backend());
+    void* const block = Memory().Allocate(500, stream);
     Memory().Free(block);
     const auto later = Memory().AllocateBuffer(500);
     Poke(tools::KernelArgument::Memory(block), 123);
@@ -63,7 +64,8 @@ TEST_P(Checking, NamesAWriteAfterFree) {
 
 TEST_P(Checking, NamesADoubleFreeAndALeak) {
     const ScopedTag tag("index");
-    void* const block = Memory().Allocate(500);
+    const Stream stream(Backend());
+    void* const block = Memory().Allocate(500, stream);
     Memory().Free(block);
     static_cast<void>(Memory().Allocate(700));
     Memory().Free(block);

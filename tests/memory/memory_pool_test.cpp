@@ -52,7 +52,8 @@ TEST_P(MemoryPools, KeepTheirBlocksToThemselvesUntilTheBudgetIsShort) {
     SetBudget(48 * kMiB);
     MemoryPool first(Memory());
     MemoryPool second(Memory());
-    void* const block = first.Allocate(kMiB);
+    const Stream stream(Backend());
+    void* const block = first.Allocate(kMiB, stream);
     first.Free(block);
     void* const other = second.Allocate(kMiB);
     EXPECT_NE(other, block);
@@ -63,7 +64,7 @@ TEST_P(MemoryPools, KeepTheirBlocksToThemselvesUntilTheBudgetIsShort) {
     large.reset();
     second.Free(second.Allocate(30 * kMiB));
     Memory().Free(Memory().Allocate(30 * kMiB));
-    first.Free(first.Allocate(30 * kMiB));
+    first.Free(first.Allocate(30 * kMiB, stream));
     EXPECT_LE(Memory().GetSnapshot().total.peak_reserved_bytes, 48 * kMiB);
     EXPECT_GE(first.Trim(), 30 * kMiB);
     EXPECT_EQ(first.GetSnapshot().reserved_bytes, 0U);

@@ -70,7 +70,7 @@ int main() try {
     failed += Check("Buffer<T>", [&] { const Buffer<float> values(memory, 1000); });
     std::vector<std::shared_ptr<IMemoryBuffer>> many(500);
     failed += Check("many at once", [&] {
-        for (auto& buffer : many) buffer = memory.AllocateBuffer(kKiB, handle);
+        for (auto& buffer : many) buffer = memory.AllocateBuffer(kKiB, stream);
         for (auto& buffer : many) buffer.reset();
     });
     const ScopedTag tag("weights");

@@ -129,11 +129,12 @@ int main() {
         gpu.Initialize();
         const Doubler doubler(gpu.GetBackend());
         const DeviceInfo& info = gpu.GetBackend().GetDeviceInfo();
+        // NVIDIA's OpenCL refuses a cl_mem for an argument that was once an SVM pointer.
         UseRawMemory(gpu, doubler);
+        UseForeignMemory(gpu, doubler);
         for (const MemoryType type : {MemoryType::Shared, MemoryType::SVM, MemoryType::Unified}) {
             if (info.Supports(type)) UseOnePointer(gpu, doubler, type);
         }
-        UseForeignMemory(gpu, doubler);
         if (!info.Supports(MemoryType::Unified)) return;
         Check(&GetDefaultArena().GetBackend() == &gpu.GetBackend(),
               "a bare new is on the program's device");

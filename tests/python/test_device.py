@@ -212,10 +212,18 @@ def test_daemon_threads_may_be_in_our_calls_at_the_exit(gpu, python):
     )
 
 
+def test_a_plain_suspend_leaves_arrays_readable(paged):
+    pool = paged.pool()
+    array = pool.array(np.arange(1000))
+    pool.suspend()
+    assert pool.suspended == "on_host"
+    assert (array.numpy() == np.arange(1000)).all()
+
+
 def test_a_suspended_array_is_not_exported(paged):
     pool = paged.pool()
     array = pool.zeros(1 << 20)
-    pool.suspend()
+    pool.suspend("keep")
     with pytest.raises(ValueError, match="suspended"):
         array.__dlpack__(stream=-1)
 

@@ -11,9 +11,10 @@ class Launcher : public DeviceTest {};
 
 TEST_P(Launcher, LeavesTheHandleOfASharedBufferToBeRecycled) {
     const auto kernels = CompileTestKernels(Backend());
+    const Stream own(Backend());
     for (std::size_t round = 0; round < 3; ++round) {
         Memory().Synchronize();  // A block is not reused while its release is pending.
-        const auto words = Memory().AllocateBuffer(64, MemoryType::Shared);
+        const auto words = Memory().AllocateBuffer(64, {MemoryType::Shared, own});
         EXPECT_EQ(Memory().GetSnapshot().total.cache_hits, round);
         Fill(*words, 64, std::uint32_t{1});
         {

@@ -125,16 +125,16 @@ TEST_P(Frames, ComeFromMemoryOfEveryKindWhichIsFreeOnReturn) {
 
 TEST_P(Frames, OnTheDeviceFollowTheirProducerAndThenHoldItUpNoMore) {
     const Stream producer(Backend());
-    const auto frame = Memory().AllocateBuffer(10 * kWord);
+    auto frame = Memory().AllocateBuffer(10 * kWord);
     FramePipeline pipeline(Memory(), AddOne(/*slow=*/true), Collect(), Shape(10, 3));
     SetSlowly(*frame, 10, 1);
     pipeline.PushFrame(DevicePointer{Backend(), frame->Data()}, 10 * kWord);
     pipeline.Flush();
     EXPECT_EQ(TakeResults(), Words(10, 2));
-    static_cast<void>(frame->Data(producer));
+    frame = Memory().AllocateBuffer(10 * kWord, producer);
     SetSlowly(*frame, 10, 5, producer.GetNative());
     pipeline.PushFrame(*frame, 10 * kWord);
-    Copy(Words(1).data(), *frame, kWord);  // which waits for the buffer's streams
+    frame->Wait();
     ExpectEarlyPoll(pipeline.Poll() != 0 || pipeline.GetChunksInFlight() == 0);
     pipeline.Flush();
     EXPECT_EQ(TakeResults(), Words(10, 6));

@@ -108,7 +108,9 @@ bool ParseFlag(const std::string& text) {
 
 int ParseNumber(const std::string& text, int least, int most) {
     char* end = nullptr;
-    const long number = std::strtol(text.c_str(), &end, 10);
+    // A leading zero is padding, and not a sign of octal.
+    const int base = text.find_first_of("xX") != std::string::npos ? 16 : 10;
+    const long number = std::strtol(text.c_str(), &end, base);
     if (!text.empty() && *end == 0 && number >= least && number <= most)
         return static_cast<int>(number);
     throw UsageError("'" + text + "' is not a number from " + std::to_string(least) + " to " +
