@@ -71,7 +71,8 @@ drvgpu_status drvgpu_get_statistics(drvgpu_device* device, drvgpu_statistics* st
                                     size_t size);
 
 drvgpu_status drvgpu_stream_create(drvgpu_device* device, drvgpu_stream** stream);
-/** Wraps a cudaStream_t, hipStream_t or cl_command_queue, which must outlive the result. */
+/** Wraps a cudaStream_t, hipStream_t or cl_command_queue, which may be destroyed after the last
+ * call that names the result. */
 drvgpu_status drvgpu_stream_borrow(drvgpu_device* device, void* native, drvgpu_stream** stream);
 /** Null is fine. It does not wait. */
 void drvgpu_stream_destroy(drvgpu_stream* stream);

@@ -58,7 +58,8 @@ public:
         return DrvGPU(AdoptBackend(BackendType::OPENCL, device_index, {context, device, queue}),
                       std::move(options));
     }
-    /// `stream` is a hipStream_t or a cudaStream_t, and must outlive the result and its buffers.
+    /// `stream` is a hipStream_t or a cudaStream_t. It may be destroyed after the last copy or wait
+    /// that runs on it.
     [[nodiscard]] static DrvGPU CreateFromExternalROCm(int device_index, void* stream,
                                                        MemoryOptions options = {}) {
         return DrvGPU(AdoptBackend(BackendType::ROCm, device_index, {nullptr, nullptr, stream}),

@@ -47,8 +47,7 @@ template <typename T>
 
 struct DLPackExport {
     /// The consumer's stream. It is made to wait for all work on the buffer's streams, and the
-    /// memory is not reused before it is done; a bare handle must outlive the tensor. Without one,
-    /// the host waits, and the consumer must finish before it deletes the tensor.
+    /// memory is not reused before it is done. Without one, the host waits.
     std::optional<StreamRef> consumer{};
     /// Offer pinned memory as the CPU's and managed memory as the GPU's. PyTorch takes only those.
     bool plain_device_types = false;

@@ -49,8 +49,8 @@ struct CopyItem {
 };
 
 /// Many copies at the cost of few: a kernel scatters or gathers the small pieces. They run in no
-/// particular order, so no item may write what another reads or writes. A bare pointer here must be
-/// host memory, and counts as pageable.
+/// particular order, so no item may write what another reads or writes. A plain pointer to host
+/// memory counts as pageable here.
 DRVGPU_API void CopyBatch(const std::vector<CopyItem>& items);
 DRVGPU_API Event CopyBatchAsync(const std::vector<CopyItem>& items, StreamRef stream = {});
 

@@ -8,10 +8,10 @@
 namespace drv_gpu_lib {
 
 /// Hands a buffer to kernels for a scope. At its end it waits for them, and the host has the
-/// memory back at the same address. Where memory is coherent nothing moves, so portable code puts
-/// one around every launch on Shared, SVM or Unified memory. Scopes may overlap. One on a
-/// Device buffer, or on a buffer that was unmapped already, only takes it for the stream.
-/// It keeps the memory alive; only a buffer of a class of your own must outlive it.
+/// memory back at the same address. Where memory is coherent nothing moves. SetKernelArgument needs
+/// none. Scopes may overlap. One on a Device buffer, or on a buffer that was unmapped already, only
+/// takes it for the stream. It keeps the memory alive; only a buffer of a class of your own must
+/// outlive it.
 class DeviceAccess {
 public:
     /// For kernels on the buffer's own stream; on any stream, if none was named for it.

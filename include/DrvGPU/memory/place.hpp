@@ -19,7 +19,7 @@ struct DevicePointer {
 template <typename T>
 class BufferView;
 
-/// The start of a range in a copy: `buffer`, `{buffer, offset}`, a BufferView, a host pointer or a
+/// The start of a range in a copy: `buffer`, `{buffer, offset}`, a BufferView, a plain pointer or a
 /// DevicePointer.
 template <typename HostPointer>
 class Place {

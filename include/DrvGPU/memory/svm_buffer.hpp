@@ -10,8 +10,8 @@
 
 namespace drv_gpu_lib {
 
-/// Memory with one address for the host and for kernels. It starts out with the host; portable code
-/// hands it to each kernel with a DeviceAccess.
+/// Memory with one address for the host and for kernels. It starts out with the host.
+/// SetKernelArgument or a DeviceAccess hands it to a kernel.
 class SVMBuffer : public detail::StoredBuffer {
 public:
     /// Straight from the driver, and fine-grain where the device has that unless `flags` say
