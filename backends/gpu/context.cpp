@@ -1,5 +1,6 @@
 #include "backends/gpu/context.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -53,6 +54,11 @@ void GpuContext::RequireAlive() const {
 }
 
 void GpuContext::Fence() {
+    late_probes_ = 0;
+    FreeSpare();
+}
+
+void GpuContext::FreeSpare() {
     RequireAlive();
     const std::lock_guard lock(fence_mutex_);
     if (spare_ == nullptr) spare_ = TryAllocate();
@@ -75,7 +81,7 @@ void GpuContext::Probe() noexcept {
         // A thread's first call of the driver is slow, and must not count as the device's work.
         static_cast<void>(driver_->IsCapturing(nullptr));
         enter(ProbeState::Waiting, nullptr);
-        Fence();
+        FreeSpare();
         enter(ProbeState::Over, nullptr);
     } catch (...) {
         enter(ProbeState::Over, std::current_exception());
@@ -83,7 +89,8 @@ void GpuContext::Probe() noexcept {
 }
 
 bool GpuContext::Poll(const std::function<bool()>& may_be_idle) {
-    constexpr std::chrono::milliseconds kPatience(2);
+    // The patience doubles, or a device that other threads keep busy would never be found idle.
+    const std::chrono::milliseconds patience(2U << std::min(late_probes_.load(), 6U));
     std::unique_lock lock(probe_mutex_);
     // Until the last fence is over, any call of the driver would wait for it.
     if (probe_state_ != ProbeState::Over) return false;
@@ -94,8 +101,13 @@ bool GpuContext::Poll(const std::function<bool()>& may_be_idle) {
     prober_.emplace("drvgpu-fence", [this] { Probe(); });
     probe_state_ = ProbeState::Starting;
     probe_changed_.wait(lock, [&] { return probe_state_ != ProbeState::Starting; });
-    if (!probe_changed_.wait_for(lock, kPatience, [&] { return probe_state_ == ProbeState::Over; }))
+    if (!probe_changed_.wait_for(lock, patience,
+                                 [&] { return probe_state_ == ProbeState::Over; })) {
+        ++late_probes_;
         return false;
+    }
+    late_probes_ = 0;
+    prober_.reset();
     if (probe_failure_) std::rethrow_exception(probe_failure_);
     return true;
 }

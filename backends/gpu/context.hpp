@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
@@ -49,6 +50,7 @@ public:
 private:
     [[nodiscard]] void* TryAllocate() noexcept;
     void Probe() noexcept;
+    void FreeSpare();
 
     std::shared_ptr<GpuDriver> driver_;
     const std::optional<std::uint64_t> id_;
@@ -62,6 +64,7 @@ private:
     void* spare_ = nullptr;
 
     enum class ProbeState : std::uint8_t { Over, Starting, Waiting };
+    std::atomic<unsigned> late_probes_{0};
     std::mutex probe_mutex_;
     std::condition_variable probe_changed_;
     ProbeState probe_state_ = ProbeState::Over;

@@ -101,16 +101,17 @@ GpuQueue::GpuQueue(std::shared_ptr<GpuEventPool> events, void* stream, std::shar
       thread_(IsPerThreadStream(stream) ? GetThreadSerial() : 0) {}
 
 void GpuQueue::Copy(const Region& dst, const Region& src, std::size_t bytes) {
-    driver_.Copy(dst.Address(), src.Address(), bytes, GetNative());
+    events_->GetLiveDriver().Copy(dst.Address(), src.Address(), bytes, GetNative());
 }
 
 void GpuQueue::CopyAndFinish(const Region& dst, const Region& src, std::size_t bytes) {
-    driver_.CopyAndFinish(dst.Address(), src.Address(), bytes, GetNative());
+    events_->GetLiveDriver().CopyAndFinish(dst.Address(), src.Address(), bytes, GetNative());
 }
 
 void GpuQueue::Fill(const Region& dst, std::size_t bytes, std::uint32_t pattern,
                     std::size_t pattern_bytes) {
-    driver_.Fill(dst.Address(), bytes / pattern_bytes, pattern, pattern_bytes, GetNative());
+    events_->GetLiveDriver().Fill(dst.Address(), bytes / pattern_bytes, pattern, pattern_bytes,
+                                  GetNative());
 }
 
 std::shared_ptr<IEvent> GpuQueue::Record(bool timed) {
@@ -122,7 +123,7 @@ std::shared_ptr<IEvent> GpuQueue::Record(bool timed) {
 bool GpuQueue::Await(IEvent& event) {
     const auto* const ours = dynamic_cast<const GpuEvent*>(&event);
     if (ours == nullptr || ours->GetDriver().GetType() != driver_.GetType()) return false;
-    return driver_.AwaitEvent(GetNative(), ours->GetNative());
+    return events_->GetLiveDriver().AwaitEvent(GetNative(), ours->GetNative());
 }
 
 }  // namespace drv_gpu_lib::detail

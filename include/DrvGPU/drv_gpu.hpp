@@ -58,7 +58,7 @@ public:
         return DrvGPU(AdoptBackend(BackendType::OPENCL, device_index, {context, device, queue}),
                       std::move(options));
     }
-    /// `stream` is a hipStream_t or a cudaStream_t. It may be destroyed after the last copy or wait
+    /// `stream` is a hipStream_t or a cudaStream_t. It may be destroyed after the last call
     /// that runs on it.
     [[nodiscard]] static DrvGPU CreateFromExternalROCm(int device_index, void* stream,
                                                        MemoryOptions options = {}) {

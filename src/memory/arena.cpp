@@ -228,8 +228,10 @@ IBackend& ArenaAccess::GetBackend() const noexcept {
 ArenaAccess::~ArenaAccess() {
     // The kernels may also have used what was allocated during the scope.
     if (!detail::IsProcessHalted())
-        detail::Attempt("~ArenaAccess",
-                        [&] { detail::DeviceContext::Of(GetBackend()).FinishUnnamed(*stream_); });
+        detail::Attempt("~ArenaAccess", [&] {
+            detail::DeviceContext& device = detail::DeviceContext::Of(GetBackend());
+            stream_->HasSafeHandle() ? device.FinishUnnamed(*stream_) : device.FenceDevice();
+        });
     arena_.TakeBack(storages_);
 }
 

@@ -86,8 +86,7 @@ public:
     /// Runs a step. If it fails, chunks may have been lost, so nothing more is accepted.
     template <typename Step>
     void Guard(Step step) {
-        detail::PoolPass pass;
-        pass.Enter(GetRegion(*slots_.front().stage.input).base);
+        EnterPool();
         busy_ = true;
         try {
             step();
@@ -95,8 +94,10 @@ public:
             // The device may be reading the caller's memory. The first failure is the one to
             // report.
             for (Slot& slot : slots_) detail::Succeeds([&] { slot.read.Wait(); });
+            pass_.Leave();
             throw;
         }
+        pass_.Leave();
         busy_ = false;
     }
 
@@ -203,6 +204,8 @@ private:
     [[nodiscard]] static Region GetRegion(const IMemoryBuffer& buffer) noexcept {
         return detail::GetStorage(buffer)->GetRegion();
     }
+
+    void EnterPool() { pass_.Enter(GetRegion(*slots_.front().stage.input).base); }
 
     /// These two go straight to the queue: the slots are ours alone.
     void Upload(const Slot& slot, std::size_t offset, std::size_t bytes) const {
@@ -353,10 +356,12 @@ private:
         slot.done.Wait();
         ++delivered_;
         latencies_.Add(Clock::now() - slot.since);
+        pass_.Leave();  // The sink may wait for a thread that is suspending our pool.
         sink_(GetRegion(*slot.results).Address(), stage.records * layout_.result);
         if (on_progress_) {
             on_progress_({(stage.first_record + stage.records) * layout_.record, pushed_bytes_});
         }
+        EnterPool();
     }
 
     IBackend& backend_;
@@ -375,6 +380,7 @@ private:
     std::size_t pushed_bytes_ = 0;
     bool borrowed_ = false;
     bool busy_ = false;
+    detail::PoolPass pass_;
     int exceptions_ = std::uncaught_exceptions();
     std::size_t refused_ = 0;
     detail::LatencyHistogram latencies_;

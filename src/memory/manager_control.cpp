@@ -223,13 +223,13 @@ void ManagerState::Reserve(PoolFront& front, std::size_t bytes, MemoryType type)
     try {
         pool.Reclaim(Patience::None);
         if (pool.MeasureIdle(/*largest_too=*/true).largest_block >= bytes) {
-            pool.KeepIdle();
+            pool.KeepIdle(bytes);
             return;
         }
         if (bytes > pool.GetBudget().GetRoom() && bytes <= GetBudget(type))
             Trim(GetMain(), type, 0);
         pools_->Reserve(pool, bytes);
-        pool.KeepIdle();
+        pool.KeepIdle(bytes);
     } catch (const OutOfMemory& error) {
         throw OutOfMemory(DescribeShortage(bytes, type, error.what()));
     }
@@ -250,9 +250,12 @@ std::size_t ManagerState::Trim(PoolFront& front, MemoryType type, std::size_t ke
     device_.ReleaseFinished();
     if (checker_) checker_->Flush();
     if (PoolGroup* const group = FindPrivate(front)) {
+        (*group)[type].ForgetPromise();
         (*group)[type].Reclaim(Patience::ForDevice);
         return group->ReleaseAbove(type, keep);
     }
+    pools_->ForEachGroup([&](PoolGroup& group) { group[type].ForgetPromise(); });
+    if (type == MemoryType::Device) pools_->GetRetention().Forget();
     pools_->Reclaim(type, Patience::ForDevice);
     FreeSpareRecords();
     const std::size_t released = ReleaseAbove(type, keep);

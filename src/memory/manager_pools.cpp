@@ -19,6 +19,8 @@ void MoveUnused(DeviceContext& device, PoolGroup& group, Move move) {
     if (group.GetResidence().GetMode().value_or(SuspendMode::OnHost) == SuspendMode::OnHost) {
         device.FenceDevice();
         device.AwaitUnpooledFrees();
+    } else {
+        group.FenceIfAnyWaits();  // so that what was freed meanwhile does not come back
     }
     move();
 }
@@ -31,7 +33,7 @@ void ManagerState::Suspend(PoolFront& front, SuspendMode mode) {
     Residence& residence = group->GetResidence();
     device_.ReleaseFinished();
     if (!residence.NeedsSuspend(mode)) return;
-    device_.Synchronize();
+    device_.Synchronize(/*by_fence=*/true);
     if (checker_) {
         checker_->CheckAll();
         checker_->Flush();
@@ -54,7 +56,7 @@ void ManagerState::Resume(PoolFront& front) {
     const std::unique_ptr<PoolGroup, UpdateFront> group(&ToGroup(front));
     Residence& residence = group->GetResidence();
     if (!residence.GetMode()) return;
-    if (residence.GetMode() == SuspendMode::OnHost) device_.Synchronize();
+    if (residence.GetMode() == SuspendMode::OnHost) device_.Synchronize(/*by_fence=*/true);
     device_.ReleaseFinished();
     WithRoom({residence.GetSuspendedBytes(), MemoryType::Device},
              [&] { MoveUnused(device_, *group, [&] { residence.Resume(); }); });

@@ -238,6 +238,7 @@ void Operation::Order(Operand& end) const {
     if (channel_.blocking) {
         const std::shared_ptr<Timeline> own = end.storage->Join();
         if (own != channel_.stream || by_host) end.storage->GetDevice().FinishUnnamed(*own);
+        if (!end.range.written && end.storage->IsLent()) end.storage->FenceIfExposed();
         // Reading a kernel's results is a wait for it. Writing its input is not.
         end.ends_loan = end.storage->GetType() == MemoryType::Device ? end.storage->Acquire()
                                                                      : !end.range.written;

@@ -1,5 +1,7 @@
 #include "DrvGPU/memory/sharing.hpp"
 
+#include <chrono>
+#include <future>
 #include <string>
 #include <thread>
 
@@ -159,15 +161,21 @@ void SharedEvent::EnqueueWait(StreamRef stream) const {
 }
 
 void SharedEvent::Wait() const {
-    ISharedEvent& event = Get();
-    // The driver's wait cannot be given up, so we poll. But a query is about the newest record, and
-    // a steady recorder might never let one succeed.
-    const std::uint64_t records = recorders_ ? recorders_->CountRecords() : 0;
-    while (recorders_ && recorders_->CountRecords() == records) {
+    if (!recorders_) return Get().Wait();
+    // The driver's wait cannot be given up, so we poll.
+    const std::uint64_t records = recorders_->CountRecords();
+    for (; recorders_->CountRecords() == records; std::this_thread::yield()) {
         if (IsReady()) return;
-        std::this_thread::yield();
     }
-    event.Wait();
+    // A query is about the newest record, so a steady recorder might never let one succeed. The
+    // driver's wait then runs on a thread that we can leave behind.
+    std::packaged_task<void()> wait([event = event_] { event->Wait(); });
+    std::future<void> over = wait.get_future();
+    std::thread(std::move(wait)).detach();
+    while (over.wait_for(std::chrono::milliseconds(1)) == std::future_status::timeout) {
+        if (IsReady()) return;
+    }
+    over.get();
 }
 
 bool SharedEvent::IsReady() const {

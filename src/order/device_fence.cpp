@@ -50,15 +50,15 @@ void DeviceContext::OrderFree(const TimelinePtr& stream, bool named, FenceSet& f
         fences.Add(Fence::After(whole_device_));
 }
 
-void DeviceContext::Synchronize() {
+void DeviceContext::Synchronize(bool by_fence) {
     RequireRunningProcess();
     // With no host memory to list the streams in, the fence is the wait that is safe in any case.
     std::vector<Fence> exposed;
     const bool listed = Succeeds([&] { exposed = shared_->ListExposedStreams(); });
     if (IsAnyCapturing(exposed)) ThrowInCapture(Uncapturable::DeviceWait);
     // The driver's own wait is cheaper than the fence, and lets other threads go on launching.
-    AwaitAll(/*by_fence=*/!listed || MayAnyCaptureUnseen(exposed));
-    shared_->GetLoans().TakeBack(nullptr);
+    AwaitAll(by_fence || !listed || MayAnyCaptureUnseen(exposed));
+    shared_->GetLoans().TakeBackAll();
     ReleaseFinished();
     if (CopyLog* const log = FindCopyLog()) log->Collect();
 }

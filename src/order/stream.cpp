@@ -40,7 +40,11 @@ void Stream::Synchronize() const {
     const detail::TimelinePtr timeline = GetTimeline();
     detail::RefuseInCapture(*timeline, detail::Uncapturable::Wait);
     timeline->FinishHeld();
-    detail::DeviceContext::Of(*backend_).GetShared()->GetLoans().TakeBack(timeline.get());
+    detail::DeviceContext& device = detail::DeviceContext::Of(*backend_);
+    detail::Loans& loans = device.GetShared()->GetLoans();
+    if (!loans.TakeBack(timeline->GetQueue().GetNative())) return;
+    device.FenceDevice();
+    loans.TakeBackUnnamed();
 }
 
 void Stream::NoteThread() const noexcept {

@@ -83,7 +83,10 @@ CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request,
 /// memory goes back before another one is made, or a block that keeps growing would leave all of
 /// its earlier sizes behind.
 bool CarvingPool::NeedsScarceAddresses(const Miss& miss) {
-    if (source_.HasSlabs() || context_.ceiling.IsLifted() || !AreAddressesLimited()) return false;
+    // The chunks of a MemoryPool may go only through its Residence.
+    if (source_.HasSlabs() || context_.IsPrivate() || context_.ceiling.IsLifted() ||
+        !AreAddressesLimited())
+        return false;
     const std::lock_guard lock(mutex_);
     return !MakePlan(&miss.lane, miss.zone, miss.bytes, /*exact=*/true);
 }

@@ -107,7 +107,7 @@ std::optional<Range> GraphHeap::Take(const CapturingStream& user, const PoolRequ
 /// Returns the start of a usable run of at least `bytes`.
 GraphHeap::Found GraphHeap::Grow(const UsableHoles& holes, Zone zone, std::size_t bytes) {
     const Range range = zone == Zone::Small ? TakeSmallRoom(bytes) : TakeLargeRoom(holes, bytes);
-    const std::size_t before = IsBoundary(zone, range.begin) ? 0 : holes.GetFreeBefore(range.begin);
+    const std::size_t before = IsBoundary(range.begin) ? 0 : holes.GetFreeBefore(range.begin);
     return {AddFree(range), range.begin - before};
 }
 
@@ -117,8 +117,8 @@ Range GraphHeap::TakeSmallRoom(std::size_t bytes) {
     return range;
 }
 
-bool GraphHeap::IsBoundary(Zone zone, std::uintptr_t address) const {
-    return zone == Zone::Small ? small_.IsBoundary(address) : source_.IsBoundary(address);
+bool GraphHeap::IsBoundary(std::uintptr_t address) const {
+    return small_.IsBoundary(address) || source_.IsBoundary(address);
 }
 
 /// In a chain each result is made while the last one lives. Side by side, the hole that the older
@@ -148,8 +148,7 @@ Range GraphHeap::TakeLargeRoom(const UsableHoles& holes, std::size_t bytes) {
 }
 
 NodeId GraphHeap::AddFree(const Range& range) {
-    return free_.Add(range, !IsBoundary(range.zone, range.begin),
-                     !IsBoundary(range.zone, range.End()), 0);
+    return free_.Add(range, !IsBoundary(range.begin), !IsBoundary(range.End()), 0);
 }
 
 void GraphHeap::AddMarked(const Range& range, std::shared_ptr<const CaptureOrder::Work> work) {

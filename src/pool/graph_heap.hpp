@@ -80,7 +80,7 @@ private:
     [[nodiscard]] Found Grow(const UsableHoles& holes, Zone zone, std::size_t bytes);
     [[nodiscard]] Range TakeSmallRoom(std::size_t bytes);
     [[nodiscard]] Range TakeLargeRoom(const UsableHoles& holes, std::size_t bytes);
-    [[nodiscard]] bool IsBoundary(Zone zone, std::uintptr_t address) const;
+    [[nodiscard]] bool IsBoundary(std::uintptr_t address) const;
     NodeId AddFree(const Range& range);
     void AddMarked(const Range& range, std::shared_ptr<const CaptureOrder::Work> work);
     [[nodiscard]] Marks::iterator SplitMark(std::uintptr_t address);

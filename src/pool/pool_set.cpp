@@ -40,7 +40,10 @@ PoolGroup& PoolSet::OpenGroup(std::string name, bool graphs_share_memory) {
     vacant_.pop_back();
     ++opened_;
     home_.ledger.OpenPool(group.GetTally(), std::move(name));
-    for (const std::unique_ptr<TypePool>& pool : group.GetAll()) pool->GetReserved().ResetPeak();
+    for (const std::unique_ptr<TypePool>& pool : group.GetAll()) {
+        pool->GetReserved().ResetPeak();
+        pool->ForgetPromise();
+    }
     group.graphs_share_memory = graphs_share_memory;
     group.UpdateFront();
     group.GetState() = PoolGroup::State::Open;
@@ -51,11 +54,16 @@ void PoolSet::CloseGroup(PoolGroup& group) noexcept {
     ++closed_count_;
     group.GetState() = PoolGroup::State::Closed;
     // What cannot go now goes at a later TidyClosed.
-    Succeeds([&] { Drain(group); });
+    Succeeds([&] {
+        // Blocks that are freed after their pool's end have no allocation left to call the fence.
+        if (closed_count_ > kFewGroups && closed_count_ % kFewGroups == 0)
+            home_.device.FenceDevice();
+        group.FenceIfAnyWaits();
+        Drain(group);
+    });
 }
 
 void PoolSet::Drain(PoolGroup& group) {
-    group.FenceIfAnyWaits();
     group.GetResidence().Dissolve();
     for (const MemoryType type : kMemoryTypes) {
         group[type].Reclaim(Patience::None);
@@ -155,18 +163,15 @@ void PoolSet::ReleaseExcess() {
         OrUnlimited(home_.device.GetBackend().GetDeviceInfo().total_memory) / 16;
     const Gauge& reserved = GetBudget(kType).GetReserved();
     if (reserved.Get() <= keep) return;
-    const auto may_shrink = [](PoolGroup& group) {
-        return !group[kType].GetContext().ceiling.IsLifted();
+    const auto measure_spare = [](PoolGroup& group) {
+        return group.MeasureIdle(kType, /*largest_too=*/false)
+            .GetExcess(group[kType].GetPromised());
     };
-    IdleMemory idle;
-    ForEachGroup([&](PoolGroup& group) {
-        if (!may_shrink(group)) return;
-        const IdleMemory own = group.MeasureIdle(kType, /*largest_too=*/false);
-        idle.Add({own.free_bytes, own.pending_bytes, 0});
-    });
-    const std::size_t excess = idle.GetExcess(keep);
+    std::size_t spare = 0;
+    ForEachGroup([&](PoolGroup& group) { spare += measure_spare(group); });
+    const std::size_t excess = spare - std::min(spare, keep);
     if (excess == 0 ||
-        retention_.Keeps(reserved.Get(), idle.GetExcess(0),
+        retention_.Keeps(reserved.Get(), spare,
                          home_.ledger.GetTotals().by_type[IndexOf(kType)].total_bytes)) {
         return;
     }
@@ -174,9 +179,9 @@ void PoolSet::ReleaseExcess() {
     const Retention::Clock::time_point start = Retention::Clock::now();
     std::size_t released = 0;
     ForEachGroup([&](PoolGroup& group) {
-        if (released >= excess || !may_shrink(group)) return;
+        if (released >= excess) return;
         group[kType].Reclaim(Patience::None);
-        released += group.Release(kType, excess - released);
+        released += group.Release(kType, std::min(excess - released, measure_spare(group)));
     });
     retention_.NoteRelease(start, released, reserved.Get());
 }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <utility>
 
 namespace drv_gpu_lib::detail {
 
@@ -21,20 +22,29 @@ public:
         if (first_miss_.load(std::memory_order_relaxed) == kNoMiss) first_miss_ = Clock::now();
     }
 
-    /// `allocated` is the sum of all requests so far.
+    /// `allocated` is the sum of all requests so far. Many small requests look like a use of all
+    /// the idle memory, so now and then a loop has to show itself again.
     [[nodiscard]] bool Keeps(std::size_t reserved, std::size_t idle, std::size_t allocated) {
         constexpr std::chrono::seconds kPatience(1);
         const std::lock_guard lock(mutex_);
         const Clock::time_point now = Clock::now();
+        const bool used = allocated - std::exchange(allocated_, allocated) >= idle / 2;
         if (reserved >= regrown_ && first_miss_.load() <= straight_back_) {
             regrown_ = SIZE_MAX;
-            is_loop_ = true;
-        } else if (is_loop_ && allocated - allocated_ < idle / 2) {
-            return is_loop_ = now - last_use_ < kPatience;
+            loop_until_ = now + trusted_for_;
+            last_use_ = now;
+        } else if (used) {
+            last_use_ = now;
+        } else if (now - last_use_ >= kPatience) {
+            loop_until_ = {};
         }
-        last_use_ = now;
-        allocated_ = allocated;
-        return is_loop_;
+        return now < loop_until_;
+    }
+
+    void Forget() {
+        const std::lock_guard lock(mutex_);
+        regrown_ = SIZE_MAX;
+        loop_until_ = {};
     }
 
     /// For the end of a release of `bytes` that began at `start`, and has left `reserved`.
@@ -45,6 +55,7 @@ public:
         // Nobody else can have taken and returned that much memory in a part of this time.
         straight_back_ = now + std::max(kShortest, (now - start) / 8);
         regrown_ = reserved + (bytes / 2);
+        trusted_for_ = std::max<Clock::duration>(std::chrono::seconds(5), 200 * (now - start));
         first_miss_ = kNoMiss;
     }
 
@@ -55,7 +66,9 @@ private:
     std::mutex mutex_;
     Clock::time_point straight_back_;
     std::size_t regrown_ = SIZE_MAX;
-    bool is_loop_ = false;
+    /// Long enough that giving the memory back once more costs a loop next to nothing.
+    Clock::duration trusted_for_{};
+    Clock::time_point loop_until_;
     Clock::time_point last_use_;
     std::size_t allocated_ = 0;
 };

@@ -93,7 +93,13 @@ public:
 
     void Reserve(std::size_t bytes, Zone zone) { carved_.Reserve(bytes, zone); }
     /// Until the next Release, no trade gives away what the program has asked to keep.
-    void KeepIdle() noexcept { ceiling_.Lift(); }
+    void KeepIdle(std::size_t bytes) noexcept {
+        ceiling_.Lift();
+        promised_ = std::max(promised_.load(), bytes);
+    }
+    /// The idle bytes that Reserve has asked for since the last Trim.
+    [[nodiscard]] std::size_t GetPromised() const noexcept { return promised_; }
+    void ForgetPromise() noexcept { promised_ = 0; }
 
     /// The freed bytes that wait for the device fence.
     [[nodiscard]] std::size_t MeasureUnfenced();
@@ -163,6 +169,7 @@ private:
     std::atomic<std::size_t> kept_bytes_{0};
     std::atomic<std::size_t> uncovered_bytes_{0};
     std::atomic<std::size_t> own_misses_{0};
+    std::atomic<std::size_t> promised_{0};
     PoolContext context_;
     CarvingPool carved_;
     BlockCache cache_;

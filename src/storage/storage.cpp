@@ -81,6 +81,7 @@ void Storage::BecomePartOf(Storage& whole, std::size_t offset) {
     parts.whole = StoragePtr(&whole);
     parts.offset = offset;
     if (whole.IsReadOnly()) MarkReadOnly();
+    if (whole.IsExposed() && (marks_ & kUnnamed) != 0) Mark(kExposed);
     ++whole.GetParts().slices;
     OrderStreams(GetDevice(), whole.GetOwnStream(), *GetFirstStream());
     TellWholes(GetFirstStream());
@@ -150,9 +151,9 @@ void* Storage::TakeHandle(StreamRef queue) {
 
 void Storage::Use(const TimelinePtr& stream) {
     RequireNotSuspended();
-    if (Taken untaken = Taken::No; !WasTaken())
-        taken_.compare_exchange_strong(untaken, Taken::ForStream);
-    Acquire();
+    MarkTaken();
+    if (IsLent() || (block_.mapping != nullptr && GetType() == MemoryType::Device))
+        LendTo(stream.get());
     const TimelinePtr own = GetOwnStream();
     bool from_capture = false;
     if (IsCapturing(*stream)) {
@@ -221,9 +222,13 @@ TimelinePtr Storage::Join() {
     return own;
 }
 
+void Storage::FenceIfExposed() {
+    if (IsExposed()) GetDevice().FenceDevice();
+}
+
 void Storage::Wait() {
     FinishStreams();
-    if (IsExposed()) GetDevice().FenceDevice();
+    FenceIfExposed();
     if (!IsLent()) return;
     // The memory is lent as a whole.
     FindWhole() != nullptr ? FindWhole()->Wait() : EndLoan();

@@ -79,7 +79,7 @@ void Storage::EndAccess() {
             streams.push_back(owner.GetOwnStream());
             bool by_fence = owner.IsExposed();
             for (const TimelinePtr& stream : streams) {
-                if (GetDevice().CanUse(*stream)) {
+                if (stream->HasSafeHandle()) {
                     static_cast<void>(stream->TryFinish());
                 } else {
                     by_fence = true;
@@ -107,7 +107,9 @@ bool Storage::LendTo(const Timeline* stream) {
     if (!parts.hand_over.IsLent()) return false;
     Loans& loans = GetDevice().GetShared()->GetLoans();
     parts.loans = &loans;
-    loans.Add(&parts, stream, [&parts] { parts.hand_over.TakeBack(); });
+    const bool named = stream != nullptr && stream != GetDevice().GetDefaultStream().get();
+    loans.Add(&parts, named ? stream->GetQueue().GetNative() : nullptr,
+              [&parts] { parts.hand_over.TakeBack(); });
     return lent;
 }
 

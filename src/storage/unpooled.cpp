@@ -38,6 +38,7 @@ StoragePtr WrapForeign(const std::shared_ptr<IBackend>& backend, const ForeignMe
         memory.allocation.block, size, memory.type, MemoryFlags::Default,
         {server, stream, owner, /*foreign=*/true, /*awaited=*/deleter != nullptr,
          /*borrowed=*/!deleter && !memory.allocation.owner});
+    storage->MarkTaken();  // by its owner, who has the pointer
     owner->ours = memory.allocation.owner;
     owner->deleter = std::move(deleter);
     owner->address = memory.allocation.block.pointer;

@@ -199,6 +199,27 @@ TEST_P(Suspending, TheSharedBudgetDoesNotLimitTheSavedContents) {
     }
 }
 
+TEST_P(Suspending, APipelinesSinkMayWaitForIt) {
+    MemoryPool pool(Memory());
+    Words results;
+    FramePipeline pipeline(
+        pool,
+        [&](const PipelineChunk& chunk) {
+            Add(chunk.input, chunk.records, 1, chunk.stream.GetNative());
+        },
+        [&](const void* data, std::size_t /*bytes*/) {
+            results.push_back(*static_cast<const std::uint32_t*>(data));
+            std::async(std::launch::async, [&] {
+                pool.IsSuspended() ? pool.Resume() : pool.Suspend();
+            }).get();
+        },
+        {sizeof(std::uint32_t), 0, sizeof(std::uint32_t), 2, nullptr});
+    const Words words{1, 2, 3, 4};
+    pipeline.Push(words.data(), sizeof(std::uint32_t) * words.size());
+    pipeline.Flush();
+    EXPECT_EQ(results, (Words{2, 3, 4, 5}));
+}
+
 TEST_P(Suspending, AKernelAfterAPlainSuspendLosesNothing) {
     MemoryPool pool(Memory());
     const auto weights = pool.AllocateBuffer(kMiB);

@@ -66,6 +66,30 @@ TEST_P(UnnamedMemory, ThePointerOfASliceExposesTheWhole) {
     EXPECT_EQ(ReadWords(*next), Words(kCount, 2));
 }
 
+TEST_P(UnnamedMemory, ASliceWaitsForAKernelThatHasThePointerOfTheWhole) {
+    const Stream late(Backend());
+    const auto whole = Memory().AllocateBuffer(kSize);
+    SetSlowly(KernelArgument::Memory(whole->Data()), kCount, 1, late.GetNative());
+    MakeSlice(*whole, {}, {})->Wait();
+    EXPECT_TRUE(late.IsIdle());
+}
+
+TEST_P(UnnamedMemory, ADeleterRunsAfterTheOwnersKernelOnTheDefaultStream) {
+    if (IsOpenCl()) GTEST_SKIP() << "its Device memory has no address";
+    const auto owner = Memory().AllocateBuffer(kSize, MemoryType::Shared);
+    auto* const word = owner->Data<volatile std::uint32_t>();
+    *word = 0;
+    std::uint32_t seen = 0;
+    ExternalOptions options;
+    options.deleter = [&](void* /*pointer*/) { seen = *word; };
+    {
+        const ExternalPointerAdapter adapter(&Backend(), owner->Data(), kSize, options);
+        SetSlowly(*owner, 1, 7);
+    }
+    Backend().Synchronize();
+    EXPECT_EQ(seen, 7U);
+}
+
 TEST_P(UnnamedMemory, WaitAndIsReadyCoverAKernelOnAnotherStream) {
     const Stream late(Backend());
     GPUBuffer unpooled(&Backend(), kSize);

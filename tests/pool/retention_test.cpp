@@ -17,8 +17,19 @@ INSTANTIATE_TEST_SUITE_P(, IdleDeviceMemory, ::testing::Values("CUDA", "FakeCUDA
                          [](const auto& target) { return target.param; });
 
 TEST_P(IdleDeviceMemory, IsThereForOtherLibrariesAfterSynchronize) {
+    for (int round = 0; round < 4; ++round) UseAndSynchronize();
+    Memory().Trim();  // which ends what was learnt of that loop
+    Memory().Reserve(kMiB);
     UseAndSynchronize();
     EXPECT_NO_THROW(Backend().Free(Backend().Allocate(Backend().GetDeviceInfo().total_memory / 2)));
+}
+
+TEST_P(IdleDeviceMemory, ThatWasReservedStays) {
+    const std::size_t quarter = Backend().GetDeviceInfo().total_memory / 4;
+    Memory().Reserve(quarter);
+    UseAndSynchronize();
+    EXPECT_GE(Memory().GetReservedMemory(), quarter);
+    EXPECT_LT(Memory().GetReservedMemory(), 2 * quarter);
 }
 
 TEST_P(IdleDeviceMemory, StaysWithALoopThatComesStraightBackForIt) {

@@ -128,6 +128,10 @@ void ResetTheDeviceFirst() {
     const GPUBuffer unpooled(&gpu.GetBackend(), kMiB);
     const Event copied = CopyAsync(*device, *pinned, kMiB, stream);
     static_cast<void>(memory.AllocateBuffer(kMiB)->Data());
+    FramePipeline pipeline(
+        memory, [](const PipelineChunk& /*chunk*/) {},
+        [](const void* /*results*/, std::size_t /*bytes*/) {});
+    pipeline.Push(pinned->Data(), kBytes);
     Check(cudaDeviceReset() == cudaSuccess, "the device was reset");
 }
 

@@ -101,6 +101,26 @@ void UseOnePointer(DrvGPU& gpu, const Doubler& doubler, MemoryType type) {
     }
 }
 
+/// The wait for a Stream ends a loan however the launch named that stream, if at all.
+void UseOnAStream(DrvGPU& gpu, const Doubler& doubler, MemoryType type) {
+    const Stream stream(gpu.GetBackend());
+    const Stream other(gpu.GetBackend());
+    const auto buffer = gpu.GetMemoryManager().AllocateBuffer(kBytes, type);
+    auto* const values = buffer->Data<float>();
+    std::fill_n(values, kCount, 21);
+    doubler.Run(*buffer, StreamRef::FromNative(stream.GetNative()));
+    stream.Synchronize();
+    Check(values[0] == 42, "the host sees the write of a kernel on a bare handle");
+
+    const Buffer<float> sevens(gpu.GetMemoryManager(), std::vector<float>(kCount, 7));
+    doubler.Run(*buffer, stream);
+    other.WaitFor(stream.Record());
+    CopyAsync(*buffer, sevens, kBytes, other);
+    stream.Synchronize();
+    other.Synchronize();
+    Check(values[0] == 7, "the host sees a copy on a second stream");
+}
+
 void UseForeignMemory(DrvGPU& gpu, const Doubler& doubler) {
     IBackend& backend = gpu.GetBackend();
     void* const foreign = backend.Allocate(kBytes);
@@ -133,7 +153,9 @@ int main() {
         UseRawMemory(gpu, doubler);
         UseForeignMemory(gpu, doubler);
         for (const MemoryType type : {MemoryType::Shared, MemoryType::SVM, MemoryType::Unified}) {
-            if (info.Supports(type)) UseOnePointer(gpu, doubler, type);
+            if (!info.Supports(type)) continue;
+            UseOnePointer(gpu, doubler, type);
+            UseOnAStream(gpu, doubler, type);
         }
         if (!info.Supports(MemoryType::Unified)) return;
         Check(&GetDefaultArena().GetBackend() == &gpu.GetBackend(),

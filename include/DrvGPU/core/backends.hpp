@@ -39,7 +39,7 @@ struct ExternalHandles {
 };
 
 /// Opens a device on the application's handles, and never destroys them. The queue becomes the
-/// default stream, and may be destroyed after the last copy or wait that runs on it.
+/// default stream, and may be destroyed after the last call that runs on it.
 [[nodiscard]] DRVGPU_API std::shared_ptr<IBackend> AdoptBackend(BackendType type, int device_index,
                                                                 const ExternalHandles& handles);
 

@@ -121,8 +121,8 @@ public:
     /// the life of any graph that is being captured there. `named` says that the call names it.
     void OrderFree(const TimelinePtr& stream, bool named, FenceSet& fences);
 
-    /// As IBackend::Synchronize.
-    void Synchronize();
+    /// As IBackend::Synchronize. `by_fence` keeps the captures of unknown streams valid too.
+    void Synchronize(bool by_fence = false);
     /// See Note [The device fence].
     DRVGPU_API void FenceDevice();
     /// FenceDevice for a release, which has to go on. A device that fails twice runs nothing more.

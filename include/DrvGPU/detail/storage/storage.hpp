@@ -112,6 +112,7 @@ public:
     [[nodiscard]] TimelinePtr Join();
     /// Waits for the streams that the buffer is known to be on, as a blocking copy does.
     void FinishStreams() { GetDevice().FinishUnnamed(*Join()); }
+    void FenceIfExposed();
     /// Waits for all work that may be using the buffer, and ends a loan.
     void Wait();
     [[nodiscard]] bool IsReady();
@@ -143,6 +144,11 @@ public:
         return (marks_.load(std::memory_order_relaxed) & kReadOnly) != 0;
     }
 
+    /// Work on its own stream may be using it.
+    void MarkTaken() noexcept {
+        if (Taken untaken = Taken::No; !WasTaken())
+            taken_.compare_exchange_strong(untaken, Taken::ForStream);
+    }
     /// An asynchronous copy is using the host address, which dies with the mapping.
     void MarkHostSideBusy() noexcept { Mark(kHostSideBusy); }
     void MarkAdvised() noexcept { Mark(kAdvised); }
