@@ -23,6 +23,7 @@ _ISOLATING = r"(?:-[bBdiOPqRsuvx]*(?:[WX]\0?[^\0]+)?\0)*-[bBdiOPqRsuvx]*([EIS])"
 def _become(program: str, arguments: list[str]) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
+    sys.stdout.flush()  # What a start-up hook has printed would be lost.
     os.execv(program, [program, *arguments])
 
 

@@ -18,10 +18,12 @@ using Clock = std::chrono::steady_clock;
 /// A fence that is reached when the graph that `stream` is capturing has gone.
 Fence FenceOfGraph(DeviceContext& device, Timeline& stream) {
     const auto life = std::make_shared<Timeline>(nullptr, Timeline::Kind::Graph, nullptr);
-    const auto on_end = [weak = std::weak_ptr(life)](void* /*nothing*/) {
+    const auto on_end = [weak = std::weak_ptr(life)](const char* token) {
+        delete token;
         if (const TimelinePtr ended = weak.lock()) ended->MarkReached(ended->Now());
     };
-    device.KeepForGraph(stream, {nullptr, on_end});
+    // A graph keeps one object for each address, so this needs an address of its own.
+    device.KeepForGraph(stream, std::shared_ptr<char>(new char, on_end));
     return {life, life->Now()};
 }
 

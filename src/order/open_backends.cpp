@@ -98,6 +98,9 @@ IBackend* PointerOwners::Ask(const void* pointer) {
         // A device that has failed is no reason to refuse a copy that may not concern it.
         Succeeds([&] { space = driver->ClassifyHostRange(pointer, 1); });
         if (space != Space::Device) continue;
+        // AMD's HIP takes the host memory of AMD's OpenCL for its own device's.
+        if (FindProtected(pointer).value_or(MemoryType::Device) != MemoryType::Device)
+            return nullptr;
         // A backend refuses to import the memory of another device.
         const auto import = [&] {
             static_cast<void>(driver->ImportPointer(const_cast<void*>(pointer), 0, std::nullopt));

@@ -172,7 +172,10 @@ TEST_P(DeviceFence, AGraphKeepsAnEarlierBlockThatIsFreedInItsCapture) {
             SCOPED_TRACE(std::string(raw ? "raw, on " : "a buffer, on ") + entry.second);
             auto buffer = raw ? nullptr : Memory().AllocateBuffer(kMiB, named);
             void* const block = raw ? Memory().Allocate(kMiB, named) : buffer->Data();
+            void* const first = Memory().Allocate(kMiB, named);
             auto graph = Capture(stream, [&] {
+                Add(KernelArgument::Memory(first), 1, 1, stream.GetNative());
+                Memory().Free(first, named);
                 Add(KernelArgument::Memory(block), 1, 1, stream.GetNative());
                 raw ? Memory().Free(block, named) : buffer.reset();
             });

@@ -41,6 +41,7 @@ def test_run_leaves_the_program_as_it_is_and_imports_nothing(python, tmp_path):
         "a b; $HOME",
         before=RUN,
         status=3,
+        PYTHONUNBUFFERED="",
         PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]),
     )
     assert result.stdout.splitlines() == ["theirs"] * 2 + [

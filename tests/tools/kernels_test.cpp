@@ -19,7 +19,7 @@ TEST_P(Launcher, LeavesTheHandleOfASharedBufferToBeRecycled) {
         Fill(*words, 64, std::uint32_t{1});
         {
             const DeviceAccess access(*words);
-            kernels->Run("add", {16}, {*words, std::size_t{16}, 2U});
+            kernels->Run("add", {16, own.GetNative()}, {*words, std::size_t{16}, 2U});
         }
         EXPECT_EQ(ReadWords(*words), Words(16, 3));
     }
