@@ -91,9 +91,9 @@ TEST_P(SuspendModel, NoThreadLosesAByte) {
     for (unsigned seed = 1; seed <= seeds && !HasFailure(); ++seed) {
         SCOPED_TRACE(seed);
         MemoryPool pool(Memory());
-        std::vector<std::unique_ptr<PoolUser>> users;
-        for (unsigned i = 0; i < 3; ++i)
-            users.push_back(std::make_unique<PoolUser>(pool, (10 * seed) + i));
+        std::vector<std::unique_ptr<PoolUser>> users(3);
+        for (unsigned i = 0; i < users.size(); ++i)
+            users[i] = std::make_unique<PoolUser>(pool, (10 * seed) + i);
         std::atomic<bool> over{false};
         std::vector<std::future<void>> threads;
         threads.reserve(users.size());

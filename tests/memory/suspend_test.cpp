@@ -239,6 +239,7 @@ TEST_P(Suspending, ThreadsNearTheBudgetAreNotRefusedForTheBytesOfASuspendedPool)
     const auto away = Upload(pool, 30 * kMiB);
     pool.Suspend(SuspendMode::Keep);
     std::vector<std::future<void>> threads;
+    threads.reserve(4);
     for (unsigned thread = 0; thread < 4; ++thread) {
         threads.push_back(std::async(std::launch::async, [&, thread] {
             const Stream stream(Backend());
