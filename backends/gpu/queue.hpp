@@ -23,7 +23,7 @@ public:
 
     [[nodiscard]] GpuContext& GetContext() const noexcept { return *context_; }
     [[nodiscard]] GpuDriver& GetDriver() const noexcept { return context_->GetDriver(); }
-    /// For a call that a destructor may make. Throws DeviceError after a reset of the device.
+    /// Throws DeviceError after a reset of the device, which leaves every handle dangling.
     [[nodiscard]] GpuDriver& GetLiveDriver() const {
         context_->RequireAlive();
         return GetDriver();

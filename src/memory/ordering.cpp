@@ -131,9 +131,8 @@ void Operation::IdentifyPlainPointers() {
         // The route of a copy to or from a GPU's memory asks that driver anyway.
         if (end.backend != nullptr ||
             (other.region.space == Space::Device && other.backend != nullptr &&
-             other.backend->Find<IPointerImport>() != nullptr &&
-             DeviceContext::Of(*other.backend).GetTraits().recognises_pointers &&
-             ends_[count_ - 1 - i]->storage != nullptr)) {
+             ends_[count_ - 1 - i]->storage != nullptr &&
+             KnowsAddresses(*other.backend, DeviceContext::Of(*other.backend).GetTraits()))) {
             continue;
         }
         end.backend = owners_.Find(end.region.base);

@@ -39,17 +39,13 @@ public:
         bool unnamed = false;
         TakeBackIf([&](std::set<const void*>& queues) {
             if (queue != nullptr) queues.erase(queue);
-            unnamed = unnamed || (queues.size() == 1 && *queues.begin() == nullptr);
+            unnamed = unnamed || NamesNoQueue(queues);
             return queues.empty();
         });
         return unnamed;
     }
     /// These two are for the end of a wait for the device.
-    void TakeBackUnnamed() {
-        TakeBackIf([](const std::set<const void*>& queues) {
-            return queues.size() == 1 && *queues.begin() == nullptr;
-        });
-    }
+    void TakeBackUnnamed() { TakeBackIf(NamesNoQueue); }
     void TakeBackAll() {
         TakeBackIf([](const std::set<const void*>& /*queues*/) { return true; });
     }
@@ -62,6 +58,10 @@ private:
         /// It expires with the thread.
         std::weak_ptr<void> lender;
     };
+
+    [[nodiscard]] static bool NamesNoQueue(const std::set<const void*>& queues) noexcept {
+        return queues.size() == 1 && *queues.begin() == nullptr;
+    }
 
     template <typename IsOver>
     void TakeBackIf(IsOver is_over) {

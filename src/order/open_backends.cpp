@@ -35,11 +35,11 @@ struct OpenBackends {
     std::atomic<bool> have_handles{false};
 };
 
+}  // namespace
+
 bool KnowsAddresses(IBackend& backend, const BackendTraits& traits) {
     return traits.recognises_pointers && backend.Find<IPointerImport>() != nullptr;
 }
-
-}  // namespace
 
 void ListAsOpen(IBackend& backend, const BackendTraits& traits) {
     OpenBackends& open = OpenBackends::Get();

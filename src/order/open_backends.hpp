@@ -10,6 +10,9 @@
 
 namespace drv_gpu_lib::detail {
 
+/// Whether the backend's driver can tell which pointers are to its memory.
+[[nodiscard]] bool KnowsAddresses(IBackend& backend, const BackendTraits& traits);
+
 void ListAsOpen(IBackend& backend, const BackendTraits& traits);
 
 /// The oldest that has a MemoryManager, or null.

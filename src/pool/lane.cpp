@@ -149,11 +149,6 @@ std::optional<TimelinePtr> Lane::FindStream(const void* pointer) {
     return stream_;
 }
 
-bool Lane::IsLive(const void* pointer) {
-    const std::lock_guard lock(lock_);
-    return heap_[heap_.Lookup(reinterpret_cast<std::uintptr_t>(pointer))].IsLive();
-}
-
 bool Lane::TryPin(const Timeline& stream) noexcept {
     const std::lock_guard lock(lock_);
     if (stream_.get() != &stream) return false;

@@ -201,7 +201,6 @@ void Residence::CopyPieces(const Chunk& chunk, bool to_host) {
 }
 
 /// Puts the host pages behind each chunk as soon as it is `saved`, while the next is being copied.
-
 void Residence::MapOnHost(const Chunks& chunks, Eviction& eviction,
                           const std::vector<Event>& saved) {
     auto* const host = device_.GetContext().GetBackend().Find<IHostPages>();

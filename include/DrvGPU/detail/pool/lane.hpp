@@ -183,11 +183,10 @@ public:
 
     /// Any free.
     [[nodiscard]] FreeResult Free(const void* pointer, const FreeOrder& order);
-    [[nodiscard]] bool IsLive(const void* pointer);
     /// The stream of a live block, which is null if it has gone and its work is done.
     [[nodiscard]] std::optional<TimelinePtr> FindStream(const void* pointer);
-    /// Records the event that earlier frees could not, or waits for the device if too many frees
-    /// do. The caller has a pin, and names the lane's stream.
+    /// Records the event that earlier frees could not, or runs the device fence if too much is
+    /// waiting for it. The caller has a pin, and names the lane's stream.
     void CatchUp(std::size_t request);
     /// The freed bytes that wait for the device fence.
     [[nodiscard]] std::size_t MeasureUnfenced();
