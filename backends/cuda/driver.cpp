@@ -48,7 +48,14 @@ CudaDriver::Scope::~Scope() {
 CudaDriver::CudaDriver(const CudaApi& api, int index, CUstream stream)
     : api_(api),
       info_(DescribeCudaDevice(api, index)),
-      description_("CUDA device " + std::to_string(index) + " (" + info_.name + ")") {
+      description_("CUDA device " + std::to_string(index) + " (" + info_.name + ")"),
+      device_count_(CountCudaDevices(api)) {
+    for (int other = 0; other < static_cast<int>(device_count_); ++other) {
+        int possible = 0;
+        if (other != index)
+            Check(api_.DeviceCanAccessPeer(&possible, other, index), "cuDeviceCanAccessPeer");
+        if (possible != 0) peers_.push_back(other);
+    }
     Check(api_.DevicePrimaryCtxRetain(&context_, index), "cuDevicePrimaryCtxRetain");
     primary_ = Own(context_, [release = api_.DevicePrimaryCtxRelease, index](void* /*context*/) {
         release(index);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "backends/cuda/api.hpp"
 #include "backends/gpu/driver.hpp"
@@ -33,6 +34,9 @@ public:
     };
 
     [[nodiscard]] const CudaApi& GetApi() const noexcept { return api_; }
+    [[nodiscard]] std::size_t CountDevices() const noexcept { return device_count_; }
+    /// The other devices that can have access to this one's memory.
+    [[nodiscard]] const std::vector<int>& GetPeers() const noexcept { return peers_; }
     void Check(CUresult result, const char* call, std::size_t bytes = 0) const {
         if (result != CUDA_SUCCESS) CheckCuda(api_, result, call, bytes, description_);
     }
@@ -106,6 +110,8 @@ private:
     CudaApi api_;
     DeviceInfo info_;
     std::string description_;
+    std::size_t device_count_;
+    std::vector<int> peers_;
     CUcontext context_ = nullptr;
     std::shared_ptr<void> primary_;
 };

@@ -153,7 +153,16 @@ Allocation CudaPages::MapAt(void* address) {
     MappingTable& table = GetMappingTable();
     const std::lock_guard lock(table.mutex);
     ContextMappings& mappings = table.contexts[driver_->GetContext()];
-    for (const int peer : mappings.peers) GrantAccess(*driver_, begin, bytes_, peer);
+    // We cannot see a program enable peer access, and that would not cover these pages. So every
+    // possible peer gets them, as with NCCL's memory. Only one that we have opened must succeed.
+    for (const int peer : driver_->GetPeers()) {
+        const auto grant = [&] { GrantAccess(*driver_, begin, bytes_, peer); };
+        if (std::count(mappings.peers.begin(), mappings.peers.end(), peer) != 0) {
+            grant();
+        } else {
+            Succeeds(grant);
+        }
+    }
     mappings.pages[begin] = this;
     return {{address}, bytes_, std::move(mapping)};
 }

@@ -53,6 +53,9 @@ public:
     [[nodiscard]] std::size_t GetPageSize() const noexcept override { return page_size_; }
     Allocation ReserveAddresses(std::size_t bytes) override;
     Allocation CommitPages(void* address, std::size_t bytes) override;
+    [[nodiscard]] bool IsOpenToAllDevices() const noexcept override {
+        return driver_->GetPeers().size() + 1 == driver_->CountDevices();
+    }
 
     Allocation CreateHostPages(std::size_t bytes) override;
     Allocation MapHostPages(void* address, const Allocation& pages) override;

@@ -192,6 +192,15 @@ void ManagerState::SetBudget(MemoryType type, std::size_t bytes) {
     pools_->Release(type, reserved - std::min(reserved, bytes));
 }
 
+void ManagerState::WithinBudget(std::size_t bytes, const std::function<void()>& allocate) {
+    const Budget::ThreadLimit limit(pools_->GetBudget(MemoryType::Device), bytes);
+    allocate();
+}
+
+std::size_t ManagerState::GetIdleBytes() const {
+    return pools_->MeasureIdle(MemoryType::Device, /*largest_too=*/false).GetExcess(0);
+}
+
 std::size_t ManagerState::GetAvailable(MemoryType type) {
     Budget& budget = pools_->GetBudget(CheckType(type));
     const DeviceInfo& device = backend_->GetDeviceInfo();

@@ -16,7 +16,7 @@ struct UpdateFront {
 template <typename Move>
 void MoveUnused(DeviceContext& device, PoolGroup& group, Move move) {
     const PoolGate::Closure closure(group.GetGate());
-    if (group.GetResidence().GetMode().value_or(SuspendMode::OnHost) == SuspendMode::OnHost) {
+    if (group.GetResidence().IsReachable()) {
         device.FenceDevice();
         device.AwaitUnpooledFrees();
     } else {
@@ -27,7 +27,7 @@ void MoveUnused(DeviceContext& device, PoolGroup& group, Move move) {
 
 }  // namespace
 
-void ManagerState::Suspend(PoolFront& front, SuspendMode mode) {
+void ManagerState::Suspend(PoolFront& front, SuspendMode mode, const std::vector<Range>& spared) {
     RequireRunningProcess();
     const std::unique_ptr<PoolGroup, UpdateFront> group(&ToGroup(front));
     Residence& residence = group->GetResidence();
@@ -39,7 +39,7 @@ void ManagerState::Suspend(PoolFront& front, SuspendMode mode) {
         checker_->Flush();
     }
     WithRoom({(*group)[MemoryType::Device].GetReserved().Get(), MemoryType::Shared},
-             [&] { MoveUnused(device_, *group, [&] { residence.Suspend(mode); }); });
+             [&] { MoveUnused(device_, *group, [&] { residence.Suspend(mode, spared); }); });
 }
 
 void ManagerState::Suspend(PoolFront& front) {
@@ -56,7 +56,7 @@ void ManagerState::Resume(PoolFront& front) {
     const std::unique_ptr<PoolGroup, UpdateFront> group(&ToGroup(front));
     Residence& residence = group->GetResidence();
     if (!residence.GetMode()) return;
-    if (residence.GetMode() == SuspendMode::OnHost) device_.Synchronize(/*by_fence=*/true);
+    if (residence.IsReachable()) device_.Synchronize(/*by_fence=*/true);
     device_.ReleaseFinished();
     WithRoom({residence.GetSuspendedBytes(), MemoryType::Device},
              [&] { MoveUnused(device_, *group, [&] { residence.Resume(); }); });

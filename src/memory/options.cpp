@@ -18,12 +18,14 @@ void FillSize(std::optional<std::size_t>& size, const char* name, std::size_t wh
     }
 }
 
-void FillSwitch(std::optional<bool>& value, const char* name, bool fallback) {
+void FillSwitch(std::optional<bool>& value, const char* name, std::optional<bool> fallback) {
     if (value) return;
-    const std::string text = GetEnvironment(name).value_or(fallback ? "1" : "0");
-    value = ParseSwitch(text);
-    if (!value)
-        throw InvalidArgument(std::string(name) + ": '" + text + "' is neither on (1) nor off (0)");
+    const std::optional<std::string> text = GetEnvironment(name);
+    value = text ? ParseSwitch(*text) : fallback;
+    if (text && !value) {
+        throw InvalidArgument(std::string(name) + ": '" + *text +
+                              "' is neither on (1) nor off (0)");
+    }
 }
 
 std::string GetTracePath() {
@@ -48,6 +50,7 @@ MemoryOptions CompleteOptions(MemoryOptions options, const DeviceInfo& device) {
     FillSize(options.reserve, "DRVGPU_RESERVE", device.total_memory, 0);
     FillSwitch(options.pooling, "DRVGPU_POOL", true);
     FillSwitch(options.checking, "DRVGPU_CHECK", false);
+    FillSwitch(options.virtual_memory, "DRVGPU_VIRTUAL_MEMORY", std::nullopt);
     if (!options.trace_path) options.trace_path = GetTracePath();
     return options;
 }

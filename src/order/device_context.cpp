@@ -180,8 +180,30 @@ TimelinePtr DeviceContext::NameStream(void* native) {
     return timeline;
 }
 
+TimelinePtr DeviceContext::NameLibraryStream(void* native, bool lasting) {
+    RequireRunningProcess();
+    const StreamIdentity identity =
+        IsDefault(native) ? default_identity_ : backend_.IdentifyStream(native);
+    const bool is_default = IsDefault(native) || RecogniseAsDefault(native, identity);
+    if (is_default) native = const_cast<void*>(default_handle_);
+    TimelinePtr destroyed;  // It goes after the lock.
+    const std::lock_guard lock(mutex_);
+    auto& [timeline, id] = library_streams_[GetName(native, identity)];
+    if (identity.reliable && std::exchange(id, identity.key).value_or(identity.key) != identity.key)
+        destroyed.swap(timeline);
+    if (destroyed) destroyed->Close();
+    if (!timeline) {
+        timeline =
+            AddStream(backend_.BorrowQueue(native),
+                      lasting || is_default ? Timeline::Kind::Lasting : Timeline::Kind::Borrowed);
+        timeline->MakeKeepFrees();
+        if (is_default) timeline->ShareSerial(*default_stream_);
+    }
+    return timeline;
+}
+
 void DeviceContext::CloseStream(const TimelinePtr& timeline) noexcept {
-    if (timeline == default_stream_) return;
+    if (timeline == default_stream_ || timeline->KeepsFrees()) return;
     shared_->GetCapturable().Remove(*timeline);
     timeline->Close();
     if (has_context_wait_ || timeline->Reached(timeline->Now())) return;

@@ -46,7 +46,7 @@ void ThrowInCapture(Uncapturable operation) {
 
 bool IsAnyCapturing(const std::vector<Fence>& streams) {
     return std::any_of(streams.begin(), streams.end(), [](const Fence& fence) {
-        if (fence.timeline->IsTransient()) return false;
+        if (fence.timeline->IsTransient() || fence.timeline->KeepsFrees()) return false;
         const Timeline::Hold hold = fence.timeline->TryHold();
         return hold && IsCapturing(*fence.timeline);
     });

@@ -36,6 +36,13 @@ Stream::Stream(IBackend& backend, void* native, StreamOptions options)
     ListIfCapturable(backend, timeline_);
 }
 
+Stream::Stream(IBackend& backend, void* native, detail::TimelinePtr timeline)
+    : backend_(detail::KeepAlive(&backend)), timeline_(std::move(timeline)), native_(native) {}
+
+Stream detail::BorrowLibraryStream(IBackend& backend, void* native, bool lasting) {
+    return {backend, native, DeviceContext::Of(backend).NameLibraryStream(native, lasting)};
+}
+
 void Stream::Synchronize() const {
     const detail::TimelinePtr timeline = GetTimeline();
     detail::RefuseInCapture(*timeline, detail::Uncapturable::Wait);

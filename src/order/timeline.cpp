@@ -159,7 +159,7 @@ void Timeline::FinishHeld() {
     const ProfilerRange waiting("wait for a stream");
     const Ticket ticket = Advance();
     Sleeps() ? WaitOnHost(*queue_->Record(/*timed=*/false), /*sleeps=*/true) : queue_->Finish();
-    MarkReached(ticket);
+    if (!keeps_frees_) MarkReached(ticket);
 }
 
 bool Timeline::IsIdle() {
@@ -168,7 +168,7 @@ bool Timeline::IsIdle() {
     if (IsCapturing(*this)) return false;
     const Ticket ticket = Advance();
     if (!queue_->IsIdle()) return false;
-    MarkReached(ticket);
+    if (!keeps_frees_) MarkReached(ticket);
     return true;
 }
 
@@ -188,7 +188,7 @@ bool Timeline::MayBeCapturing() noexcept {
 }
 
 void Timeline::Seal() noexcept {
-    if (IsProcessHalted() || kind_ >= Kind::Device) return;
+    if (IsProcessHalted() || kind_ >= Kind::Device || keeps_frees_) return;
     const bool recorded = Succeeds([&] {
         const std::lock_guard lock(mutex_);
         const Ticket ticket = Now();
@@ -239,8 +239,9 @@ Ticket Timeline::Advance() noexcept {
 }
 
 Ticket Timeline::AdvanceLocked() noexcept {
-    // Nothing more is enqueued on a stream once it is closed, so its last ticket stays.
-    return !IsClosed() ? open_.fetch_add(1, std::memory_order_acq_rel) : Now();
+    // Nothing more is enqueued on a stream once it is closed, so its last ticket stays, unless
+    // its tickets stand for the work of other streams too.
+    return !IsClosed() || keeps_frees_ ? open_.fetch_add(1, std::memory_order_acq_rel) : Now();
 }
 
 void Timeline::MarkReached(Ticket ticket) noexcept {
@@ -268,7 +269,7 @@ Timeline::Mark Timeline::Cover(Ticket ticket) {
 }
 
 void Timeline::RecordLocked(bool try_idle) {
-    if (IsCapturing(*this)) return;
+    if (keeps_frees_ || IsCapturing(*this)) return;
     if (owes_rejoin_) RejoinLocked();
     const Ticket ticket = AdvanceLocked();
     if (try_idle && queue_->HasQuickIdleQuery() && queue_->IsIdle()) {

@@ -150,15 +150,12 @@ public:
         return released;
     }
 
-    /// The freed bytes that wait for the device fence.
-    [[nodiscard]] std::size_t MeasureUnfenced() {
-        std::size_t bytes = 0;
+    void MeasureUnfenced(UnfencedBytes& bytes) {
         const std::lock_guard lock(mutex_);
-        for (const Entries* const entries : {&idle_, &doomed_}) {
-            for (const Entry& entry : *entries)
-                bytes += entry.fences.NeedsDeviceFence() ? entry.GetSize() : 0;
-        }
-        return bytes;
+        for (const Entry& entry : idle_) bytes.Add(entry.fences, entry.GetSize());
+        // No stream can reuse these, so none keeps them.
+        for (const Entry& entry : doomed_)
+            bytes.all += entry.fences.NeedsDeviceFence() ? entry.GetSize() : 0;
     }
 
     void MeasureIdle(IdleMemory& idle) {
@@ -322,7 +319,7 @@ private:
         const bool backlog = context_.IsStreamOrdered()
                                  ? (much || stream->IsWholeDevice()) && GetExcess(request) != 0
                                  : much;
-        if (first == last || !(request.pressed || backlog)) return taken;
+        if (first == last || !(request.pressed || (backlog && !stream->KeepsFrees()))) return taken;
         const auto entry = first->second;
         Withdraw(entry, taken);
         lock.unlock();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <utility>
@@ -87,6 +88,27 @@ public:
         bool limited_ = false;
     };
 
+    /// A second limit, for this thread's claims while it exists.
+    class ThreadLimit {
+    public:
+        ThreadLimit(const Budget& budget, std::size_t bytes) noexcept
+            : budget_(budget), bytes_(bytes), outer_(std::exchange(innermost, this)) {}
+        ThreadLimit(const ThreadLimit&) = delete;
+        ThreadLimit& operator=(const ThreadLimit&) = delete;
+        ~ThreadLimit() { innermost = outer_; }
+
+        [[nodiscard]] static std::size_t Of(const Budget& budget) noexcept {
+            return innermost != nullptr && &innermost->budget_ == &budget ? innermost->bytes_
+                                                                          : kUnlimited;
+        }
+
+    private:
+        static inline thread_local const ThreadLimit* innermost = nullptr;
+        const Budget& budget_;
+        std::size_t bytes_;
+        const ThreadLimit* outer_;
+    };
+
     /// `total` sums the reserved bytes of all memory types.
     Budget(std::size_t limit, Gauge& total) noexcept : limit_(limit), total_(total) {}
 
@@ -96,7 +118,7 @@ public:
 
     [[nodiscard]] std::size_t GetClaimed() const noexcept { return claimed_.load(); }
     [[nodiscard]] std::size_t GetRoom() const noexcept {
-        const std::size_t limit = GetLimit();
+        const std::size_t limit = GetClaimLimit();
         const std::size_t claimed = claimed_.load();
         return claimed < limit ? limit - claimed : 0;
     }
@@ -105,7 +127,7 @@ public:
     [[nodiscard]] Charge Claim(std::size_t bytes, Gauge& holder) {
         std::size_t claimed = claimed_.load();
         do {
-            if (SaturatingAdd(claimed, bytes) > GetLimit()) throw OverBudget();
+            if (SaturatingAdd(claimed, bytes) > GetClaimLimit()) throw OverBudget();
         } while (!claimed_.compare_exchange_weak(claimed, claimed + bytes));
         Charge charge = Count(bytes, holder);
         charge.limited_ = true;
@@ -126,6 +148,10 @@ public:
     [[nodiscard]] std::size_t GetReleaseCount() const noexcept { return left_.load(); }
 
 private:
+    [[nodiscard]] std::size_t GetClaimLimit() const noexcept {
+        return std::min(GetLimit(), ThreadLimit::Of(*this));
+    }
+
     std::atomic<std::size_t> limit_;
     std::atomic<std::size_t> claimed_{0};
     std::atomic<std::size_t> leaving_{0};

@@ -108,10 +108,14 @@ CarvedBlock CarvingPool::Reuse(const Miss& miss) {
         if (TakeFromCommons(miss) && fits()) return block;
     }
 
+    // Under PyTorch, a wait that the program did not ask for could hold up a send that another rank
+    // needs in order to finish the work that is waited for.
+    const Timeline& stream = *miss.lane.GetStream();
     const bool may_wait =
-        context_.IsOrderedOn(*miss.lane.GetStream()) &&
-        (pressed || IsBacklog(miss.lane.MeasureIdle(false).pending, miss.bytes)) &&
-        !IsCapturing(*miss.lane.GetStream());
+        context_.IsOrderedOn(stream) &&
+        (pressed ||
+         (!stream.KeepsFrees() && IsBacklog(miss.lane.MeasureIdle(false).pending, miss.bytes))) &&
+        !IsCapturing(stream);
     if (may_wait && miss.lane.FollowPending() && fits()) return block;
     if (may_wait && pressed && from_lanes(/*busy_too=*/true)) fits();
     return block;
@@ -321,9 +325,20 @@ void CarvingPool::SettleTransit() {
 std::optional<ChunkSource::Plan> CarvingPool::MakePlan(Lane* lane, Zone zone, std::size_t bytes,
                                                        bool exact) {
     if (lane == nullptr) return source_.MakePlan(commons_, zone, bytes, exact);
-    return lane->Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
-        return source_.MakePlan(heap, zone, bytes, exact);
-    });
+    const auto make = [&](const ChunkSource::Vacancies& allowed) {
+        return lane->Inspect([&](const Heap& heap, const BlockCounter& /*counter*/) {
+            return source_.MakePlan(heap, zone, bytes, exact, allowed);
+        });
+    };
+    if (zone == Zone::Small || !lane->GetStream()->KeepsFrees()) return make({});
+    // Such a lane can seldom use its neighbour's holes, so each grows in addresses of its own.
+    const auto is_ours = [&](std::uintptr_t begin) {
+        const Lane* const before = lanes_.FindOwner(begin - 1);
+        return before == nullptr || before == lane;
+    };
+    if (const std::optional<ChunkSource::Plan> plan = make(is_ours)) return plan;
+    const std::optional<std::uintptr_t> half = source_.SplitLargestVacancy(zone, bytes);
+    return half ? make([&](std::uintptr_t begin) { return begin == half; }) : make({});
 }
 
 /// Gives a lane, or with null the commons, a free block of `bytes` from the driver.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -22,6 +23,8 @@ class ChunkSource {
 public:
     /// Where to grow: a range of a reservation, or with `begin` 0, a new slab.
     using Plan = Range;
+    /// Says whether the unused addresses that start at one may be taken. Empty for all.
+    using Vacancies = std::function<bool(std::uintptr_t)>;
 
     /// Keeps a run of blocks within what a Heap can describe.
     static constexpr std::size_t kLargestRun = 512 * kGiB;
@@ -80,7 +83,7 @@ public:
     /// Of `heap` it asks only GetFreeBefore and GetFreeAfter.
     template <typename Holes>
     [[nodiscard]] std::optional<Plan> MakePlan(const Holes& heap, Zone zone, std::size_t bytes,
-                                               bool exact) const noexcept {
+                                               bool exact, const Vacancies& allowed = {}) const {
         const std::size_t reserved = context_.reserved.Get();
         const std::size_t room = context_.budget.GetRoom();
         if (virtual_ == nullptr) {
@@ -97,7 +100,7 @@ public:
             const std::size_t before = IsBoundary(begin) ? 0 : heap.GetFreeBefore(begin);
             const std::size_t after =
                 IsBoundary(begin + size) ? 0 : heap.GetFreeAfter(begin + size);
-            if (before + size + after < bytes) continue;
+            if (before + size + after < bytes || (allowed && !allowed(begin))) continue;
             const std::size_t missing = std::min(
                 size, AlignUp(std::max<std::size_t>(bytes - std::min(bytes, before), 1), page));
             if (missing >= least) continue;
@@ -105,6 +108,22 @@ public:
             best = Plan{begin, std::min(size, std::max(missing, step / page * page)), zone};
         }
         return best;
+    }
+
+    /// Makes two of the longest run of unused addresses, if each half has room for `bytes`, and
+    /// gives the start of the second.
+    [[nodiscard]] std::optional<std::uintptr_t> SplitLargestVacancy(Zone zone, std::size_t bytes) {
+        auto& all = GetVacancies(zone);
+        const auto largest =
+            std::max_element(all.begin(), all.end(),
+                             [](const auto& a, const auto& b) { return a.second < b.second; });
+        if (largest == all.end()) return std::nullopt;
+        const std::size_t page = virtual_->GetPageSize();
+        const std::size_t half = largest->second / 2 / page * page;
+        if (half < bytes) return std::nullopt;
+        all.emplace(largest->first + half, largest->second - half);
+        largest->second = half;
+        return largest->first + half;
     }
 
     /// Reserves more addresses, for when MakePlan finds none, and returns the first. A process has

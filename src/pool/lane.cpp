@@ -94,7 +94,7 @@ void Lane::Retire(NodeId id, const FreeOrder& order) noexcept {
             ++open;
         }
         if (own && order.naming == Naming::Unnamed && reuse_ != Reuse::AfterDeviceFence &&
-            fence.NeedsDeviceFence()) {
+            !stream_->KeepsFrees() && fence.NeedsDeviceFence()) {
             if (stream_->IsCovered(unsealed_ticket_)) unsealed_bytes_ = 0;
             unsealed_ticket_ = std::max(unsealed_ticket_, fence.ticket);
             if (in_order) unsealed_bytes_ += std::max(heap_[id].Size(), kLeastUncovered);
@@ -128,18 +128,20 @@ void Lane::CatchUp(std::size_t request) {
     if (!newest.Poll() && newest.NeedsDeviceFence()) device_.FenceDevice();
 }
 
-std::size_t Lane::MeasureUnfenced() {
+void Lane::MeasureUnfenced(UnfencedBytes& bytes) {
     const std::lock_guard lock(lock_);
-    if (!stream_) return 0;
-    std::size_t bytes = stream_->NeedsDeviceFence(unsealed_ticket_) ? unsealed_bytes_ : 0;
-    if (stream_->NeedsDeviceFence(unfenced_.GetNewestTicket())) bytes += unfenced_.GetBytes();
+    if (!stream_) return;
+    if (stream_->KeepsFrees()) {
+        FlushRecent();
+        bytes.Add({stream_, newest_ticket_}, heap_.GetFreeBytes());
+    }
+    bytes.Add({stream_, unsealed_ticket_}, unsealed_bytes_);
+    bytes.Add({stream_, unfenced_.GetNewestTicket()}, unfenced_.GetBytes());
     NodeId counted = 0;
     for (const Pending& entry : pending_) {
-        if (entry.id == counted || !entry.fence.NeedsDeviceFence()) continue;
-        counted = entry.id;
-        bytes += heap_[entry.id].Size();
+        if (entry.id != counted && bytes.Add(entry.fence, heap_[entry.id].Size()))
+            counted = entry.id;
     }
-    return bytes;
 }
 
 std::optional<TimelinePtr> Lane::FindStream(const void* pointer) {
@@ -174,7 +176,7 @@ bool Lane::TryUnbind(std::chrono::steady_clock::duration patience) {
     std::unique_lock lock(lock_);
     if (!stream_) return true;
     ReportUncovered();
-    if (pins_ != 0) return false;
+    if (pins_ != 0 || (stream_->KeepsFrees() && account.live_count != 0)) return false;
     Fence last{stream_, newest_ticket_};
     const bool closed = stream_->IsClosed();
     if (closed) {
@@ -209,12 +211,14 @@ bool Lane::TryUnbind(std::chrono::steady_clock::duration patience) {
 
 bool Lane::TryBind(const TimelinePtr& stream) noexcept {
     const std::lock_guard lock(lock_);
-    if (stream_ || (stream->IsTransient() && counter_.GetAccount().live_count != 0)) return false;
+    const bool needs_empty = stream->IsTransient() || stream->KeepsFrees();
+    if (stream_ || (needs_empty && counter_.GetAccount().live_count != 0)) return false;
     stream_ = stream;
     key_ = stream->GetKey();
     serial_ = stream->GetSerial();
     const Timeline::Kind kind = stream->GetKind();
-    reuse_ = stream->IsTransient() ? Reuse::InOrderUncovered : Reuse::InOrder;
+    const bool uncovered = stream->IsTransient() && !stream->KeepsFrees();
+    reuse_ = uncovered ? Reuse::InOrderUncovered : Reuse::InOrder;
     if (!context_.IsStreamOrdered() || kind == Timeline::Kind::Anonymous) {
         reuse_ = Reuse::AfterFences;
     }

@@ -138,11 +138,9 @@ void OwnBlocks::TakeBackUnnamed(const Timeline& stream, std::uint64_t capture) {
     }
 }
 
-std::size_t OwnBlocks::MeasureUnfenced() {
-    std::size_t bytes = 0;
+void OwnBlocks::MeasureUnfenced(UnfencedBytes& bytes) {
     const std::lock_guard lock(mutex_);
-    for (const Entry& entry : freed_) bytes += entry.fences.NeedsDeviceFence() ? entry.size : 0;
-    return bytes;
+    for (const Entry& entry : freed_) bytes.Add(entry.fences, entry.size);
 }
 
 std::optional<std::uint64_t> OwnBlocks::FindCapture(const void* pointer) {

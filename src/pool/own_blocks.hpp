@@ -62,7 +62,7 @@ public:
     /// that were freed in it by calls which could not use the handle.
     void TakeBackUnnamed(const Timeline& stream, std::uint64_t capture);
     /// The freed bytes that wait for the device fence.
-    [[nodiscard]] std::size_t MeasureUnfenced();
+    void MeasureUnfenced(UnfencedBytes& bytes);
     [[nodiscard]] std::optional<std::uint64_t> FindCapture(const void* pointer);
     /// Whether every live block would keep its address through a Suspend.
     [[nodiscard]] bool HavePages();

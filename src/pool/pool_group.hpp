@@ -101,7 +101,7 @@ public:
 
     /// For memory that no later allocation will come for.
     void FenceIfAnyWaits() {
-        const auto waits = [](const auto& pool) { return pool->MeasureUnfenced() != 0; };
+        const auto waits = [](const auto& pool) { return pool->MeasureUnfenced().all != 0; };
         if (std::any_of(pools_.begin(), pools_.end(), waits)) home_.device.FenceDevice();
     }
     [[nodiscard]] bool IsSuspended() noexcept { return (*this)[MemoryType::Device].IsSuspended(); }

@@ -25,19 +25,20 @@ std::size_t SumChunks(const std::vector<Chunk*>& chunks) noexcept {
 /// Takes the pages from behind chunks, which cannot fail once this is made.
 class Residence::Eviction {
 public:
-    /// For chunks that have no pages.
     Eviction() = default;
     explicit Eviction(const Chunks& chunks) : chunks_(chunks) {
         marks_.reserve(chunks.size());
         for (const Chunk* const chunk : chunks) {
-            marks_.push_back(
-                MarkSuspended(chunk->allocation.block.pointer, chunk->allocation.size));
+            const void* const address = chunk->allocation.block.pointer;
+            marks_.push_back(IsMarkedSuspended(address)
+                                 ? nullptr
+                                 : MarkSuspended(address, chunk->allocation.size));
         }
     }
 
     void TakeNext() noexcept {
         if (next_ == chunks_.size()) return;
-        chunks_[next_]->allocation.owner = std::move(marks_[next_]);
+        if (marks_[next_]) chunks_[next_]->allocation.owner = std::move(marks_[next_]);
         chunks_[next_++]->charge = {};
     }
     void TakeRest() noexcept {
@@ -76,7 +77,7 @@ bool Residence::NeedsSuspend(SuspendMode mode) {
     return true;
 }
 
-void Residence::Suspend(SuspendMode mode) {
+void Residence::Suspend(SuspendMode mode, const std::vector<Range>& spared) {
     const std::lock_guard lock(mutex_);
     if (!NeedsSuspend(mode)) return;
     device_.Reclaim(Patience::None);
@@ -91,7 +92,11 @@ void Residence::Suspend(SuspendMode mode) {
         chunks = device_.ListChunks();
         saved_.clear();
         FinishIfThrows(stream_.get(), [&] {
-            if (mode != SuspendMode::Discard) saved = StartSaving(chunks, mode);
+            if (mode == SuspendMode::Discard) {
+                SaveOnly(chunks, spared);
+            } else {
+                saved = StartSaving(chunks, mode);
+            }
             if (mode == SuspendMode::Keep) stream_->FinishHeld();
             eviction = Eviction(chunks);
         });
@@ -102,8 +107,11 @@ void Residence::Suspend(SuspendMode mode) {
     }
     if (mode != SuspendMode::OnHost) {
         eviction.TakeRest();
+        spares_ = mode == SuspendMode::Discard && !saved_.empty();
         if (mode == SuspendMode::Discard) ++discards_;
         Conclude(mode, chunks);
+        // If this fails, Resume still has the spared bytes.
+        if (spares_) MapOnHost(chunks, eviction, {});
         return;
     }
     try {
@@ -126,13 +134,13 @@ void Residence::Resume() {
     const Chunks chunks = device_.ListChunks();
     suspended_bytes_ = SumChunks(chunks);
     RequireRoom(device_.GetContext(), suspended_bytes_);
-    Eviction eviction = mode == SuspendMode::OnHost ? Eviction(chunks) : Eviction();
+    Eviction eviction = IsReachable() ? Eviction(chunks) : Eviction();
     try {
         Restore(chunks, eviction);
     } catch (...) {
-        if (mode != SuspendMode::OnHost) throw;
+        if (!IsReachable()) throw;
         eviction.TakeRest();
-        Conclude(SuspendMode::Keep, chunks);
+        if (mode == SuspendMode::OnHost) Conclude(SuspendMode::Keep, chunks);
         Succeeds([&] { MapOnHost(chunks, eviction, {}); });  // Else the pool stays as after Keep.
         throw;
     }
@@ -170,6 +178,37 @@ std::vector<Event> Residence::StartSaving(const Chunks& chunks, SuspendMode mode
     return saved;
 }
 
+/// Saves the chunks that have some of the `spared` bytes, with zeros for their other bytes.
+void Residence::SaveOnly(const Chunks& chunks, std::vector<Range> spared) {
+    std::sort(spared.begin(), spared.end(),
+              [](const Range& a, const Range& b) { return a.begin < b.begin; });
+    Chunks held;
+    std::vector<std::pair<const Chunk*, Range>> gaps;
+    for (Chunk* const chunk : chunks) {
+        const auto begin = reinterpret_cast<std::uintptr_t>(chunk->allocation.block.pointer);
+        const std::uintptr_t end = begin + chunk->allocation.size;
+        auto next = std::partition_point(spared.begin(), spared.end(),
+                                         [&](const Range& range) { return range.End() <= begin; });
+        if (next == spared.end() || next->begin >= end) continue;
+        held.push_back(chunk);
+        for (std::uintptr_t at = begin; at < end; ++next) {
+            const std::uintptr_t stop = next == spared.end() ? end : std::min(next->begin, end);
+            if (stop > at) gaps.push_back({chunk, {at - begin, stop - at}});
+            if (stop == end) break;
+            at = next->End();
+        }
+    }
+    if (held.empty()) return;
+    static_cast<void>(NeedsSuspend(SuspendMode::OnHost));
+    static_cast<void>(StartSaving(held, SuspendMode::OnHost));
+    for (const auto& [chunk, gap] : gaps) {
+        const Chunk& copy = stock_[saved_.at(chunk->allocation.block.pointer).front().stock];
+        stream_->GetQueue().Fill({Space::Device, copy.allocation.block.pointer, gap.begin},
+                                 gap.size, 0, 1);
+    }
+    stream_->FinishHeld();
+}
+
 void Residence::AddStock(std::size_t bytes, std::size_t still_needed) {
     // The kernel would make room by killing a process.
     const std::size_t free = GetFreeHostMemory().value_or(kUnlimited);
@@ -204,17 +243,19 @@ void Residence::CopyPieces(const Chunk& chunk, bool to_host) {
 void Residence::MapOnHost(const Chunks& chunks, Eviction& eviction,
                           const std::vector<Event>& saved) {
     auto* const host = device_.GetContext().GetBackend().Find<IHostPages>();
-    std::vector<Allocation> mapped;
+    std::vector<std::pair<Chunk*, Allocation>> mapped;
     mapped.reserve(chunks.size());
-    for (const Chunk* const chunk : chunks) {
+    for (Chunk* const chunk : chunks) {
         if (!saved.empty()) saved[mapped.size()].Wait();
         eviction.TakeNext();
         void* const address = chunk->allocation.block.pointer;
-        mapped.push_back(
-            host->MapHostPages(address, stock_[saved_.at(address).front().stock].allocation));
+        const auto pieces = saved_.find(address);
+        if (pieces == saved_.end()) continue;
+        mapped.emplace_back(
+            chunk, host->MapHostPages(address, stock_[pieces->second.front().stock].allocation));
     }
-    for (std::size_t i = 0; i < chunks.size(); ++i) chunks[i]->allocation = std::move(mapped[i]);
-    Conclude(SuspendMode::OnHost, chunks);
+    for (auto& [chunk, pages] : mapped) chunk->allocation = std::move(pages);
+    Conclude(spares_ ? SuspendMode::Discard : SuspendMode::OnHost, chunks);
 }
 
 /// Puts device pages behind the chunks, and fills each while the next is being mapped.
@@ -229,7 +270,7 @@ void Residence::Restore(const Chunks& chunks, Eviction& eviction) {
             eviction.TakeNext();
             fresh.push_back(
                 {context.Claim(size), context.virtual_memory->CommitPages(address, size)});
-            if (GetMode() == SuspendMode::Discard) {
+            if (saved_.count(address) == 0) {
                 stream_->GetQueue().Fill({Space::Device, address, 0}, size, 0, 4);
             } else {
                 CopyPieces(*chunk, /*to_host=*/false);
@@ -249,6 +290,7 @@ void Residence::Restore(const Chunks& chunks, Eviction& eviction) {
 void Residence::Conclude(std::optional<SuspendMode> mode, const Chunks& chunks) noexcept {
     suspended_bytes_ = SumChunks(chunks);
     mode_ = mode ? static_cast<int>(*mode) : kResident;
+    if (!mode) spares_ = false;
     device_.SetSuspended(mode.has_value());
 }
 

@@ -25,7 +25,8 @@ public:
     /// Throws what Suspend would, before anything has changed. False if there is nothing to do.
     [[nodiscard]] bool NeedsSuspend(SuspendMode mode);
     /// All or nothing. No work is using the pool, and its gate is closed.
-    void Suspend(SuspendMode mode);
+    /// Discard treats the `spared` bytes as OnHost does.
+    void Suspend(SuspendMode mode, const std::vector<Range>& spared);
     /// All or nothing, under the same conditions as Suspend.
     void Resume();
 
@@ -35,7 +36,12 @@ public:
     [[nodiscard]] unsigned GetDiscardCount() const noexcept { return discards_; }
     /// The host memory that waits for the next Suspend.
     [[nodiscard]] std::size_t GetSpareBytes() const noexcept {
-        return device_.IsSuspended() && GetMode() != SuspendMode::Discard ? 0 : stock_bytes_.load();
+        const bool saves = GetMode() != SuspendMode::Discard || spares_;
+        return device_.IsSuspended() && saves ? 0 : stock_bytes_.load();
+    }
+    /// Whether kernels may be using some of the pool.
+    [[nodiscard]] bool IsReachable() const noexcept {
+        return spares_ || GetMode().value_or(SuspendMode::OnHost) == SuspendMode::OnHost;
     }
 
     /// TypePool::Release, unless the pool is suspended.
@@ -57,6 +63,7 @@ private:
 
     // These need the mutex.
     [[nodiscard]] std::vector<Event> StartSaving(const Chunks& chunks, SuspendMode mode);
+    void SaveOnly(const Chunks& chunks, std::vector<Range> spared);
     void AddStock(std::size_t bytes, std::size_t still_needed);
     void DropStockFrom(std::size_t index) noexcept;
     void CopyPieces(const Chunk& chunk, bool to_host);
@@ -72,6 +79,8 @@ private:
     std::atomic<std::size_t> suspended_bytes_{0};
     std::atomic<std::size_t> stock_bytes_{0};
     std::atomic<unsigned> discards_{0};
+    /// It is discarded, but for some chunks that are on the host.
+    std::atomic<bool> spares_{false};
 
     std::shared_mutex mutex_;
     TimelinePtr stream_;

@@ -12,16 +12,19 @@ bool IsCarved(const IBackend& backend, MemoryType type, const TypePoolOptions& o
     return options.pooling && (type == MemoryType::Host || backend.IsDivisible(type));
 }
 
-IVirtualMemory* FindVirtualMemory(IBackend& backend, MemoryType type,
+IVirtualMemory* FindVirtualMemory(const TypePool::Owner& owner, MemoryType type,
                                   const TypePoolOptions& options) {
-    if (type != MemoryType::Device || !options.use_virtual_memory) return nullptr;
-    auto* const ability = backend.Find<IVirtualMemory>();
-    return ability != nullptr && ability->GetPageSize() != 0 ? ability : nullptr;
+    auto* const ability = owner.home.device.GetBackend().Find<IVirtualMemory>();
+    if (type != MemoryType::Device || ability == nullptr || ability->GetPageSize() == 0)
+        return nullptr;
+    // A MemoryPool needs pages in order to be suspended.
+    const bool by_default = owner.tally != nullptr || ability->IsOpenToAllDevices();
+    return options.use_virtual_memory.value_or(by_default) ? ability : nullptr;
 }
 
-bool TradesSlabs(IBackend& backend, MemoryType type, const TypePoolOptions& options) {
-    return type == MemoryType::Device && IsCarved(backend, type, options) &&
-           FindVirtualMemory(backend, type, options) == nullptr;
+bool TradesSlabs(const TypePool::Owner& owner, MemoryType type, const TypePoolOptions& options) {
+    return type == MemoryType::Device && IsCarved(owner.home.device.GetBackend(), type, options) &&
+           FindVirtualMemory(owner, type, options) == nullptr;
 }
 
 /// A driver allocation for one block. A graph may have a share of it.
@@ -51,8 +54,8 @@ TypePool::TypePool(const Owner& owner, MemoryType type, const TypePoolOptions& o
                kept_bytes_,
                uncovered_bytes_,
                options.max_pending,
-               FindVirtualMemory(owner.home.device.GetBackend(), type, options),
-               TradesSlabs(owner.home.device.GetBackend(), type, options),
+               FindVirtualMemory(owner, type, options),
+               TradesSlabs(owner, type, options),
                options.pinned_in_children},
       carved_(context_, lanes),
       cache_(context_),
@@ -121,18 +124,25 @@ FreeResult TypePool::Free(const void* pointer, const FreeOrder& order, const Lan
     return result == FreeResult::Unknown ? own_.Free(pointer, order) : result;
 }
 
-std::size_t TypePool::MeasureUnfenced() {
-    if (!context_.device.GetWholeDevice()->IsTransient()) return 0;
-    std::size_t bytes = cache_.MeasureUnfenced() + own_.MeasureUnfenced();
-    GetLanes().ForEach([&](Lane& lane) { bytes += lane.MeasureUnfenced(); });
+UnfencedBytes TypePool::MeasureUnfenced() {
+    UnfencedBytes bytes;
+    if (!context_.device.GetWholeDevice()->IsTransient()) return bytes;
+    cache_.MeasureUnfenced(bytes);
+    own_.MeasureUnfenced(bytes);
+    GetLanes().ForEach([&](Lane& lane) { lane.MeasureUnfenced(bytes); });
     return bytes;
 }
 
 /// A program that names no stream would have waited in each cudaFree, so it waits here. But if it
 /// has only just done so, the pool grows instead, while that costs little memory. A program that
-/// names its stream waits only for a backlog.
+/// names its stream waits only for a backlog. A stream that keeps its frees does not wait for what
+/// its like keep, until destroyed ones have left a 16th of the budget behind.
 bool TypePool::FenceBeforeGrowth(const Timeline& stream, std::size_t bytes) {
-    const std::size_t unfenced = MeasureUnfenced();
+    const UnfencedBytes waiting = MeasureUnfenced();
+    std::size_t unfenced = waiting.all;
+    if (stream.KeepsFrees() || bytes == 0 || waiting.kept < bytes) unfenced -= waiting.kept;
+    if (stream.KeepsFrees() && waiting.abandoned <= context_.budget.GetLimit() / 16)
+        unfenced -= waiting.abandoned;
     const std::size_t most = context_.GetMaxUnfenced();
     const std::size_t reserved = reserved_.Get();
     const bool cheap = pooling_ && bytes <= most / 32 &&

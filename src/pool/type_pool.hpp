@@ -19,7 +19,7 @@ struct TypePoolOptions {
     std::size_t limit = kUnlimited;
     std::size_t max_pending = 0;
     bool pooling = true;
-    bool use_virtual_memory = true;
+    std::optional<bool> use_virtual_memory{};
     bool pinned_in_children = true;
 };
 
@@ -101,8 +101,7 @@ public:
     [[nodiscard]] std::size_t GetPromised() const noexcept { return promised_; }
     void ForgetPromise() noexcept { promised_ = 0; }
 
-    /// The freed bytes that wait for the device fence.
-    [[nodiscard]] std::size_t MeasureUnfenced();
+    [[nodiscard]] UnfencedBytes MeasureUnfenced();
     /// Waits for the device fence if that is better than taking `bytes` more for `stream`.
     bool FenceBeforeGrowth(const Timeline& stream, std::size_t bytes);
 

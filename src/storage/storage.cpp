@@ -149,6 +149,11 @@ void* Storage::TakeHandle(StreamRef queue) {
     return block_.handle;
 }
 
+void Storage::ReleaseAfterDevice() {
+    GetParts().release_after_device = true;
+    if (Storage* const whole = FindWhole()) whole->ReleaseAfterDevice();
+}
+
 void Storage::Use(const TimelinePtr& stream) {
     RequireNotSuspended();
     MarkTaken();
@@ -300,7 +305,8 @@ std::optional<FenceSet> Storage::Retire() noexcept {
         add(stream);
         if (stream->IsClosed()) add(device.GetDefaultStream());
     };
-    if (IsExposed()) add(device.GetWholeDevice());
+    if (IsExposed() || (FindUses() != nullptr && GetParts().release_after_device))
+        add(device.GetWholeDevice());
     // Memory for any stream came to us idle.
     if ((marks_ & kUnnamed) == 0 || WasTaken() || !IsPlain()) add_own(GetFirstStream());
     if (StreamUses* const uses = FindUses()) {

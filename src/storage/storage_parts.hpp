@@ -24,6 +24,7 @@ struct StorageParts {
     StoragePtr whole;
     std::size_t offset = 0;
     std::atomic<std::size_t> slices{0};
+    std::atomic<bool> release_after_device{false};
     /// Where it is listed, if it was ever lent.
     std::atomic<Loans*> loans{nullptr};
 };

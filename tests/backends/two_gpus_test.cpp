@@ -158,6 +158,60 @@ TEST_P(FakeGpus, APeerReachesMemoryFromBeforeAndAfterItsAccessBegan) {
     EXPECT_EQ(ReadWords(*after).front(), 2U);
 }
 
+TEST_P(FakeGpus, PeerAccessThatTheProgramEnablesItselfCoversEveryKindOfPool) {
+    if (!IsCuda()) GTEST_SKIP() << "slabs are ordinary allocations";
+    DrvGPU owner = Open(0);
+    DrvGPU peer = Open(1);
+    MemoryPool pool(owner.GetMemoryManager());
+    const Stream library = detail::BorrowLibraryStream(owner.GetBackend(), nullptr, true);
+    const auto plain = owner.GetMemoryManager().AllocateBuffer(kBytes);
+    const auto of_pool = pool.AllocateBuffer(kBytes);
+    const auto growable = pool.AllocateGrowable(kGiB);
+    growable->Resize(kBytes);
+    void* const of_cupy = owner.GetMemoryManager().Allocate(kBytes, library);
+    const std::vector<void*> all = {plain->Data(), of_pool->Data(), growable->Data(), of_cupy};
+    for (void* const words : all) Fill(words, kBytes, 0U);
+    static_cast<void>(Driver().gpu.EnablePeer(1, 0));
+
+    for (std::uint32_t turn = 1; turn <= 3; ++turn) {
+        for (void* const words : all) AddOn(1, tools::KernelArgument::Memory(words), 1);
+        peer.Synchronize();
+        for (void* const words : all) {
+            Words read(kWords);
+            owner.GetBackend().MemcpyDeviceToHost(read.data(), words, kBytes);
+            EXPECT_EQ(read, Words(kWords, turn));
+        }
+        turn == 1 ? pool.Suspend() : pool.Resume();
+    }
+    owner.GetMemoryManager().Free(of_cupy);
+}
+
+TEST_P(FakeGpus, TheDriversOwnCopyOnAnotherDeviceReadsThePoolWithOrWithoutPeerAccess) {
+    for (const bool peers : {false, true}) {
+        Driver().gpu.Configure({true, peers});
+        DrvGPU first = Open(0);
+        DrvGPU second = Open(1);
+        const auto here = first.GetMemoryManager().AllocateBuffer(kBytes);
+        const auto there = second.GetMemoryManager().AllocateBuffer(kBytes);
+        Fill(*here, kBytes, 3U);
+        EXPECT_EQ(Driver().gpu.Copy(1, nullptr, there->Data(), here->Data(), {kBytes}),
+                  fake::Success);
+        EXPECT_EQ(ReadWords(*there), Words(kWords, 3));
+        if (IsCuda()) MemoryPool(first.GetMemoryManager()).Suspend();
+    }
+}
+
+TEST_P(FakeGpus, AVariableChoosesBetweenPagesAndSlabs) {
+    if (!IsCuda()) GTEST_SKIP() << "it has only slabs";
+    for (const bool pages : {false, true}) {
+        Driver().gpu.Configure({true, /*peers=*/!pages});
+        const ScopedVariable chosen("DRVGPU_VIRTUAL_MEMORY", pages ? "1" : "0");
+        DrvGPU gpu = Open(0);
+        const auto buffer = gpu.GetMemoryManager().AllocateBuffer(kBytes);
+        EXPECT_EQ(Driver().gpu.FindAddresses(buffer->Data()).size != 0, pages);
+    }
+}
+
 TEST_P(FakeGpus, TheKernelGetsNoMemoryOfTheOtherDeviceAndRunsNotWhereItWouldTakeManagedMemory) {
     const auto count_moved = [](const DrvGPU& gpu, const Source& source) {
         const auto target = gpu.GetMemoryManager().AllocateBuffer(2 * kBytes);

@@ -256,8 +256,8 @@ TEST(Options, ComeFromTheEnvironmentUnlessTheyAreSet) {
     MemoryOptions options;
     options.budget[MemoryType::Device] = 64 * kMiB;
     EXPECT_EQ(MemoryManager(backend.get(), options).GetBudget(), 64 * kMiB);
-    for (const char* const name :
-         {"DRVGPU_BUDGET", "DRVGPU_RELEASE_THRESHOLD", "DRVGPU_POOL", "DRVGPU_CHECK"}) {
+    for (const char* const name : {"DRVGPU_BUDGET", "DRVGPU_RELEASE_THRESHOLD", "DRVGPU_POOL",
+                                   "DRVGPU_CHECK", "DRVGPU_VIRTUAL_MEMORY"}) {
         const ScopedVariable wrong(name, "lots");
         EXPECT_THAT(MessageOf<InvalidArgument>([&] { const MemoryManager refused(backend.get()); }),
                     HasSubstr(name));

@@ -1,6 +1,8 @@
 #include <atomic>
+#include <bitset>
 #include <future>
 #include <optional>
+#include <random>
 #include <thread>
 
 #include "tests/support/device_test.hpp"
@@ -52,6 +54,43 @@ TEST_P(Suspending, ACallbackThatSuspendsThePoolFailsTheRequestThatCalledIt) {
         pool->Resume();
         EXPECT_EQ(growable->GetSize(), 0U);
         ExpectIntact(*buffers.back());
+    }
+}
+
+TEST_P(Suspending, SparedBytesStayUsableAndAllOthersAreDiscarded) {
+    MemoryPool pool(Memory());
+    std::mt19937 random(7);
+    std::vector<std::shared_ptr<IMemoryBuffer>> buffers;
+    for (int i = 0; i < 12; ++i)
+        buffers.push_back(pool.AllocateBuffer(1 + (random() % (i % 2 == 0 ? kKiB : 3 * kMiB))));
+    const auto outside = Memory().AllocateBuffer(kKiB);
+    for (int round = 0; round < 4; ++round) {
+        const std::bitset<12> is_spared(round == 2 ? 0 : random());
+        std::vector<std::pair<const void*, std::size_t>> spared{{outside->Data(), kKiB}};
+        for (std::size_t i = 0; i < buffers.size(); ++i) {
+            const std::size_t size = buffers[i]->GetSize();
+            Copy(*buffers[i], MakeBytes(size, size).data(), size);
+            if (is_spared[i]) spared.emplace_back(buffers[i]->Data(), size);
+        }
+        pool.DiscardExcept(spared);
+        EXPECT_EQ(pool.GetSuspendMode(), SuspendMode::Discard);
+        EXPECT_EQ(pool.GetSnapshot().reserved_bytes, 0U);
+        Memory().Trim();
+        const std::size_t budget = Memory().GetBudget();
+        Memory().SetBudget(4 * kMiB);
+        EXPECT_THROW(pool.Resume(), OutOfMemory);
+        Memory().SetBudget(budget);
+        for (std::size_t i = 0; i < buffers.size(); ++i) {
+            if (!is_spared[i]) continue;
+            ExpectIntact(*buffers[i]);
+            Fill(*buffers[i], buffers[i]->GetSize(), std::uint8_t{9});
+        }
+        pool.Resume();
+        for (std::size_t i = 0; i < buffers.size(); ++i) {
+            const auto bytes = ReadBytes(*buffers[i]);
+            EXPECT_THAT(bytes, ::testing::Each(
+                                   static_cast<decltype(bytes)::value_type>(is_spared[i] ? 9 : 0)));
+        }
     }
 }
 

@@ -32,6 +32,8 @@ public:
     [[nodiscard]] virtual Allocation ReserveAddresses(std::size_t bytes) = 0;
     /// Puts memory behind reserved addresses, until the result is released.
     [[nodiscard]] virtual Allocation CommitPages(void* address, std::size_t bytes) = 0;
+    /// Whether the driver's plain copies on every other device can name the pages.
+    [[nodiscard]] virtual bool IsOpenToAllDevices() const noexcept { return true; }
 };
 
 /// Host memory that can stand in for device memory at the addresses of IVirtualMemory.

@@ -14,9 +14,15 @@
 
 namespace drv_gpu_lib {
 
+class Stream;
+
 namespace detail {
 class DeviceContext;
 class Timeline;
+
+/// A stream of PyTorch or CuPy, only for raw blocks: see Note [Streams that keep their frees].
+/// Their stream 0 is the legacy one. A `lasting` handle is never destroyed.
+[[nodiscard]] DRVGPU_API Stream BorrowLibraryStream(IBackend& backend, void* native, bool lasting);
 
 /// Whether stream 0 means the per-thread stream in this source file. It differs from file to file,
 /// so it is only ever a template's default argument.
@@ -110,8 +116,10 @@ public:
 
 private:
     friend class StreamRef;
+    friend Stream detail::BorrowLibraryStream(IBackend& backend, void* native, bool lasting);
 
     Stream(IBackend& backend, void* native, StreamOptions options);
+    Stream(IBackend& backend, void* native, std::shared_ptr<detail::Timeline> timeline);
 
     [[nodiscard]] std::shared_ptr<detail::Timeline> GetTimeline() const;
     void Close() noexcept;

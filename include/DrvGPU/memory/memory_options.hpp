@@ -39,8 +39,9 @@ struct MemoryOptions {
     /// A file to record allocations in. DRVGPU_TRACE.
     std::optional<std::string> trace_path;
 
-    /// Grow in place where the backend can; with false, by slabs.
-    bool virtual_memory = true;
+    /// Grow in place where the backend can; with false, by slabs. By default only a MemoryPool
+    /// grows in place if another GPU has no peer access to this one. DRVGPU_VIRTUAL_MEMORY.
+    std::optional<bool> virtual_memory;
     /// How much freed memory may be waiting for the device before an allocation waits for it
     /// instead of growing the pool. Each live Stream may have as much again. Twice the request is
     /// always allowed. Device memory for which no stream was named may have four times as much.

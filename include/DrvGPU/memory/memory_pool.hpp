@@ -82,6 +82,15 @@ public:
     /// In the mode OnHost, in which a stray kernel does no harm; in Keep, where the device lacks
     /// that.
     void Suspend() { GetState().Suspend(memory_.front_); }
+    /// Suspends in the mode Discard, but the given bytes keep their contents and stay usable, as in
+    /// OnHost. Each pair is a start and a size. They do not overlap, and may lie outside the pool.
+    void DiscardExcept(const std::vector<std::pair<const void*, std::size_t>>& spared) {
+        std::vector<detail::Range> ranges;
+        ranges.reserve(spared.size());
+        for (const auto& [begin, size] : spared)
+            ranges.push_back({reinterpret_cast<std::uintptr_t>(begin), size});
+        GetState().Suspend(memory_.front_, SuspendMode::Discard, ranges);
+    }
     /// Brings the memory back to the device, at the same addresses; if it is there, does nothing.
     /// After OutOfMemory the pool is still suspended, and this can be tried again.
     void Resume() { GetState().Resume(memory_.front_); }

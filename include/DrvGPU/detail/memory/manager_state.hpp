@@ -102,7 +102,7 @@ public:
     /// never resized again. It has been counted with `counted` bytes so far.
     static std::size_t Hollow(GrowablePages& pages, const Range& hole, std::size_t counted);
 
-    void Suspend(PoolFront& front, SuspendMode mode);
+    void Suspend(PoolFront& front, SuspendMode mode, const std::vector<Range>& spared = {});
     /// In the safest mode that the device has.
     void Suspend(PoolFront& front);
     void Resume(PoolFront& front);
@@ -110,6 +110,7 @@ public:
     [[nodiscard]] PrivatePoolStatistics GetPoolSnapshot(PoolFront& front);
     [[nodiscard]] DeviceContext& GetDevice() const noexcept { return device_; }
     [[nodiscard]] IBackend& GetBackend() const noexcept { return *backend_; }
+    [[nodiscard]] const MemoryOptions& GetOptions() const noexcept { return options_; }
     /// For the main `front`, these and Trim and Owns cover the MemoryPools too.
     [[nodiscard]] Usage GetUsage(PoolFront& front);
     [[nodiscard]] MemoryStatistics GetSnapshot(PoolFront& front);
@@ -124,6 +125,10 @@ public:
     [[nodiscard]] std::size_t GetAvailable(MemoryType type);
     [[nodiscard]] std::size_t GetBudget(MemoryType type);
     void SetBudget(MemoryType type, std::size_t bytes);
+    /// Runs `allocate` as if the Device budget were at most `bytes`. Other threads are not limited.
+    void WithinBudget(std::size_t bytes, const std::function<void()>& allocate);
+    /// The Device memory that is reserved and not in use.
+    [[nodiscard]] std::size_t GetIdleBytes() const;
     void Reserve(PoolFront& front, std::size_t bytes, MemoryType type);
     std::size_t Trim(PoolFront& front, MemoryType type, std::size_t keep);
     void Synchronize();

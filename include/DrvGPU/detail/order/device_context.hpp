@@ -7,7 +7,9 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "DrvGPU/core/i_backend.hpp"
@@ -74,6 +76,8 @@ public:
     [[nodiscard]] TimelinePtr BorrowStream(void* native, const StreamOptions& options);
     /// The same timeline for each call that names the same stream.
     [[nodiscard]] TimelinePtr NameStream(void* native);
+    /// As NameStream, for a timeline that keeps its frees. A `lasting` handle is never destroyed.
+    [[nodiscard]] TimelinePtr NameLibraryStream(void* native, bool lasting);
     /// For the end of a stream from CreateStream or BorrowStream.
     void CloseStream(const TimelinePtr& timeline) noexcept;
 
@@ -122,7 +126,7 @@ public:
     void OrderFree(const TimelinePtr& stream, bool named, FenceSet& fences);
 
     /// As IBackend::Synchronize. `by_fence` keeps the captures of unknown streams valid too.
-    void Synchronize(bool by_fence = false);
+    DRVGPU_API void Synchronize(bool by_fence = false);
     /// See Note [The device fence].
     DRVGPU_API void FenceDevice();
     /// FenceDevice for a release, which has to go on. A device that fails twice runs nothing more.
@@ -238,6 +242,9 @@ private:
     std::atomic<std::chrono::steady_clock::time_point> last_fence_{};
     alignas(64) std::mutex mutex_;
     const std::unique_ptr<BareStreams> bare_streams_;
+    /// By the names of their handles, each with the driver's id if that is known.
+    std::unordered_map<std::uint64_t, std::pair<TimelinePtr, std::optional<std::uint64_t>>>
+        library_streams_;
     std::unordered_map<void*, Allocation> raw_allocations_;
     std::unique_ptr<IStaging> staging_owner_;
     std::unique_ptr<CopyLog> copy_log_owner_;

@@ -45,6 +45,12 @@ DRVGPU_API extern std::atomic<std::uint64_t> missed_seals;
 /// that call records an event by Seal. A ticket that no event covers stays pending until the next
 /// Seal or device fence; so does one of a stream that is capturing a graph, or went away during a
 /// capture. See Note [The device fence] in device_context.hpp.
+///
+/// Note [Streams that keep their frees]
+/// The pools of PyTorch and CuPy never move a block to another stream, and programs rely on that:
+/// they free a tensor that a second stream is reading, and only later make its own stream wait. So
+/// these libraries allocate on timelines whose tickets only the device fence reaches. Such a stream
+/// reuses its freed memory at once, and grows the pool rather than wait for that of another.
 class Timeline {
 public:
     enum class Kind : std::uint8_t {
@@ -95,7 +101,7 @@ public:
     }
     /// Whether nothing but the device fence can be counted on to reach it.
     [[nodiscard]] bool NeedsDeviceFence(Ticket ticket) const noexcept {
-        return IsTransient() && kind_ != Kind::Graph && !IsCovered(ticket);
+        return (keeps_frees_ || (IsTransient() && kind_ != Kind::Graph)) && !IsCovered(ticket);
     }
 
     /// Asks the driver, and does not block.
@@ -122,6 +128,9 @@ public:
     /// See StreamOptions::sleeping_waits.
     void MakeWaitsSleep() noexcept { sleeps_ = true; }
     [[nodiscard]] bool Sleeps() const noexcept { return sleeps_.load(std::memory_order_relaxed); }
+    /// For a new timeline. See Note [Streams that keep their frees].
+    void MakeKeepFrees() noexcept { keeps_frees_ = true; }
+    [[nodiscard]] bool KeepsFrees() const noexcept { return keeps_frees_; }
     /// Empty once the stream is closing.
     [[nodiscard]] Hold TryHold() noexcept;
 
@@ -193,6 +202,7 @@ private:
     StreamKey key_;
     const Kind kind_;
     const bool can_capture_;
+    bool keeps_frees_ = false;
     std::atomic<bool> closed_{false};
 
     std::atomic<bool> closing_{false};

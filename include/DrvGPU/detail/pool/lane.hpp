@@ -41,6 +41,27 @@ struct PoolRequest {
     bool pressed = false;
 };
 
+/// Freed bytes that only the device fence makes usable by all.
+struct UnfencedBytes {
+    std::size_t all = 0;
+    /// Of those, what streams keep for themselves, and what destroyed streams have kept.
+    std::size_t kept = 0;
+    std::size_t abandoned = 0;
+
+    /// False if the fence needs no device fence.
+    bool Add(const Fence& fence, std::size_t bytes) noexcept {
+        if (!fence.NeedsDeviceFence()) return false;
+        all += bytes;
+        if (fence.timeline->KeepsFrees()) (fence.timeline->IsClosed() ? abandoned : kept) += bytes;
+        return true;
+    }
+    void Add(const FenceSet& fences, std::size_t bytes) noexcept {
+        for (const Fence& fence : fences) {
+            if (Add(fence, bytes)) return;
+        }
+    }
+};
+
 /// A block of a lane. The pointer is null if there is none.
 struct CarvedBlock {
     void* pointer = nullptr;
@@ -188,8 +209,7 @@ public:
     /// Records the event that earlier frees could not, or runs the device fence if too much is
     /// waiting for it. The caller has a pin, and names the lane's stream.
     void CatchUp(std::size_t request);
-    /// The freed bytes that wait for the device fence.
-    [[nodiscard]] std::size_t MeasureUnfenced();
+    void MeasureUnfenced(UnfencedBytes& bytes);
 
     /// Pins the lane if it is that stream's.
     [[nodiscard]] bool TryPin(const Timeline& stream) noexcept;

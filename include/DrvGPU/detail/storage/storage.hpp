@@ -95,6 +95,8 @@ public:
     }
     /// Makes `stream` wait for the buffer's own, and adds it to those that the buffer is used on.
     void Use(const TimelinePtr& stream);
+    /// For streams that we do not know: the release follows the device fence, but Wait does not.
+    void ReleaseAfterDevice();
     /// Throws InvalidArgument in a suspended pool.
     void RequireNotSuspended() const;
     /// As Use, and `stream` also waits for the buffer's other streams.
