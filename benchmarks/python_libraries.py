@@ -32,6 +32,7 @@ WORKLOADS = {
     "gpt2_train": Workload(27, counts_memory=True),
     "gpt2_decode": Workload(3, counts_memory=True),
     "reduce_overhead": Workload(15, counts_memory=True),
+    "four_streams": Workload(9, peers=("plain",), counts_memory=True),
     "torch_empty": Workload(15, 3),
     "torch_record_stream": Workload(15, 3),
     "cupy_empty": Workload(15, 3, ("plain",)),

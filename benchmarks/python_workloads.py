@@ -71,6 +71,22 @@ def reduce_overhead() -> Round:
     return train(model, compiled, [make_tokens(4, 512) for _ in range(12)])
 
 
+def four_streams() -> Round:
+    """Four streams serve batches of varying length with one model, as a server does."""
+    model, lengths = make_gpt2().eval().bfloat16(), random.Random(0)
+    streams = [torch.cuda.Stream() for _ in range(4)]
+    batches = [make_tokens(16, lengths.randint(128, 1024)) for _ in range(32)]
+
+    def run() -> tuple[int, Any]:
+        sums = []
+        for number, tokens in enumerate(batches):
+            with torch.cuda.stream(streams[number % len(streams)]), torch.no_grad():
+                sums.append(model(tokens).logits.argmax(-1).sum())
+        return len(batches), lambda: torch.stack(sums).tolist()
+
+    return run
+
+
 def repeat(call: Callable[[], object]) -> Round:
     def run() -> tuple[int, Any]:
         for _ in range(CALLS):

@@ -165,14 +165,14 @@ endif()
 
 if(NOT DRVGPU_DLPACK_INCLUDE_DIR OR NOT Python3_FOUND)
   drvgpu_missing("the tests with PyTorch" "they need dlpack/dlpack.h and Python")
-elseif(TARGET drvgpu_torch)
+elseif(TARGET drvgpu_cuda_sdk AND NOT DRVGPU_SANITIZE)
   add_library(drvgpu_dlpack_bridge MODULE torch/dlpack_bridge.cpp)
   drvgpu_configure(drvgpu_dlpack_bridge)
   target_compile_options(drvgpu_dlpack_bridge PRIVATE -O0)
   target_include_directories(drvgpu_dlpack_bridge SYSTEM PRIVATE ${DRVGPU_DLPACK_INCLUDE_DIR})
   target_link_libraries(drvgpu_dlpack_bridge PRIVATE DrvGPU::DrvGPU)
-  drvgpu_test_on(torch cuda ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/torch/test_torch.py)
-  set_property(TEST torch.cuda APPEND PROPERTY ENVIRONMENT PYTHONPATH=$<TARGET_FILE_DIR:drvgpu_torch>)
+  drvgpu_test_on(torch cuda ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/torch/test_dlpack.py)
+  set_property(TEST torch.cuda APPEND PROPERTY ENVIRONMENT BRIDGE=$<TARGET_FILE:drvgpu_dlpack_bridge>)
 endif()
 
 # The package is laid out as in a wheel, from what this build has made.

@@ -28,6 +28,25 @@ inline constexpr std::size_t kBlockUnit = 512;
     return memory.Allocate(bytes, options);
 }
 
+/// AllocateUnits if the stream has a block at hand, and else null. It never waits.
+[[nodiscard]] inline void* TryAllocateUnits(MemoryManager& memory, std::size_t bytes,
+                                            StreamRef stream) {
+    void* const pointer = detail::GetState(memory).TryAllocate(bytes, stream);
+    if (reinterpret_cast<std::uintptr_t>(pointer) % kBlockUnit == 0) return pointer;
+    memory.Free(pointer);
+    return nullptr;
+}
+
+/// Waits for the device. False, at once, if that would break a graph capture.
+[[nodiscard]] inline bool TrySynchronize(MemoryManager& memory) {
+    try {
+        detail::GetState(memory).GetDevice().Synchronize(/*by_fence=*/true);
+        return true;
+    } catch (const InvalidArgument&) {
+        return false;
+    }
+}
+
 /// Adds the work so far on a stream, without the use of its handle: those pools let a stream be
 /// destroyed before the blocks that were allocated on it.
 inline void AddOpenFence(detail::FenceSet& fences, const detail::TimelinePtr& stream) {

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NoReturn
 
@@ -48,12 +49,13 @@ def _convert_snapshot(arguments: list[str]) -> list[str]:
     path = next(filter(_snapshot.is_pickle, theirs), None)
     if path is None:
         return arguments
-    trace = os.memfd_create("trace", 0)  # It outlives the exec.
     try:
-        with open(trace, "w", encoding="utf-8", errors="replace", closefd=False) as output:
+        with tempfile.TemporaryFile("w", encoding="utf-8", errors="replace") as output:
             _snapshot.write_trace(path, ours.recorded_device, output)
+            trace = os.dup(output.fileno())
     except (_snapshot.SnapshotError, OSError) as error:
         sys.exit(f"drvgpu: {path}: {error}")
+    os.set_inheritable(trace, True)
     os.environ["DRVGPU_SNAPSHOT_TRACE"] = f"/proc/self/fd/{trace}"
     return theirs
 

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from drvgpu import _core
-from drvgpu._dtypes import DType, to_dtype, to_kind
+from drvgpu._dtypes import DType, has_buffer_format, is_added_to_numpy, to_dtype, to_kind
+from drvgpu._sources import to_numpy
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -111,7 +112,7 @@ class Array(_core.Viewable):
 
         With a stream, a copy from another Array runs in order on it. Any other copy blocks.
         """
-        array = source if isinstance(source, Array) else np.asarray(source)
+        array = source if isinstance(source, Array) else to_numpy(source)
         if (array.shape, array.dtype) != (self._shape, self._dtype):
             raise ValueError(
                 f"cannot copy {array.shape} {array.dtype} into {self._shape} {self._dtype}"
@@ -151,9 +152,14 @@ class Array(_core.Viewable):
         return Array(other, other._manager.share(self._bytes), self._shape, self._dtype)
 
     def _host_view(self) -> NDArray[Any]:
-        """What the buffer protocol gives."""
+        """What the buffer protocol gives. If this fails, NumPy goes on to __array__."""
         if self.memory == "device":
             raise BufferError("the host cannot see device memory: use numpy() for a copy")
+        if not has_buffer_format(self._dtype):
+            raise BufferError(f"a buffer has no format for {self._dtype}: use numpy.asarray")
+        return self._map()
+
+    def _map(self) -> NDArray[Any]:
         flat = self._bytes.map() if self.nbytes else np.empty(0, np.uint8)
         flat.flags.writeable = not self.readonly
         return flat.view(self._dtype).reshape(self._shape)
@@ -161,7 +167,9 @@ class Array(_core.Viewable):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and self.memory == "device":
             raise ValueError("device memory reaches NumPy only as a copy")
-        host = self.numpy() if copy or self.memory == "device" else self._host_view()
+        if copy is False and dtype is not None and np.dtype(dtype) != self._dtype:
+            raise ValueError(f"{self._dtype} becomes {np.dtype(dtype)} only in a copy")
+        host = self.numpy() if copy or self.memory == "device" else self._map()
         return np.asarray(host, dtype)
 
     @property
@@ -169,7 +177,10 @@ class Array(_core.Viewable):
         """It waits for the array's streams, since some consumers ignore the one it names."""
         if _core.dlpack_device(self._bytes)[0] != DL_CUDA:
             raise AttributeError("only the memory of a CUDA device has __cuda_array_interface__")
-        self.wait()
+        if is_added_to_numpy(self._dtype):
+            raise TypeError(f"__cuda_array_interface__ cannot name {self._dtype}: use from_dlpack")
+        self._bytes.finish_streams()
+        self._bytes.lend()
         return {
             "version": 3,
             "shape": self._shape,

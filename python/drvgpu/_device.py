@@ -5,7 +5,7 @@ import json
 import math
 import operator
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any, Literal, TypeVar
 
@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from drvgpu import _core
 from drvgpu._array import DL_CUDA, Array, Channel, ShapeLike, to_shape
 from drvgpu._core import Stream
-from drvgpu._dtypes import from_kind, is_stand_in, to_dtype
+from drvgpu._dtypes import from_kind, to_dtype
+from drvgpu._sources import refuse_subclass, to_numpy
 
 Memory = Literal["device", "host", "shared", "pinned", "svm", "unified"]
 SuspendMode = Literal["keep", "discard", "on_host"]
@@ -113,14 +114,7 @@ class _Source:
         """A copy of another Array, or of anything that NumPy can make an array of."""
         kind = None if dtype is None else to_dtype(dtype)
         as_it_is = isinstance(source, Array) and (kind is None or kind == source.dtype)
-        values: Any = source if as_it_is else np.asarray(source, kind)
-        if (
-            kind is not None
-            and is_stand_in(kind)
-            and not as_it_is
-            and np.asarray(source).dtype != kind
-        ):
-            raise TypeError(f"NumPy cannot convert numbers to {kind}")
+        values: Any = source if as_it_is else to_numpy(source, kind)
         result = self._allocate(values.shape, values.dtype, memory, stream, False, shareable)
         result.copy_from(values, stream)
         return result
@@ -180,12 +174,18 @@ class Device(_Source):
 
     def from_dlpack(self, tensor: Any) -> Array:
         """Another library's contiguous tensor, with no copy, on the default stream."""
+        refuse_subclass(type(tensor))
+        if getattr(tensor, "is_neg", bool)():
+            raise BufferError("DLPack would lose the tensor's sign: use resolve_neg() first")
         options = {"stream": 1} if tensor.__dlpack_device__()[0] == DL_CUDA else {}
-        try:
-            capsule = tensor.__dlpack__(max_version=(1, 1), **options)
-        except TypeError:  # Producers from before DLPack 1.0 have no such argument.
-            capsule = tensor.__dlpack__(**options)
-        block, kind, shape = _core.from_dlpack(self._manager, capsule)
+
+        def export() -> object:
+            try:
+                return tensor.__dlpack__(max_version=(1, 1), **options)
+            except TypeError:  # Producers from before DLPack 1.0 have no such argument.
+                return tensor.__dlpack__(**options)
+
+        block, kind, shape = _core.from_dlpack(self._manager, export)
         return Array(self, block, tuple(shape), from_kind(kind))
 
     def stream(self, *, timing: bool = False, priority: int = 0) -> Stream:
@@ -262,6 +262,9 @@ class Pool(_Source):
 
     def __init__(self, device: Device, pool: _core.Pool) -> None:
         self._device, self._manager = device, pool
+        self._asked: SuspendMode | None = None
+        # Once PyTorch has used the pool: lists the blocks that must stay usable in any mode.
+        self._list_spared: Callable[[], list[tuple[int, int]]] | None = None
 
     @property
     def device(self) -> Device:
@@ -271,16 +274,23 @@ class Pool(_Source):
     def suspended(self) -> str | None:
         """The mode that it is suspended in."""
         mode = self._manager.mode
-        return None if mode is None else mode.name
+        return None if mode is None else self._asked or mode.name
 
     def suspend(self, mode: SuspendMode | None = None) -> None:
         """Waits for the device, and gives the pool's device memory back.
 
         After "on_host" kernels can still use the memory, across the link. That is the default,
         where the device has it. "keep" saves the contents on the host, and "discard" leaves zeros;
-        no kernel may then use the memory.
+        no kernel may then use the memory. For PyTorch's tensors, see drvgpu.torch.use_pool.
         """
-        self._manager.suspend(None if mode is None else _choose(_core.SuspendMode, mode))
+        chosen = None if mode is None else _choose(_core.SuspendMode, mode)
+        if self._list_spared is None or mode in (None, "on_host"):
+            self._manager.suspend(chosen)
+        elif mode == "keep":
+            self._manager.suspend(None)
+        else:
+            self._manager.discard_except(self._list_spared())
+        self._asked = mode
 
     def resume(self) -> None:
         """After a MemoryError the pool is still suspended, and nothing is lost."""
@@ -290,7 +300,7 @@ class Pool(_Source):
         return self._manager.describe()
 
     def trim(self, keep: Size = 0) -> int:
-        return self._manager.trim_pool(self._to_bytes(keep))
+        return self._manager.trim(self._to_bytes(keep))
 
 
 _devices: dict[tuple[str, int], Device] = {}

@@ -4,9 +4,10 @@ import functools
 import itertools
 import json
 import math
+import operator
 import os
 import stat
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, SupportsIndex
 
 import numpy as np
 
@@ -28,6 +29,17 @@ _DTYPES: dict[str, DType] = {
     "F8_E4M3FNUZ": _dtypes.float8_e4m3fnuz,
     "F8_E5M2FNUZ": _dtypes.float8_e5m2fnuz,
     "F8_E8M0": _dtypes.float8_e8m0fnu,
+}
+# How the files start that people get in place of the weights.
+_OTHER_FILES = {
+    b"version https://git-lfs": "a Git LFS pointer: fetch the weights with `git lfs pull`",
+    b"pk\x03\x04": "a zip archive, as torch.save writes",
+    b"\x80": "a pickle",
+    b"gguf": "a GGUF file",
+    b"\x93numpy": "a NumPy file",
+    b"\x1f\x8b": "compressed with gzip",
+    b"<": "a web page, or other markup",
+    b"{": "JSON, such as the index of a model's parts",
 }
 
 
@@ -69,16 +81,17 @@ def _describe(name: str, entry: object) -> _Tensor:
     return _Tensor(offsets[0], offsets[1], name, shape, _DTYPES[kind])
 
 
-def _read_header(path: bytes) -> tuple[int, list[_Tensor]]:
+def _read_header(file: BinaryIO, size: int) -> tuple[int, list[_Tensor]]:
     """Where the data starts, and the tensors, which fill the rest of the file."""
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise ValueError("it is not a regular file")
-    with open(path, "rb") as file:
-        length = int.from_bytes(file.read(_PREFIX), "little")
-        if length > min(_LONGEST_HEADER, status.st_size - _PREFIX):
-            raise ValueError(f"it has {status.st_size} bytes, and a header of {length}")
-        text = file.read(length)
+    prefix = file.read(_PREFIX)
+    length = int.from_bytes(prefix, "little")
+    if length > min(_LONGEST_HEADER, size - _PREFIX):
+        opening = (prefix + file.read(64)).removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+        for sign, kind in _OTHER_FILES.items():
+            if opening.startswith(sign) and length > _LONGEST_HEADER:
+                raise ValueError(f"it is {kind}")
+        raise ValueError(f"it has {size} bytes, and a header of {length}")
+    text = file.read(length)
     try:
         header = json.loads(text.decode(), object_pairs_hook=_refuse_repeats)
     except (UnicodeDecodeError, json.JSONDecodeError, RecursionError) as error:
@@ -91,29 +104,55 @@ def _read_header(path: bytes) -> tuple[int, list[_Tensor]]:
     spans = [(0, 0), *sorted(tensor[:2] for tensor in tensors)]
     if any(before[1] != after[0] for before, after in itertools.pairwise(spans)):
         raise ValueError("its tensors overlap, or leave a gap")
-    if start + spans[-1][1] != status.st_size:
-        raise ValueError(f"it has {status.st_size} bytes, and should have {start + spans[-1][1]}")
+    if start + spans[-1][1] != size:
+        raise ValueError(f"it has {size} bytes, and should have {start + spans[-1][1]}")
     return start, tensors
+
+
+def _find_source(device: object) -> _device.Device | _device.Pool:
+    if isinstance(device, _device.Device | _device.Pool):
+        return device
+    if isinstance(device, SupportsIndex):
+        return _device.open("auto", operator.index(device))
+    backend, _, index = str(device).partition(":")  # which suits a torch.device too
+    if index and not index.isdecimal():
+        raise ValueError(f"{device!r} is not a device such as 'cuda:1'")
+    return _device.open(backend, int(index or 0))
+
+
+def _open_without_waiting(path: bytes | str, flags: int) -> int:
+    """A named pipe would wait for a writer."""
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
 def load_safetensors(
     path: str | bytes | os.PathLike[str],
-    device: _device.Device | _device.Pool | str = "auto",
+    device: _device.Device | _device.Pool | str | int = "auto",
     memory: _device.Memory = "device",
 ) -> dict[str, Array]:
-    """The file's tensors, in a Pool or on a Device, which may be named as "cuda" or "cuda:1".
+    """The file's tensors, in a Pool or on a Device, which may be named as "cuda", "cuda:1" or 1.
 
     torch.from_dlpack takes each with no copy. A damaged file raises ValueError.
     """
-    name = os.fsencode(path)
-    try:
-        start, tensors = _read_header(name)
-    except ValueError as error:
-        raise ValueError(f"cannot load {os.fsdecode(name)!r} as safetensors: {error}") from None
-    if isinstance(device, str):
-        backend, _, index = device.partition(":")
-        device = _device.open(backend, int(index or 0))
-    allocate, kind = device._manager.allocate, _device.to_type(memory)
-    blocks = {tensor.name: allocate(tensor.end - tensor.begin, kind, None) for tensor in tensors}
-    _core.read_file(name, [(blocks[t.name], start + t.begin) for t in sorted(tensors)])
-    return {t.name: Array(device.device, blocks[t.name], t.shape, t.dtype) for t in tensors}
+    refusal = f"cannot load {os.fsdecode(path)!r} as safetensors"
+    if os.path.isdir(path):
+        raise ValueError(f"{refusal}: it is not a regular file")
+    # The name may stand for another file at any moment, so all is read through one descriptor.
+    with open(path, "rb", opener=_open_without_waiting) as file:
+        before = os.fstat(file.fileno())
+        try:
+            if not stat.S_ISREG(before.st_mode):
+                raise ValueError("it is not a regular file")
+            start, tensors = _read_header(file, before.st_size)
+        except ValueError as error:
+            raise ValueError(f"{refusal}: {error}") from None
+        source, kind = _find_source(device), _device.to_type(memory)
+        blocks = {t.name: source._manager.allocate(t.end - t.begin, kind, None) for t in tensors}
+        ranges = [(blocks[t.name], start + t.begin) for t in sorted(tensors)]
+        try:
+            _core.read_file(b"/proc/self/fd/%d" % file.fileno(), ranges)
+        finally:
+            after = os.fstat(file.fileno())
+            if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+                raise ValueError(f"{refusal}: it was written to while it was being read")
+    return {t.name: Array(source.device, blocks[t.name], t.shape, t.dtype) for t in tensors}

@@ -158,8 +158,6 @@ class _Recording:
             )
         if self.later:
             yield f"left out {self.later} live blocks that were allocated after its history ends"
-        if failures := self.actions.count("oom"):
-            yield f"left out {failures} allocations that had failed"
         if self.has_private_pools:
             yield "our figure has all blocks in one pool, while PyTorch kept private pools apart"
 
@@ -189,8 +187,22 @@ class _Recording:
                 yield row("free", block, event, self.reserved[number])
 
 
+def _describe_failures(device: int, events: list[Any]) -> str:
+    """Empty if the device never ran out of memory."""
+    failures = [event for event in events if _get(event, "action", str) == "oom"]
+    if not failures:
+        return ""
+    last = failures[-1]
+    size, free = (_get(last, key, int, 0) / 2**20 for key in ("size", "device_free"))
+    caller = _name_caller(last)
+    return (
+        f"device {device} ran out of memory: {caller or 'the program'} asked for {size:,.1f} MiB "
+        f"with {free:,.1f} MiB free; the figures leave out {len(failures)} allocations that had failed"
+    )
+
+
 def write_trace(path: str, device: int | None, output: TextIO) -> None:
-    """With no `device`, it takes the one with the longest history."""
+    """With no `device`, it takes one that ran out of memory, or else the longest history."""
     snapshot = _load(path)
     if isinstance(snapshot, list):  # what torch.cuda.memory_snapshot() gives
         snapshot = {"segments": snapshot}
@@ -203,11 +215,13 @@ def write_trace(path: str, device: int | None, output: TextIO) -> None:
     used = sorted({index for index, events in traces.items() if events} | segments.keys())
     if device is not None and device not in used:
         raise SnapshotError(f"it has nothing of device {device}, only of {used[:16]}")
-    busiest = max(used or [0], key=lambda index: len(traces.get(index, ())))
-    device = busiest if device is None else device
+    failures = {index: _describe_failures(index, events) for index, events in traces.items()}
+    if device is None:
+        device = max(used or [0], key=lambda at: (bool(failures.get(at)), len(traces.get(at, ()))))
     recording = _Recording(traces.get(device, []), segments.get(device, []))
 
-    warnings = list(recording.list_warnings())
+    warnings = list(filter(None, [failures.pop(device, ""), *failures.values()]))[:16]
+    warnings += recording.list_warnings()
     if len(used) > 1:
         warnings.append(f"this is device {device} of {used[:16]}; --recorded-device chooses")
     output.writelines(["# allocator: PyTorch\n", *(f"# warning: {text}\n" for text in warnings)])

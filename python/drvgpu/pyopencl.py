@@ -100,7 +100,7 @@ class Allocator:
         context = self._queue.context
         stream = self._queue.stream if context.has_one_order else context.idle
         try:
-            block = _core.allocate_for_group(context.gpu._manager, size, stream, context.group)
+            block = _core.GroupBlock(context.gpu._manager, size, stream, context.group)
         except MemoryError as error:
             code = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
             raise cl.MemoryError(cl._cl._ErrorRecord("drvgpu", code, str(error))) from None

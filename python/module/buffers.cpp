@@ -62,16 +62,6 @@ void ReadRanges(const nb::bytes& path, const std::vector<std::pair<Bytes, std::s
 
 }  // namespace
 
-Bytes Bytes::Lend() const {
-    const auto retire = [same = *this](IMemoryBuffer* /*lent*/) mutable {
-        if (detail::IsProcessHalted()) return;
-        const std::size_t bytes = std::max(same.buffer->GetSize(), kMinAlignment);
-        detail::Attempt("releasing an array",
-                        [&] { same.until_idle->Keep(std::move(same.buffer), bytes); });
-    };
-    return {{buffer.get(), retire}, until_idle};
-}
-
 void BindBuffers(nb::module_& module) {
     static const std::array<PyType_Slot, 2> slots{
         {{Py_bf_getbuffer, reinterpret_cast<void*>(&GetBuffer)}, {0, nullptr}}};
@@ -89,6 +79,10 @@ void BindBuffers(nb::module_& module) {
         .def("map", &MapBytes)
         .def("pointer", &GiveToKernels, stream, WithoutGil())
         .def("lend", &Bytes::Lend)
+        .def(
+            "finish_streams",
+            [](const Bytes& self) { detail::GetStorage(*self.buffer)->FinishStreams(); },
+            WithoutGil())
         .def(
             "read",
             [](const Bytes& self, const HostBytes<std::uint8_t>& dst) {

@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "DrvGPU/interop/device_guard.hpp"
 #include "python/module/module.hpp"
 
 namespace drv_gpu_lib::python {
@@ -54,7 +55,8 @@ nb::object ExportCapsule(const Bytes& bytes, Kind kind, std::vector<std::int64_t
             stream = Stream::Borrow(backend, ToPointer(consumer.value_or(0)), for_this_call);
         }
         if (consumer) options.consumer = Name(stream ? &*stream : nullptr);
-        std::shared_ptr<IMemoryBuffer> buffer = stream ? bytes.Lend().buffer : bytes.buffer;
+        if (bytes.buffer->GetType() != MemoryType::Host) bytes.Lend();
+        std::shared_ptr<IMemoryBuffer> buffer = bytes.buffer;
         TensorLayout layout{{kind.first, kind.second, 1}, std::move(shape)};
         if (versioned) {
             with_version = ToDLPackVersioned(std::move(buffer), std::move(layout), options);
@@ -92,12 +94,15 @@ nb::tuple TakeOver(const Manager& manager, nb::handle capsule, Managed* managed)
     }
     const ImportedTensor imported = FromDLPack(manager.memory->GetBackend(), managed);
     PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
-    return nb::make_tuple(Bytes{imported.buffer, manager.until_idle},
+    return nb::make_tuple(Bytes{imported.buffer},
                           Kind(imported.layout.dtype.code, imported.layout.dtype.bits),
                           imported.layout.shape);
 }
 
-nb::tuple ImportCapsule(const Manager& manager, nb::handle capsule) {
+/// PyTorch exports only the tensors of the current device.
+nb::tuple ImportCapsule(const Manager& manager, const nb::callable& export_tensor) {
+    const DeviceGuard current(manager.memory->GetBackend());
+    const nb::object capsule = export_tensor();
     if (auto* const tensor = FindUnused<DLManagedTensorVersioned>(capsule.ptr()))
         return TakeOver(manager, capsule, tensor);
     if (auto* const tensor = FindUnused<DLManagedTensor>(capsule.ptr()))

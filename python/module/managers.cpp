@@ -3,40 +3,39 @@
 namespace drv_gpu_lib::python {
 namespace {
 
-/// How much may wait for an idle device before an allocation waits for that.
-constexpr std::size_t kMostUntilIdle = 64 * kMiB;
-
 struct Pool : Manager {
-    MemoryPool* pool = nullptr;  // `memory` keeps it
+    std::shared_ptr<MemoryPool> pool;
 };
 
-/// Each call for a device makes a list of its own, so the package asks once.
 Manager OpenShared(const std::string& backend, int index) {
     MemoryManager& memory = GetSharedDevice(ParseBackendType(backend), index).GetMemoryManager();
-    Manager manager{{std::shared_ptr<void>(), &memory}, std::make_shared<UntilIdle>()};
-    detail::OnSharedShortage([manager](MemoryManager& short_one) {
-        return &short_one == manager.memory.get() && manager.ReleaseIdle(0);
-    });
-    return manager;
+    return {{std::shared_ptr<void>(), &memory}};
 }
 
 Manager AdoptOpenCl(std::uintptr_t context, std::uintptr_t device, std::uintptr_t queue) {
     const auto gpu = std::make_shared<DrvGPU>(AdoptBackend(
         BackendType::OPENCL, 0, {ToPointer(context), ToPointer(device), ToPointer(queue)}));
-    return {{gpu, &gpu->GetMemoryManager()}, std::make_shared<UntilIdle>()};
+    return {{gpu, &gpu->GetMemoryManager()}};
 }
 
 Pool OpenPool(const Manager& self, const std::string& name) {
     const auto pool = std::make_shared<MemoryPool>(*self.memory, name);
-    return {{{pool, &static_cast<MemoryManager&>(*pool)}, self.until_idle}, pool.get()};
+    return {{{pool, &static_cast<MemoryManager&>(*pool)}}, pool};
 }
 
 Bytes AllocateBytes(const Manager& self, std::size_t bytes, MemoryType type, const Stream* stream,
-                    bool zeroed, bool shareable, bool may_wait) {
-    if (may_wait) self.ReleaseIdle(kMostUntilIdle);
+                    bool zeroed, bool shareable) {
     const unsigned flags =
         (zeroed ? MemoryFlags::Zeroed : 0) | (shareable ? MemoryFlags::Shareable : 0);
-    return {self.memory->AllocateBuffer(bytes, {type, Name(stream), flags}), self.until_idle};
+    return {self.memory->AllocateBuffer(bytes, {type, Name(stream), flags})};
+}
+
+void DiscardExcept(const Pool& self,
+                   const std::vector<std::pair<std::uintptr_t, std::size_t>>& blocks) {
+    std::vector<std::pair<const void*, std::size_t>> spared;
+    spared.reserve(blocks.size());
+    for (const auto& [address, size] : blocks) spared.emplace_back(ToPointer(address), size);
+    self.pool->DiscardExcept(spared);
 }
 
 nb::dict DescribePool(const Pool& self) {
@@ -103,25 +102,17 @@ void BindControl(nb::class_<Manager>& manager) {
             WithoutGil())
         .def(
             "trim",
-            [](const Manager& self, std::size_t keep) {
-                self.ReleaseIdle(0);
-                return self.memory->Trim(keep);
+            [](const Manager& self, std::size_t keep, std::optional<MemoryType> type) {
+                return type ? self.memory->Trim(*type, keep) : self.memory->Trim(keep);
             },
-            WithoutGil())
-        .def(
-            "synchronize",
-            [](const Manager& self) {
-                self.ReleaseIdle(0);
-                self.memory->Synchronize();
-            },
-            WithoutGil());
+            nb::arg("keep"), nb::arg("type").none() = nb::none(), WithoutGil())
+        .def("synchronize", [](const Manager& self) { self.memory->Synchronize(); }, WithoutGil());
 }
 
 void BindMaking(nb::class_<Manager>& manager) {
     manager
         .def("allocate", &AllocateBytes, nb::arg("size"), nb::arg("type"), nb::arg("stream").none(),
-             nb::arg("zeroed") = false, nb::arg("shareable") = false, nb::arg("may_wait") = true,
-             WithoutGil())
+             nb::arg("zeroed") = false, nb::arg("shareable") = false, WithoutGil())
         .def("create_pool", &OpenPool, WithoutGil())
         .def("create_stream",
              [](const Manager& self, bool timing, int priority) {
@@ -143,13 +134,13 @@ void BindMaking(nb::class_<Manager>& manager) {
         .def(
             "receive",
             [](const Manager& self, int socket) {
-                return Bytes{ReceiveBuffer(socket, *self.memory), self.until_idle};
+                return Bytes{ReceiveBuffer(socket, *self.memory)};
             },
             WithoutGil())
         .def(
             "share",
             [](const Manager& self, const Bytes& bytes) {
-                return Bytes{ShareBuffer(*bytes.buffer, *self.memory), self.until_idle};
+                return Bytes{ShareBuffer(*bytes.buffer, *self.memory)};
             },
             WithoutGil());
 }
@@ -171,13 +162,11 @@ void BindManagers(nb::module_& module) {
             nb::arg("mode").none(), WithoutGil())
         .def(
             "resume", [](const Pool& self) { self.pool->Resume(); }, WithoutGil())
-        .def(
-            "trim_pool", [](const Pool& self, std::size_t keep) { return self.pool->Trim(keep); },
-            WithoutGil())
+        .def("discard_except", &DiscardExcept, WithoutGil())
         .def("describe", &DescribePool)
         .def_prop_ro("mode", [](const Pool& self) { return self.pool->GetSuspendMode(); })
         // For the PyTorch plug-in, which takes a share of the pool.
-        .def_prop_ro("address", [](const Pool& self) { return ToNumber(&self.memory); });
+        .def_prop_ro("address", [](const Pool& self) { return ToNumber(&self.pool); });
 
     module.def(
         "choose_backend",

@@ -71,6 +71,7 @@ void BindAll(nb::module_& module) {
     BindManagers(module);
     BindDlPack(module);
     BindLibraries(module);
+    BindCuPy(module);
 }
 
 }  // namespace

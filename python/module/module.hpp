@@ -11,7 +11,6 @@
 #include <string>
 
 #include "DrvGPU/drv_gpu.hpp"
-#include "python/common/until_idle.hpp"
 
 // drvgpu._core: the library's objects as Python's. The package gives them their public shape.
 namespace drv_gpu_lib::python {
@@ -42,21 +41,14 @@ using WithoutGil = nb::call_guard<GilRelease>;
 
 struct Manager {
     std::shared_ptr<MemoryManager> memory;
-    std::shared_ptr<UntilIdle> until_idle;
-
-    /// See UntilIdle::Release.
-    bool ReleaseIdle(std::size_t allowed) const {
-        return until_idle->Release(allowed, [&] { return TrySynchronize(*memory); });
-    }
 };
 
 struct Bytes {
     std::shared_ptr<IMemoryBuffer> buffer;
-    std::shared_ptr<UntilIdle> until_idle;
 
-    /// The same buffer, for streams that we do not know. When the result goes, the memory stays
-    /// until the device has been idle.
-    [[nodiscard]] Bytes Lend() const;
+    /// For a library whose streams we do not know: the memory is reused only after all work that
+    /// is on the device when it is freed.
+    void Lend() const { detail::GetStorage(*buffer)->ReleaseAfterDevice(); }
 };
 
 [[nodiscard]] inline StreamRef Name(const Stream* stream) noexcept {
@@ -74,5 +66,6 @@ void BindBuffers(nb::module_& module);
 void BindManagers(nb::module_& module);
 void BindDlPack(nb::module_& module);
 void BindLibraries(nb::module_& module);
+void BindCuPy(nb::module_& module);
 
 }  // namespace drv_gpu_lib::python

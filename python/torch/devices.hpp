@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -20,10 +21,15 @@ class Devices {
 public:
     using Open = std::function<MemoryManager&(int device)>;
 
-    struct Lane {
+    /// What one call allocates on.
+    struct Target {
         MemoryManager& memory;
-        StreamRef stream;
-        detail::TimelinePtr timeline;
+        const Stream* lasting;
+        std::optional<Stream> external;
+
+        [[nodiscard]] StreamRef GetStream() const noexcept {
+            return external ? *external : *lasting;
+        }
     };
 
     /// `open` is called at a device's first use, with a lock held.
@@ -41,35 +47,23 @@ public:
         return managers_;
     }
 
-    /// A lasting stream is borrowed for good. That is the fast path, lets other streams take its
-    /// holes, and shows us its captures.
-    [[nodiscard]] Lane Find(const StreamName& name) {
-        detail::RequireRunningProcess();
-        std::atomic<const Borrowed*>& recent =
-            recent_[reinterpret_cast<std::uintptr_t>(name.handle) % recent_.size()];
-        const Borrowed* known = recent.load(std::memory_order_acquire);
-        if (known == nullptr || known->name != std::pair(name.device, name.handle)) {
-            known = Borrow(name);
-            if (known != nullptr) recent.store(known, std::memory_order_release);
-        }
-        MemoryManager& memory = known != nullptr ? known->memory : Get(name.device);
-        const StreamRef stream =
-            known != nullptr ? known->stream : StreamRef::FromNativeOrLegacy(name.handle);
-        const detail::TimelinePtr* const timeline = stream.Peek();
-        return {memory, stream,
-                timeline != nullptr ? *timeline : stream.Resolve(memory.GetBackend())};
+    /// See Note [Streams that keep their frees].
+    [[nodiscard]] Target FindForAllocation(const StreamName& name) {
+        if (const Borrowed* const known = Find(name)) return {known->memory, &known->keeping, {}};
+        MemoryManager& memory = Get(name.device);
+        return {memory, nullptr,
+                detail::BorrowLibraryStream(memory.GetBackend(), name.handle, /*lasting=*/false)};
     }
 
-    /// For a stream of an unknown device: each that it may be. 0 is a stream of every device.
-    [[nodiscard]] std::vector<detail::TimelinePtr> FindAll(StreamName name) {
-        std::vector<detail::TimelinePtr> found;
-        for (const auto& entry : ListOpen()) {
-            name.device = entry.first;
-            // A device refuses the streams of the others.
-            detail::Succeeds([&] { found.push_back(Find(name).timeline); });
-        }
-        if (found.empty()) throw InvalidArgument("the stream is of no device that has tensors");
-        return found;
+    /// The same stream, with tickets that its own events reach.
+    [[nodiscard]] StreamRef FindForEvents(const StreamName& name) {
+        const Borrowed* const known = Find(name);
+        return known != nullptr ? known->plain : StreamRef::FromNativeOrLegacy(name.handle);
+    }
+    [[nodiscard]] detail::TimelinePtr FindTimeline(const StreamName& name) {
+        const StreamRef stream = FindForEvents(name);
+        const detail::TimelinePtr* const timeline = stream.Peek();
+        return timeline != nullptr ? *timeline : stream.Resolve(Get(name.device).GetBackend());
     }
 
 private:
@@ -77,20 +71,34 @@ private:
     struct Borrowed {
         Key name;
         MemoryManager& memory;
-        Stream stream;
+        Stream plain;
+        Stream keeping;
     };
 
-    /// Null for a stream that does not last.
-    const Borrowed* Borrow(const StreamName& name) {
+    /// A lasting stream is borrowed for good, which is the fast path and shows us its captures.
+    /// Null for any other.
+    const Borrowed* Find(const StreamName& name) {
+        detail::RequireRunningProcess();
         const Key key(name.device, name.handle);
+        std::atomic<const Borrowed*>& recent =
+            recent_[reinterpret_cast<std::uintptr_t>(name.handle) % recent_.size()];
+        const Borrowed* const last = recent.load(std::memory_order_acquire);
+        if (last != nullptr && last->name == key) return last;
+
         const std::lock_guard lock(mutex_);
-        if (const auto known = streams_.find(key); known != streams_.end()) return &known->second;
-        if (!name.lasting) return nullptr;
-        MemoryManager& memory = GetLocked(name.device);
-        StreamOptions lasting;
-        lasting.handle_outlives = true;
-        Borrowed borrowed{key, memory, Stream::Borrow(memory.GetBackend(), name.handle, lasting)};
-        return &streams_.emplace(key, std::move(borrowed)).first->second;
+        auto known = streams_.find(key);
+        if (known == streams_.end()) {
+            if (!name.lasting) return nullptr;
+            MemoryManager& memory = GetLocked(name.device);
+            IBackend& backend = memory.GetBackend();
+            StreamOptions lasting;
+            lasting.handle_outlives = true;
+            Borrowed borrowed{key, memory, Stream::Borrow(backend, name.handle, lasting),
+                              detail::BorrowLibraryStream(backend, name.handle, /*lasting=*/true)};
+            known = streams_.emplace(key, std::move(borrowed)).first;
+        }
+        recent.store(&known->second, std::memory_order_release);
+        return &known->second;
     }
 
     MemoryManager& GetLocked(int device) {

@@ -1,6 +1,4 @@
-// What the plug-in's library exports: to abi/, to PyTorch's pluggable hooks, and to ctypes.
-
-#include <string>
+// What the plug-in's library exports: to abi/, and to ctypes.
 
 #include "python/torch/pinned.hpp"
 #include "python/torch/plugin.hpp"
@@ -40,48 +38,16 @@ IPinnedAllocator& GetPinnedAllocator() {
 
 extern "C" {
 
-/// Throws on failure: PyTorch does not check for null, and turns the exception into a Python one.
-/// The message starts as its own does, which is how libraries tell that a batch was too large.
-void* DrvGpuTorchAllocate(std::size_t bytes, int device, void* stream) {
-    try {
-        return GetDeviceAllocator().Allocate(bytes, {stream, device}, nullptr, false).pointer;
-    } catch (const OutOfMemory& error) {
-        throw std::runtime_error(std::string("CUDA out of memory. DrvGPU: ") + error.what());
-    }
+/// 0 after a message to the error handler.
+Scope DrvGpuTorchOpenScope(const std::shared_ptr<MemoryPool>* pool) noexcept {
+    Scope scope = 0;
+    detail::Attempt("use_pool", [&] { scope = GetAllocators().plugin.OpenScope(*pool); });
+    return scope;
 }
 
-void DrvGpuTorchFree(void* pointer, std::size_t /*bytes*/, int /*device*/,
-                     void* /*stream*/) noexcept {
-    GetDeviceAllocator().Free(pointer, nullptr);
-}
-
-void DrvGpuTorchRecordStream(void* pointer, void* stream) {
-    GetDeviceAllocator().RecordStream(pointer,
-                                      {stream, StreamName::kUnknownDevice, /*lasting=*/false});
-}
-
-void DrvGpuTorchTrim() {
-    GetDeviceAllocator().EmptyCache({});
-}
-
-void DrvGpuTorchSetFraction(double fraction, int device) {
-    GetDeviceAllocator().SetFraction(device, fraction);
-}
-
-/// JSON, valid until this thread's next call; or null, after a message to the error handler.
-const char* DrvGpuTorchStatistics(int device, bool reset) noexcept {
-    thread_local std::string json;
-    const bool read = detail::Attempt("reading statistics", [&] {
-        MemoryManager& memory = GetAllocators().devices.Get(device);
-        json = ToJson(memory.GetSnapshot());
-        if (reset) memory.ResetStatistics();
-    });
-    return read ? json.c_str() : nullptr;
-}
-
-/// `pool` may be null.
-void DrvGpuTorchUsePool(const std::shared_ptr<MemoryManager>* pool) noexcept {
-    Plugin::UseOnThisThread(pool == nullptr ? nullptr : *pool);
+void DrvGpuTorchCloseScope(Scope scope) noexcept {
+    if (detail::IsProcessHalted()) return;
+    detail::Attempt("use_pool", [&] { GetAllocators().plugin.CloseScope(scope); });
 }
 
 void DrvGpuTorchKeepFreesForGraphs(bool keep) noexcept {

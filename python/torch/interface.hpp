@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -20,12 +21,22 @@ using PoolId = std::pair<unsigned long long, unsigned long long>;
 using Context = std::shared_ptr<void>;
 
 struct StreamName {
-    static constexpr int kUnknownDevice = -1;
-
     void* handle = nullptr;
     int device = 0;
     /// PyTorch never destroys its own streams. The owner of an external one may.
     bool lasting = true;
+};
+
+/// One `with use_pool` block, or 0.
+using Scope = std::uint64_t;
+
+struct Request {
+    std::size_t bytes = 0;
+    StreamName stream{};
+    Context context{};
+    /// The block is the driver's own allocation.
+    bool dedicated = false;
+    Scope scope = 0;
 };
 
 /// Says whether an allocation on a stream of the pool's device goes to the pool.
@@ -56,6 +67,7 @@ struct Statistics {
     Counts requested{};
     Counts segments{};
     Counts reserved{};
+    std::int64_t syncs = 0;
     std::int64_t retries = 0;
     std::int64_t failures = 0;
     std::int64_t maps = 0;
@@ -89,7 +101,6 @@ struct Segment {
 
 enum class Action : std::uint8_t { Allocate, Free, Map, Unmap, AddForeign, RemoveForeign };
 
-/// It is called with the allocator's lock held.
 using Listener = std::function<void(Action, int device, const BlockInfo&, PoolId)>;
 
 /// A block that came or went, and its device's totals after that.
@@ -108,14 +119,13 @@ struct PoolSettings {
     bool use_on_oom = false;
 };
 
-/// Device memory. Thread-safe. Exhaustion is a std::bad_alloc.
+/// Device memory. Thread-safe. Exhaustion is a std::bad_alloc. Filters, listeners and custom
+/// allocators are called with no lock held.
 class IDeviceAllocator {
 public:
     virtual ~IDeviceAllocator() = default;
 
-    /// A `dedicated` block is the driver's own allocation.
-    [[nodiscard]] virtual Change Allocate(std::size_t bytes, const StreamName& stream,
-                                          Context context, bool dedicated) = 0;
+    [[nodiscard]] virtual Change Allocate(Request request) = 0;
     /// Nothing for a pointer that is not a live block.
     virtual std::optional<Change> Free(void* pointer, Context context) noexcept = 0;
     /// The block is not reused before the work that `stream` has at its free. Ignores other memory.
@@ -123,6 +133,7 @@ public:
     /// With a `pool`, only the memory of private pools that are over goes back.
     virtual void EmptyCache(PoolId pool) = 0;
 
+    /// A fraction limits PyTorch alone. These two do not open the device.
     [[nodiscard]] virtual double GetFraction(int device) = 0;
     virtual void SetFraction(int device, double fraction) = 0;
     [[nodiscard]] virtual std::size_t GetAvailable(int device) = 0;
@@ -146,6 +157,7 @@ public:
     [[nodiscard]] virtual std::optional<BlockInfo> FindBlock(const void* pointer) = 0;
     [[nodiscard]] virtual std::vector<Segment> ListSegments() = 0;
     [[nodiscard]] virtual Statistics GetStatistics(int device) = 0;
+    [[nodiscard]] virtual std::map<PoolId, Counts> GetPrivateReserved(int device) = 0;
     virtual void ResetStatistics(int device, Reset what) = 0;
     virtual void SetListener(Listener listener) = 0;
 };
@@ -154,6 +166,9 @@ struct PinnedStatistics {
     Count blocks;
     Count bytes;
     Count reserved;
+    /// How often the reserved bytes have grown and shrunk.
+    std::int64_t growths = 0;
+    std::int64_t releases = 0;
 };
 
 /// Pinned memory. Thread-safe.
@@ -174,6 +189,7 @@ public:
     virtual void EndPool(PoolId pool) = 0;
     virtual void ReleasePool(PoolId pool) = 0;
 
+    [[nodiscard]] virtual std::vector<BlockInfo> ListBlocks() = 0;
     [[nodiscard]] virtual PinnedStatistics GetStatistics() = 0;
     virtual void ResetStatistics(Reset what) = 0;
 };

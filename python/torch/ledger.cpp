@@ -42,19 +42,31 @@ void Ledger::Clear(Reset what) noexcept {
     Statistics& all = statistics_;
     for (Counts* const counts :
          {&all.blocks, &all.bytes, &all.requested, &all.segments, &all.reserved}) {
-        for (Count& count : *counts) ResetCount(count, what);
+        for (pytorch::Count& count : *counts) ResetCount(count, what);
     }
-    if (what == Reset::Sums) all.retries = all.failures = all.maps = all.unmaps = 0;
+    for (auto& [pool, counts] : private_reserved_) {
+        for (pytorch::Count& count : counts) ResetCount(count, what);
+    }
+    if (what == Reset::Sums) all.syncs = all.retries = all.failures = all.maps = all.unmaps = 0;
 }
 
-Change Ledger::Note(Action action, const BlockInfo& block, PoolId pool) {
-    const std::int64_t sign = action == Action::Allocate ? 1 : -1;
+Ledger::Held Ledger::GetHeld() const noexcept {
+    std::int64_t bytes = pooled_bytes_;
+    for (const auto& [pool, counts] : private_reserved_) bytes += counts[kOfAll].current;
+    return {static_cast<std::size_t>(bytes), foreign_bytes_};
+}
+
+void Ledger::Count(const BlockInfo& block, const PoolId& pool, std::int64_t sign) noexcept {
+    if (pool == PoolId()) pooled_bytes_ += sign * static_cast<std::int64_t>(block.size);
     for (const std::size_t kind : {kOfAll, block.requested <= kMiB ? kOfSmall : kOfLarge}) {
         statistics_.blocks[kind].Change(sign);
         statistics_.bytes[kind].Change(sign * static_cast<std::int64_t>(block.size));
         statistics_.requested[kind].Change(sign * static_cast<std::int64_t>(block.requested));
     }
-    if (listener_) listener_(action, device_, block, std::move(pool));
+}
+
+Change Ledger::Note(Action action, const BlockInfo& block, const PoolId& pool) {
+    notices_.Add(action, device_, block, pool);
     return {reinterpret_cast<void*>(block.address), block.size, device_,
             static_cast<std::size_t>(statistics_.bytes[kOfAll].current),
             static_cast<std::size_t>(statistics_.reserved[kOfAll].current)};
@@ -66,8 +78,9 @@ void Ledger::Update(const std::vector<std::shared_ptr<PrivateHeap>>& heaps) {
     std::map<std::uintptr_t, Segment> runs;
     std::vector<detail::Range> ranges;
     for (const std::shared_ptr<PrivateHeap>& heap : heaps) heap->ListRuns(runs, ranges);
-    std::size_t reserved = seen_reserved_;
-    for (const detail::Range& foreign : ranges) reserved += foreign.size;
+    foreign_bytes_ = 0;
+    for (const detail::Range& slab : ranges)
+        foreign_bytes_ += runs.at(slab.begin).is_foreign ? slab.size : 0;
     for (const detail::Range& chunk : state.ListChunks()) ranges.push_back(chunk);
 
     std::vector<Segment> chunks;
@@ -88,15 +101,31 @@ void Ledger::Update(const std::vector<std::shared_ptr<PrivateHeap>>& heaps) {
     Announce(Action::Map, chunks, chunks_);
     chunks_ = std::move(chunks);
 
-    const std::vector<Segment> segments = ListSegments();
-    std::size_t small_count = 0;
-    std::size_t small_bytes = 0;
-    for (const Segment& segment : segments) {
-        small_count += segment.is_small ? 1 : 0;
-        small_bytes += segment.is_small ? segment.size : 0;
+    CountSegments();
+}
+
+void Ledger::CountSegments() {
+    struct Sum {
+        std::size_t all = 0;
+        std::size_t small = 0;
+    };
+    Sum count;
+    Sum bytes;
+    std::map<PoolId, Sum> by_pool;
+    for (const Segment& segment : ListSegments()) {
+        const auto add = [&](Sum& sum, std::size_t amount) {
+            sum.all += amount;
+            sum.small += segment.is_small ? amount : 0;
+        };
+        add(count, 1);
+        add(bytes, segment.size);
+        if (segment.pool != PoolId()) add(by_pool[segment.pool], segment.size);
     }
-    SetCounts(statistics_.segments, segments.size(), small_count);
-    SetCounts(statistics_.reserved, reserved, small_bytes);
+    SetCounts(statistics_.segments, count.all, count.small);
+    SetCounts(statistics_.reserved, seen_reserved_ + foreign_bytes_, bytes.small);
+    for (auto pool = private_reserved_.begin(); pool != private_reserved_.end();)
+        pool = by_pool.count(pool->first) != 0 ? std::next(pool) : private_reserved_.erase(pool);
+    for (const auto& [pool, sum] : by_pool) SetCounts(private_reserved_[pool], sum.all, sum.small);
 }
 
 void Ledger::Announce(Action action, const std::vector<Segment>& in,
@@ -107,10 +136,9 @@ void Ledger::Announce(Action action, const std::vector<Segment>& in,
     for (const Segment& part : JoinChunks(changed)) {
         const bool added = action == Action::Map;
         ++(added ? statistics_.maps : statistics_.unmaps);
-        if (!listener_) continue;
         const Action of_foreign = added ? Action::AddForeign : Action::RemoveForeign;
-        listener_(part.is_foreign ? of_foreign : action, device_,
-                  {part.address, part.size, part.size, part.stream}, part.pool);
+        notices_.Add(part.is_foreign ? of_foreign : action, device_,
+                     {part.address, part.size, part.size, part.stream}, part.pool);
     }
 }
 

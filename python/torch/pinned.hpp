@@ -1,11 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
-#include "python/common/until_idle.hpp"
 #include "python/torch/devices.hpp"
 
 namespace drv_gpu_lib::pytorch {
@@ -24,6 +25,7 @@ public:
     void EndPool(PoolId pool) override;
     void ReleasePool(PoolId pool) override;
 
+    std::vector<BlockInfo> ListBlocks() override;
     PinnedStatistics GetStatistics() override;
     void ResetStatistics(Reset what) override;
 
@@ -36,23 +38,29 @@ private:
     using BlockPtr = std::shared_ptr<HostBlock>;
     struct Pool {
         int users = 0;
-        std::vector<Filter> filters;
+        std::vector<std::shared_ptr<const Filter>> filters;
         std::vector<BlockPtr> kept;
+        /// Those of `kept` that were freed with no copy, by size. Its captures may have them again.
+        std::multimap<std::size_t, BlockPtr> unused;
     };
 
     [[nodiscard]] MemoryManager* FindManager();
+    /// The pool whose capture has the stream.
+    [[nodiscard]] std::optional<PoolId> FindCapture(const std::function<StreamName()>& stream);
+    [[nodiscard]] BlockPtr TakeUnused(const PoolId& pool, std::size_t bytes);
     // These need the mutex.
-    bool KeepIfCaptured(const BlockPtr& block, const std::function<StreamName()>& stream);
+    [[nodiscard]] Pool* FindPool(const std::optional<PoolId>& pool);
     void CountReserved();
 
     Devices& devices_;
-    python::UntilIdle retired_;
+    std::atomic<std::size_t> capture_count_{0};
 
     std::mutex mutex_;
     MemoryManager* memory_ = nullptr;
     std::map<std::uintptr_t, BlockPtr> blocks_;
     std::map<PoolId, Pool> pools_;
-    std::size_t capture_count_ = 0;
+    /// What graphs that have gone were keeping. Their last replays may still be running.
+    std::vector<BlockPtr> retired_;
     PinnedStatistics statistics_;
 };
 

@@ -1,59 +1,78 @@
 // Plugin: allocating and freeing.
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "python/common/library_blocks.hpp"
-#include "python/common/until_idle.hpp"
 #include "python/torch/plugin.hpp"
 
 namespace drv_gpu_lib::pytorch {
 namespace {
 
-thread_local std::shared_ptr<MemoryManager> thread_pool;
 thread_local bool keeps_frees = false;
 
 }  // namespace
-
-void Plugin::UseOnThisThread(std::shared_ptr<MemoryManager> pool) noexcept {
-    thread_pool = std::move(pool);
-}
 
 void Plugin::KeepFreesForGraphs(bool keep) noexcept {
     keeps_frees = keep;
 }
 
-std::shared_ptr<MemoryManager> Plugin::GetThreadPool(int device) noexcept {
-    const bool here = thread_pool && thread_pool->GetBackend().GetDeviceInfo().index == device;
-    return here ? thread_pool : nullptr;
+Scope Plugin::OpenScope(std::shared_ptr<MemoryPool> pool) {
+    const Guard guard(*this);
+    scopes_.emplace(++serial_, std::move(pool));
+    return serial_;
 }
 
-std::unique_lock<std::mutex> Plugin::Lock() {
-    detail::RequireRunningProcess();
-    return std::unique_lock(mutex_);
+void Plugin::CloseScope(Scope scope) {
+    decltype(scopes_)::node_type closed;
+    const Guard guard(*this);
+    closed = scopes_.extract(scope);
+}
+
+/// While the pool is suspended, printing or saving a tensor still needs memory.
+Plugin::Home Plugin::FindHome(Scope scope, int device) {
+    const Guard guard(*this);
+    const auto open = scopes_.find(scope);
+    const bool serves = open != scopes_.end() && !open->second->IsSuspended() &&
+                        open->second->GetBackend().GetDeviceInfo().index == device;
+    return serves ? open->second : nullptr;
 }
 
 Plugin::Device& Plugin::GetDevice(int index) {
     const auto known = by_index_.find(index);
     if (known != by_index_.end()) return known->second;
-    return by_index_.try_emplace(index, index, devices_.Get(index), listener_).first->second;
+    return by_index_.try_emplace(index, index, devices_.Get(index), notices_).first->second;
 }
 
-Change Plugin::Allocate(std::size_t bytes, const StreamName& stream, Context context,
-                        bool dedicated) {
-    Devices::Lane lane = devices_.Find(stream);
-    LiveBlock block{{0, python::RoundToUnit(bytes), bytes, stream.handle, std::move(context)},
-                    stream.device,
-                    &lane.memory,
-                    std::move(lane.timeline)};
+Change Plugin::Allocate(Request request) {
+    const StreamName& name = request.stream;
+    const Devices::Target target = devices_.FindForAllocation(name);
+    LiveBlock block{{0, python::RoundToUnit(request.bytes), request.bytes, name.handle,
+                     std::move(request.context)},
+                    name.device,
+                    &target.memory};
+    AllocationOptions options{MemoryType::Device, target.GetStream()};
+    if (request.scope != 0) block.home = FindHome(request.scope, name.device);
+    if (route_count_ != 0) block.heap = FindRoute(name, block.home);
+    if (request.dedicated && !block.heap) {
+        // The driver's free waits for the device, and should not be put off.
+        options = {MemoryType::Device, devices_.FindForEvents(name), MemoryFlags::Dedicated};
+        block.stream = devices_.FindTimeline(name);
+    } else {
+        block.stream = *options.stream.Peek();
+    }
+    // Tiny tensors that serve all models, such as the seeds of graphs, are slow to use on the host.
+    if (block.heap ? block.heap->GetForeignGrowth(1) != 0
+                   : request.dedicated || block.info.size == python::kBlockUnit) {
+        block.home.reset();
+    }
     try {
-        Place(block, stream, lane.stream, dedicated);
+        has_fractions_ ? PlaceWithinFraction(block, options) : Place(block, options);
     } catch (const std::bad_alloc&) {
         if (!PlaceInSparePool(block)) throw;
     }
     try {
-        const std::lock_guard lock(mutex_);
+        const Guard guard(*this);
         return Enter(block);
     } catch (...) {
         if (block.stream) Release(block);
@@ -61,30 +80,23 @@ Change Plugin::Allocate(std::size_t bytes, const StreamName& stream, Context con
     }
 }
 
-void Plugin::Place(LiveBlock& block, const StreamName& stream, StreamRef lane, bool dedicated) {
-    if (route_count_ != 0) {
-        const std::lock_guard lock(mutex_);
-        block.heap = FindRoute(stream);
-    }
+void Plugin::Place(LiveBlock& block, const AllocationOptions& options) {
     if (block.heap) {
         const detail::Range range = block.heap->Allocate(block.info.size);
         block.info.address = range.begin;
         block.info.size = range.size;
         return;
     }
-    // PyTorch makes some tiny tensors once, for all models, such as the seeds of graphs.
-    const std::shared_ptr<MemoryManager> pool =
-        block.info.size > python::kBlockUnit && !dedicated ? GetThreadPool(stream.device) : nullptr;
-    const unsigned flags = dedicated ? MemoryFlags::Dedicated : MemoryFlags::Default;
-    block.info.address = reinterpret_cast<std::uintptr_t>(python::AllocateUnits(
-        pool ? *pool : *block.memory, block.info.size, {MemoryType::Device, lane, flags}));
+    MemoryManager& memory = block.home ? *block.home : *block.memory;
+    block.info.address =
+        reinterpret_cast<std::uintptr_t>(python::AllocateUnits(memory, block.info.size, options));
 }
 
 bool Plugin::PlaceInSparePool(LiveBlock& block) {
-    const std::lock_guard lock(mutex_);
+    const Guard guard(*this);
     Device& device = GetDevice(block.device);
     for (const auto& [id, pool] : device.pools) {
-        const auto heap = pool.heaps.find(block.info.stream);
+        const auto heap = pool.heaps.find({block.info.stream, block.home});
         if (block.heap || !pool.settings.use_on_oom || heap == pool.heaps.end()) continue;
         if (const std::optional<detail::Range> range = heap->second->TryAllocate(block.info.size)) {
             block.heap = heap->second;
@@ -101,11 +113,24 @@ bool Plugin::PlaceInSparePool(LiveBlock& block) {
 Change Plugin::Enter(LiveBlock& block) {
     Device& device = GetDevice(block.device);
     const bool foreign = block.heap && block.heap->HasNewForeignRun();
-    if (foreign || device.ledger.IsStale()) Update(device);
+    if (foreign || IsStale(device)) Update(device);
     block.serial = ++serial_;
+    Residents outside;
+    Residents& residents = block.home ? device.homes[block.home.get()] : outside;
     const void* const pointer = reinterpret_cast<void*>(block.info.address);
     const LiveBlock& live = blocks_.try_emplace(pointer, std::move(block)).first->second;
+    ++residents.count;
+    if (!residents.suspended) device.ledger.Count(live.info, live.GetPool(), 1);
     return device.ledger.Note(Action::Allocate, live.info, live.GetPool());
+}
+
+Change Plugin::Leave(const LiveBlock& block) {
+    Device& device = GetDevice(block.device);
+    const auto home = device.homes.find(block.home.get());
+    if (!block.home || !home->second.suspended)
+        device.ledger.Count(block.info, block.GetPool(), -1);
+    if (block.home && --home->second.count == 0) device.homes.erase(home);
+    return device.ledger.Note(Action::Free, block.info, block.GetPool());
 }
 
 std::optional<Change> Plugin::Free(void* pointer, Context context) noexcept {
@@ -114,15 +139,15 @@ std::optional<Change> Plugin::Free(void* pointer, Context context) noexcept {
     detail::Attempt("freeing a tensor", [&] {
         decltype(blocks_)::node_type entry;
         std::shared_ptr<void> kept;
-        std::unique_lock lock(mutex_);
-        entry = blocks_.extract(pointer);
-        if (!entry) throw InvalidArgument("the pointer is not a live block of this allocator");
-        LiveBlock& block = entry.mapped();
-        if (context) block.info.context.swap(context);
-        change = GetDevice(block.device).ledger.Note(Action::Free, block.info, block.GetPool());
-        if (keeps_frees) KeepForGraphs(block, kept);
-        lock.unlock();
-        if (!kept) Release(block);
+        {
+            const Guard guard(*this);
+            entry = blocks_.extract(pointer);
+            if (!entry) throw InvalidArgument("the pointer is not a live block of this allocator");
+            if (context) entry.mapped().info.context.swap(context);
+            change = Leave(entry.mapped());
+            if (keeps_frees) KeepForGraphs(entry.mapped(), kept);
+        }
+        if (!kept) Release(entry.mapped());
     });
     return change;
 }
@@ -157,17 +182,12 @@ void Plugin::Release(LiveBlock& block) noexcept {
 }
 
 void Plugin::RecordStream(void* pointer, const StreamName& stream) {
-    const std::unique_lock lock = Lock();
+    const Guard guard(*this);
     const auto entry = blocks_.find(pointer);
     if (entry == blocks_.end()) return;
-    const auto record = [&block = entry->second](detail::TimelinePtr timeline) {
-        if (timeline != block.stream) block.recorded.Add(std::move(timeline));
-    };
-    if (stream.device != StreamName::kUnknownDevice) {
-        record(devices_.Find(stream).timeline);
-    } else {
-        for (detail::TimelinePtr& timeline : devices_.FindAll(stream)) record(std::move(timeline));
-    }
+    LiveBlock& block = entry->second;
+    if (stream.handle != block.info.stream || stream.device != block.device)
+        block.recorded.Add(devices_.FindTimeline(stream));
 }
 
 void Plugin::EmptyCache(PoolId pool) {
@@ -179,25 +199,10 @@ void Plugin::EmptyCache(PoolId pool) {
             // Runs that have just gone are idle memory of the manager now.
             memory->Trim(MemoryType::Device, pool == PoolId() ? 0 : kUnlimited);
         }
-        const std::unique_lock lock = Lock();
+        const Guard guard(*this);
         Update(GetDevice(index));
+        ++GetDevice(index).ledger.GetStatistics().syncs;
     }
-}
-
-double Plugin::GetFraction(int device) {
-    const MemoryManager& memory = devices_.Get(device);
-    return static_cast<double>(memory.GetBudget()) /
-           static_cast<double>(memory.GetBackend().GetDeviceInfo().total_memory);
-}
-
-void Plugin::SetFraction(int device, double fraction) {
-    if (std::isnan(fraction) || fraction < 0 || fraction > 1)
-        throw InvalidArgument("a fraction is from 0 to 1");
-    std::unique_lock lock = Lock();
-    const Device& known = GetDevice(device);
-    lock.unlock();
-    const auto total = static_cast<double>(known.memory.GetBackend().GetDeviceInfo().total_memory);
-    known.memory.SetBudget(std::min(known.budget, static_cast<std::size_t>(fraction * total)));
 }
 
 std::size_t Plugin::GetAvailable(int device) {

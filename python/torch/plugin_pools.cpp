@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "python/common/until_idle.hpp"
+#include "python/common/library_blocks.hpp"
 #include "python/torch/plugin.hpp"
 
 namespace drv_gpu_lib::pytorch {
@@ -16,30 +16,23 @@ Plugin::Pool& Plugin::GetPool(int device, PoolId pool) {
     return known->second;
 }
 
-Plugin::Pool& Plugin::AddUser(int device, PoolId pool) {
-    Device& owner = GetDevice(device);
-    Pool& entry = owner.pools[pool];
-    if (!entry.memory) entry.memory = GetThreadPool(device);
-    if (!entry.memory) entry.memory = {std::shared_ptr<void>(), &owner.memory};
-    ++entry.users;
-    return entry;
-}
-
 void Plugin::RetainPool(int device, PoolId pool) {
-    const std::unique_lock lock = Lock();
-    AddUser(device, pool);
+    const Guard guard(*this);
+    ++GetDevice(device).pools[pool].users;
 }
 
 void Plugin::ReleasePool(int device, PoolId pool) {
     if (detail::IsProcessHalted()) return;  // Destructors call this.
     Pool over;
-    const std::lock_guard lock(mutex_);
+    std::vector<Route> earlier;
+    const Guard guard(*this);
     if (--GetPool(device, pool).users != 0) return;
     Device& owner = GetDevice(device);
     over = std::move(owner.pools.extract(pool).mapped());
     for (const auto& entry : over.heaps) owner.retired.push_back(entry.second);
     owner.retired_blocks.insert(owner.retired_blocks.end(), over.kept.begin(), over.kept.end());
     // A capture that failed may not have ended its route.
+    earlier = owner.routes;
     const auto ended = std::remove_if(owner.routes.begin(), owner.routes.end(),
                                       [&](const Route& route) { return route.pool == pool; });
     route_count_ -= static_cast<std::size_t>(owner.routes.end() - ended);
@@ -47,52 +40,72 @@ void Plugin::ReleasePool(int device, PoolId pool) {
 }
 
 int Plugin::CountPoolUsers(int device, PoolId pool) {
-    const std::unique_lock lock = Lock();
+    const Guard guard(*this);
     return GetPool(device, pool).users;
 }
 
 void Plugin::ConfigurePool(int device, PoolId pool,
                            const std::function<void(PoolSettings&)>& change) {
     if (detail::IsProcessHalted()) return;  // Destructors call this.
-    const std::lock_guard lock(mutex_);
+    PoolSettings earlier;
+    const Guard guard(*this);
+    earlier = GetPool(device, pool).settings;
     change(GetPool(device, pool).settings);
 }
 
 void Plugin::BeginPool(const StreamName& current, PoolId pool, Filter filter) {
-    static_cast<void>(devices_.Find(current));  // so that no wait of ours breaks its capture
-    const std::unique_lock lock = Lock();
-    GetDevice(current.device).routes.push_back({pool, std::move(filter)});
+    static_cast<void>(devices_.FindForEvents(current));  // so that we see its capture
+    const Route route{pool, std::make_shared<const Filter>(std::move(filter))};
+    const Guard guard(*this);
+    Device& device = GetDevice(current.device);
+    Pool& entry = device.pools[pool];
+    device.routes.push_back(route);
     ++route_count_;
-    AddUser(current.device, pool).captured_before = UINT64_MAX;
+    ++entry.users;
+    entry.captured_before = UINT64_MAX;
 }
 
 void Plugin::EndPool(int device, PoolId pool) {
-    const std::unique_lock lock = Lock();
+    Route ended;
+    const Guard guard(*this);
     std::vector<Route>& routes = GetDevice(device).routes;
     const auto route = std::find_if(routes.rbegin(), routes.rend(),
                                     [&](const Route& open) { return open.pool == pool; });
     if (route == routes.rend()) throw std::runtime_error("nothing is being allocated to that pool");
+    ended = *route;
     routes.erase(std::next(route).base());
     --route_count_;
     GetPool(device, pool).captured_before = serial_ + 1;
 }
 
-Plugin::HeapPtr Plugin::FindRoute(const StreamName& stream) {
-    const std::vector<Route>& routes = GetDevice(stream.device).routes;
+Plugin::HeapPtr Plugin::FindRoute(const StreamName& stream, const Home& home) {
+    std::vector<Route> routes;
+    {
+        const Guard guard(*this);
+        routes = GetDevice(stream.device).routes;
+    }
     const auto route = std::find_if(routes.rbegin(), routes.rend(),
-                                    [&](const Route& open) { return open.filter(stream); });
+                                    [&](const Route& open) { return (*open.filter)(stream); });
     if (route == routes.rend()) return nullptr;
-    Pool& pool = GetPool(stream.device, route->pool);
-    const auto known = pool.heaps.find(stream.handle);
-    if (known != pool.heaps.end()) return known->second;
-    auto heap =
-        std::make_shared<PrivateHeap>(route->pool, stream.handle, pool.memory, pool.settings);
-    return pool.heaps.emplace(stream.handle, std::move(heap)).first->second;
+
+    const Guard guard(*this);
+    Device& device = GetDevice(stream.device);
+    const auto pool = device.pools.find(route->pool);
+    if (pool == device.pools.end()) return nullptr;
+    const PoolSettings& settings = pool->second.settings;
+    const Home source = settings.allocate ? nullptr : home;
+    std::map<std::pair<void*, Home>, HeapPtr>& heaps = pool->second.heaps;
+    const auto known = heaps.find({stream.handle, source});
+    if (known != heaps.end()) return known->second;
+    MemoryManager& memory = source ? *source : device.memory;
+    auto heap = std::make_shared<PrivateHeap>(
+        route->pool, stream.handle, std::shared_ptr<MemoryManager>(source, &memory), settings);
+    return heaps.emplace(std::pair(stream.handle, source), std::move(heap)).first->second;
 }
 
 std::vector<BlockInfo> Plugin::ListPool(int device, PoolId pool) {
     std::vector<BlockInfo> listed;
-    const std::unique_lock lock = Lock();
+    const Guard guard(*this);
     static_cast<void>(GetPool(device, pool));
     for (const auto& [pointer, block] : blocks_) {
         if (block.device == device && block.GetPool() == pool) listed.push_back(block.info);
@@ -106,18 +119,24 @@ std::vector<BlockInfo> Plugin::RestorePool(int device, PoolId pool,
                                            const std::vector<BlockInfo>& blocks) {
     std::vector<BlockInfo> before = ListPool(device, pool);
     for (const BlockInfo& block : before) Free(reinterpret_cast<void*>(block.address), nullptr);
-    std::unique_lock lock = Lock();
-    const std::map<void*, HeapPtr> heaps = GetPool(device, pool).heaps;
-    lock.unlock();
+    decltype(Pool::heaps) heaps;
+    {
+        const Guard guard(*this);
+        heaps = GetPool(device, pool).heaps;
+    }
     for (const auto& entry : heaps) entry.second->AwaitFrees();
 
     for (const BlockInfo& info : blocks) {
-        const auto heap = heaps.find(info.stream);
-        if (heap == heaps.end() || !heap->second->TakeAt(info))
-            throw std::runtime_error("the checkpoint is not of this pool");
-        Devices::Lane lane = devices_.Find({info.stream, device, /*lasting=*/false});
-        LiveBlock block{info, device, &lane.memory, std::move(lane.timeline), heap->second};
-        const std::lock_guard entering(mutex_);
+        const auto heap = std::find_if(heaps.begin(), heaps.end(), [&](const auto& entry) {
+            return entry.first.first == info.stream && entry.second->TakeAt(info);
+        });
+        if (heap == heaps.end()) throw std::runtime_error("the checkpoint is not of this pool");
+        const Devices::Target target =
+            devices_.FindForAllocation({info.stream, device, /*lasting=*/false});
+        LiveBlock block{
+            info,        device, &target.memory, *target.GetStream().Peek(), heap->first.second,
+            heap->second};
+        const Guard guard(*this);
         Enter(block);
     }
     return before;
@@ -125,14 +144,18 @@ std::vector<BlockInfo> Plugin::RestorePool(int device, PoolId pool,
 
 /// A replay may be running on any stream, so the holes go only after a wait for the device.
 bool Plugin::ReleaseRetired(int index) {
-    std::unique_lock lock = Lock();
-    Device& device = GetDevice(index);
-    std::vector<std::shared_ptr<void>> blocks = std::exchange(device.retired_blocks, {});
-    const std::vector<HeapPtr> heaps = device.retired;
-    lock.unlock();
-    if (!blocks.empty() && !python::TrySynchronize(device.memory)) {
-        lock.lock();
-        device.retired_blocks.insert(device.retired_blocks.end(), blocks.begin(), blocks.end());
+    MemoryManager& memory = devices_.Get(index);
+    std::vector<std::shared_ptr<void>> blocks;
+    std::vector<HeapPtr> heaps;
+    {
+        const Guard guard(*this);
+        blocks.swap(GetDevice(index).retired_blocks);
+        heaps = GetDevice(index).retired;
+    }
+    if (!blocks.empty() && !python::TrySynchronize(memory)) {
+        const Guard guard(*this);
+        std::vector<std::shared_ptr<void>>& retired = GetDevice(index).retired_blocks;
+        retired.insert(retired.end(), blocks.begin(), blocks.end());
         return false;
     }
     bool released = !std::exchange(blocks, {}).empty();
@@ -140,16 +163,17 @@ bool Plugin::ReleaseRetired(int index) {
     std::vector<std::vector<detail::Range>> holes;
     holes.reserve(heaps.size());
     for (const HeapPtr& heap : heaps) holes.push_back(heap->ListHoles());
-    if (heaps.empty() || !python::TrySynchronize(device.memory)) return released;
+    if (heaps.empty() || !python::TrySynchronize(memory)) return released;
     for (std::size_t i = 0; i < heaps.size(); ++i)
         released = heaps[i]->Release(holes[i], blocks) || released;
 
-    lock.lock();
-    Update(device);  // NCCL must hear of a slab's end before it is freed.
+    // The guard ends first: NCCL must hear of a slab's end before it is freed.
+    const Guard guard(*this);
+    Device& device = GetDevice(index);
+    Update(device);
     device.retired.erase(std::remove_if(device.retired.begin(), device.retired.end(),
                                         [](const HeapPtr& heap) { return heap->IsEmpty(); }),
                          device.retired.end());
-    lock.unlock();
     return released;
 }
 
@@ -157,8 +181,10 @@ bool Plugin::Relieve(MemoryManager& memory) {
     for (const auto& [index, manager] : devices_.ListOpen()) {
         if (manager != &memory) continue;
         const bool released = ReleaseRetired(index);
-        const std::unique_lock lock = Lock();
-        ++GetDevice(index).ledger.GetStatistics().retries;
+        const Guard guard(*this);
+        Statistics& statistics = GetDevice(index).ledger.GetStatistics();
+        ++statistics.retries;
+        ++statistics.syncs;
         return released;
     }
     return false;

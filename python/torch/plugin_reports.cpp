@@ -8,7 +8,32 @@
 
 namespace drv_gpu_lib::pytorch {
 
+void Plugin::UnlockAndNotify() noexcept {
+    const Notices taken{notices_.listener, std::exchange(notices_.due, {})};
+    mutex_.unlock();
+    for (const Notices::Notice& notice : taken.due) {
+        detail::Attempt("telling PyTorch's listener", [&] {
+            (*taken.listener)(notice.action, notice.device, notice.block, notice.pool);
+        });
+    }
+}
+
+bool Plugin::IsStale(const Device& device) noexcept {
+    return device.ledger.IsStale() ||
+           std::any_of(device.homes.begin(), device.homes.end(), [](const auto& home) {
+               return home.first->IsSuspended() != home.second.suspended;
+           });
+}
+
 void Plugin::Update(Device& device) {
+    for (auto& [home, residents] : device.homes) {
+        if (home->IsSuspended() == residents.suspended) continue;
+        residents.suspended = !residents.suspended;
+        for (const auto& [pointer, block] : blocks_) {
+            if (block.home.get() == home)
+                device.ledger.Count(block.info, block.GetPool(), residents.suspended ? -1 : 1);
+        }
+    }
     std::vector<HeapPtr> heaps = device.retired;
     for (const auto& [id, pool] : device.pools) {
         for (const auto& entry : pool.heaps) heaps.push_back(entry.second);
@@ -17,14 +42,14 @@ void Plugin::Update(Device& device) {
 }
 
 std::optional<BlockInfo> Plugin::FindBlock(const void* pointer) {
-    const std::unique_lock lock = Lock();
+    const Guard guard(*this);
     const auto entry = blocks_.find(pointer);
     return entry == blocks_.end() ? std::nullopt : std::optional(entry->second.info);
 }
 
 std::vector<Segment> Plugin::ListSegments() {
     std::map<std::uintptr_t, Segment> by_address;
-    const std::unique_lock lock = Lock();
+    const Guard guard(*this);
     for (auto& [index, device] : by_index_) {
         Update(device);
         for (Segment& segment : device.ledger.ListSegments())
@@ -51,25 +76,34 @@ std::vector<Segment> Plugin::ListSegments() {
     return segments;
 }
 
+Ledger* Plugin::FindLedger(int index) {
+    const auto known = by_index_.find(index);
+    if (known == by_index_.end()) return nullptr;
+    if (IsStale(known->second)) Update(known->second);
+    return &known->second.ledger;
+}
+
 Statistics Plugin::GetStatistics(int device) {
-    const std::unique_lock lock = Lock();
-    const auto known = by_index_.find(device);
-    if (known == by_index_.end()) return {};  // Opening it would make a context there.
-    if (known->second.ledger.IsStale()) Update(known->second);
-    return known->second.ledger.GetStatistics();
+    const Guard guard(*this);
+    Ledger* const ledger = FindLedger(device);
+    return ledger != nullptr ? ledger->GetStatistics() : Statistics();
+}
+
+std::map<PoolId, Counts> Plugin::GetPrivateReserved(int device) {
+    const Guard guard(*this);
+    const Ledger* const ledger = FindLedger(device);
+    return ledger != nullptr ? ledger->GetPrivateReserved() : std::map<PoolId, Counts>();
 }
 
 void Plugin::ResetStatistics(int device, Reset what) {
-    const std::unique_lock lock = Lock();
-    const auto known = by_index_.find(device);
-    if (known == by_index_.end()) return;
-    if (known->second.ledger.IsStale()) Update(known->second);
-    known->second.ledger.Clear(what);
+    const Guard guard(*this);
+    if (Ledger* const ledger = FindLedger(device)) ledger->Clear(what);
 }
 
 void Plugin::SetListener(Listener listener) {
-    const std::unique_lock lock = Lock();
-    listener_ = std::move(listener);
+    auto other = std::make_shared<const Listener>(std::move(listener));
+    const Guard guard(*this);
+    notices_.listener.swap(other);
 }
 
 }  // namespace drv_gpu_lib::pytorch

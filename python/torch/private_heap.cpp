@@ -6,9 +6,10 @@
 namespace drv_gpu_lib::pytorch {
 namespace {
 
-std::size_t FindPageSize(IBackend& backend) {
-    const auto* const memory = backend.Find<IVirtualMemory>();
-    return memory == nullptr ? 0 : memory->GetPageSize();
+std::size_t FindPageSize(MemoryManager& manager) {
+    const auto* const memory = manager.GetBackend().Find<IVirtualMemory>();
+    const bool wanted = detail::GetState(manager).GetOptions().virtual_memory.value_or(true);
+    return memory == nullptr || !wanted ? 0 : memory->GetPageSize();
 }
 
 /// The sizes of PyTorch's segments, which the authors of its custom allocators expect.
@@ -25,7 +26,7 @@ PrivateHeap::PrivateHeap(PoolId pool, void* stream, std::shared_ptr<MemoryManage
       stream_(stream),
       memory_(std::move(memory)),
       settings_(std::move(settings)),
-      page_(settings_.allocate ? 0 : FindPageSize(memory_->GetBackend())) {}
+      page_(settings_.allocate ? 0 : FindPageSize(*memory_)) {}
 
 PrivateHeap::Range PrivateHeap::Allocate(std::size_t bytes) {
     if (bytes > memory_->GetBackend().GetDeviceInfo().total_memory)
@@ -35,6 +36,10 @@ PrivateHeap::Range PrivateHeap::Allocate(std::size_t bytes) {
         if (const std::optional<Range> block = Take(bytes)) return *block;
         Grow(bytes, lock);
     }
+}
+
+std::size_t PrivateHeap::GetForeignGrowth(std::size_t bytes) const noexcept {
+    return settings_.allocate ? GetSlabSize(bytes) : 0;
 }
 
 std::optional<PrivateHeap::Range> PrivateHeap::TryAllocate(std::size_t bytes) {
@@ -217,12 +222,12 @@ bool PrivateHeap::IsEmpty() {
     return runs_.empty();
 }
 
-void PrivateHeap::ListRuns(std::map<std::uintptr_t, Segment>& runs, std::vector<Range>& foreign) {
+void PrivateHeap::ListRuns(std::map<std::uintptr_t, Segment>& runs, std::vector<Range>& slabs) {
     const std::lock_guard lock(mutex_);
     for (const auto& [begin, run] : runs_) {
         runs[begin] = {0,       begin, run.size,   run.zone == detail::Zone::Small, pool_,
                        stream_, begin, run.serial, settings_.allocate != nullptr};
-        if (settings_.allocate) foreign.push_back({begin, run.size, run.zone});
+        if (!run.pages) slabs.push_back({begin, run.size, run.zone});
     }
 }
 

@@ -28,6 +28,8 @@ public:
     [[nodiscard]] PoolId GetPool() const noexcept { return pool_; }
 
     [[nodiscard]] Range Allocate(std::size_t bytes);
+    /// What a custom allocator would be asked for, if it has one.
+    [[nodiscard]] std::size_t GetForeignGrowth(std::size_t bytes) const noexcept;
     /// Without growing.
     [[nodiscard]] std::optional<Range> TryAllocate(std::size_t bytes);
     /// The heap's stream may use the block again once the other streams have reached `fences`.
@@ -46,8 +48,8 @@ public:
 
     /// Whether a foreign allocator has given it a run since the last call.
     [[nodiscard]] bool HasNewForeignRun() noexcept { return new_foreign_run_.exchange(false); }
-    /// Adds each run as if all of it had pages. Those of a foreign allocator go to `foreign` too.
-    void ListRuns(std::map<std::uintptr_t, Segment>& runs, std::vector<Range>& foreign);
+    /// Adds each run as if all of it had pages. Those that are slabs go to `slabs` too.
+    void ListRuns(std::map<std::uintptr_t, Segment>& runs, std::vector<Range>& slabs);
 
 private:
     /// Addresses whose first `size` bytes are in the heap.

@@ -14,6 +14,7 @@ protected:
 
     void TearDown() override {
         parts_.reset();
+        Driver().gpu.Configure({});
         FrameworkTest::TearDown();
     }
 
@@ -23,12 +24,24 @@ protected:
     [[nodiscard]] std::size_t CountOpened() const { return opened_.size(); }
 
     void* Allocate(std::size_t bytes, int device, void* stream, bool lasting = true) {
-        return Plugin().Allocate(bytes, {stream, device, lasting}, nullptr, false).pointer;
+        return Plugin().Allocate({bytes, {stream, device, lasting}}).pointer;
+    }
+    void* AllocateIn(pytorch::Scope scope, std::size_t bytes) {
+        return Plugin().Allocate({bytes, {}, nullptr, false, scope}).pointer;
+    }
+    /// A word that says whether the slow kernel, which this puts on `stream`, has run.
+    [[nodiscard]] std::shared_ptr<IMemoryBuffer> KeepBusy(void* stream) {
+        auto done = Manager(0).AllocateBuffer(4, MemoryType::Shared);
+        *done->Data<std::uint32_t>() = 0;
+        Write(done->Data(), 1, stream);
+        return done;
+    }
+    void LimitTo(std::size_t bytes) {
+        Plugin().SetFraction(0, static_cast<double>(bytes) / fake::Gpu::kMemory);
     }
     void Free(void* pointer) { EXPECT_TRUE(Plugin().Free(pointer, nullptr).has_value()); }
-    /// As the pluggable hook does, which is not told the stream's device.
-    void RecordStream(void* pointer, void* stream) {
-        Plugin().RecordStream(pointer, {stream, pytorch::StreamName::kUnknownDevice, false});
+    void RecordStream(void* pointer, void* stream, int device = 0) {
+        Plugin().RecordStream(pointer, {stream, device, /*lasting=*/false});
     }
     void BeginPool(void* stream) {
         Plugin().BeginPool({stream, 0}, kPool,
@@ -88,6 +101,186 @@ TEST_P(TorchAllocator, ReusesABlockOnAnotherStreamAfterItsLastKernel) {
     Free(block);
 }
 
+TEST_P(TorchAllocator, GrowsRatherThanMoveABlockThatASideStreamMayStillUse) {
+    for (const bool lasting : {true, false}) {
+        for (const std::size_t size : {kKiB, 40 * kBlock}) {
+            void* const own = NewStream();
+            void* const side = NewStream();
+            void* const third = NewStream();
+            void* const old = Allocate(size, 0, own, lasting);
+            Write(old, 1, side);
+            const auto done = KeepBusy(side);
+            Free(old);
+            void* const block = Allocate(size, 0, third, lasting);
+            EXPECT_EQ(*done->Data<std::uint32_t>(), 0U);
+            ExpectSafeToUse(block, third);
+            Free(block);
+            Plugin().EmptyCache({});
+        }
+    }
+}
+
+TEST_P(TorchAllocator, MovesSuchABlockAfterTheWholeDeviceWhenMemoryIsShort) {
+    Manager(0).SetBudget(kBlock);
+    for (const bool recorded : {false, true}) {
+        void* const own = NewStream();
+        void* const third = NewStream();
+        void* const old = Allocate(kBlock, 0, own);
+        if (recorded) RecordStream(old, third);
+        Write(old, 1, NewStream());
+        Free(old);
+        void* const block = Allocate(kBlock, 0, third);
+        EXPECT_EQ(block, old);
+        ExpectSafeToUse(block, third);
+        Free(block);
+    }
+}
+
+TEST_P(TorchAllocator, ItsFreedMemoryServesOtherAllocationsAfterTheWholeDevice) {
+    void* const own = NewStream();
+    void* const old = Allocate(kBlock, 0, own);
+    Write(old, 1, NewStream());
+    Free(old);
+    void* const block = Manager(0).Allocate(kBlock);
+    EXPECT_EQ(block, old);
+    ExpectSafeToUse(block, own);
+    Manager(0).Free(block);
+}
+
+TEST_P(TorchAllocator, NoStreamIsMadeToWaitForARecordedOneWhileThereIsRoom) {
+    void* const own = NewStream();
+    void* const side = NewStream();
+    const auto done = KeepBusy(side);
+    for (int i = 0; i < 12; ++i) {
+        void* const block = Allocate(kBlock, 0, own);
+        RecordStream(block, side);
+        Free(block);
+    }
+    Finish(own);
+    EXPECT_EQ(*done->Data<std::uint32_t>(), 0U);
+    Finish(side);
+}
+
+TEST_P(TorchAllocator, EachStreamGrowsInPlace) {
+    const std::vector<void*> streams = {nullptr, NewStream(), NewStream(), NewStream()};
+    for (std::size_t size = kBlock; size <= 8 * kBlock; size += kBlock) {
+        for (void* const stream : streams) Free(Allocate(size, 0, stream));
+    }
+    EXPECT_EQ(Manager(0).GetReservedMemory(), streams.size() * 8 * kBlock);
+}
+
+TEST_P(TorchAllocator, AnotherDeviceReachesItsTensorsAndItsPrivatePools) {
+    void* const theirs = NewStream(1);
+    void* const before = Allocate(kBlock, 0, nullptr);
+    Plugin().OpenToPeer(1, 0);
+    void* const after = Allocate(kBlock, 0, nullptr);
+    BeginPool(nullptr);
+    for (void* const block : {before, after, Allocate(kBlock, 0, nullptr)}) {
+        Write(block, 7, theirs);
+        Finish(theirs);
+        EXPECT_EQ(Read(block), 7U);
+        Free(block);
+    }
+}
+
+TEST_P(TorchAllocator, TheFractionLimitsWhatPyTorchReservesAndNoOtherLibrary) {
+    LimitTo(4 * kBlock);
+    void* const side = NewStream();
+    Free(Allocate(3 * kBlock, 0, side));
+    void* const held = Allocate(3 * kBlock, 0, nullptr);
+    EXPECT_LE(Plugin().GetStatistics(0).reserved[0].peak, 4 * kBlock);
+    const auto others = Manager(0).AllocateBuffer(10 * kBlock);
+    void* const rest = Allocate(kBlock, 0, nullptr);
+    EXPECT_THROW(Allocate(kKiB, 0, nullptr), OutOfMemory);
+    Free(rest);
+    Free(held);
+}
+
+TEST_P(TorchAllocator, TheFractionCoversACustomAllocatorAndOpensNoDevice) {
+    LimitTo(4 * kBlock);
+    EXPECT_EQ(Plugin().GetFraction(0), 1.0 / 64);
+    EXPECT_EQ(CountOpened(), 0U);
+    Free(Allocate(3 * kBlock, 0, nullptr));
+    BeginPool(nullptr);
+    Plugin().ConfigurePool(0, kPool, [&](pytorch::PoolSettings& settings) {
+        settings.allocate = [](std::size_t /*bytes*/, void* /*stream*/) {
+            return std::shared_ptr<void>(reinterpret_cast<void*>(kGiB), [](void* /*slab*/) {});
+        };
+    });
+    void* const foreign = Allocate(3 * kBlock, 0, nullptr);
+    EXPECT_LE(Plugin().GetStatistics(0).reserved[0].current, 4 * kBlock);
+    EXPECT_EQ(Plugin().GetPrivateReserved(0).at(kPool)[0].current, 3 * kBlock);
+    EXPECT_THROW(Allocate(2 * kBlock, 0, nullptr), OutOfMemory);
+    Plugin().EndPool(0, kPool);
+    EXPECT_THROW(Allocate(2 * kBlock, 0, nullptr), OutOfMemory);
+    Free(foreign);
+}
+
+TEST_P(TorchAllocator, ListenersAndFiltersMayAllocate) {
+    int calls = 0;
+    bool inside = false;
+    const auto allocate = [&] {
+        if (std::exchange(inside, true)) return;
+        Free(Allocate(kKiB, 0, nullptr));
+        Pinned().Free(AllocatePinned(kKiB, nullptr));
+        ++calls;
+        inside = false;
+    };
+    const auto filter = [&](const pytorch::StreamName& /*any*/) { return allocate(), false; };
+    Plugin().SetListener([&](auto&&... /*facts*/) { allocate(); });
+    Free(Allocate(kKiB, 0, nullptr));
+    EXPECT_EQ(std::exchange(calls, 0), 3);
+    Plugin().SetListener([](auto&&... /*facts*/) {});
+    Plugin().BeginPool({}, kPool, filter);
+    Pinned().BeginPool(kPool, filter);
+    Free(Allocate(kKiB, 0, nullptr));
+    Pinned().Free(AllocatePinned(kKiB, nullptr));
+    EXPECT_EQ(calls, 2);
+}
+
+TEST_P(TorchAllocator, ASuspendedPoolIsNotCountedAndTakesNothingOfAnotherModelWithIt) {
+    const auto home = std::make_shared<MemoryPool>(Manager(0));
+    const pytorch::Scope scope = Plugin().OpenScope(home);
+    void* const weights = AllocateIn(scope, kBlock);
+    BeginPool(nullptr);
+    Free(AllocateIn(scope, kBlock));
+    void* const other_graph = AllocateIn(0, kBlock);
+    Plugin().EndPool(0, kPool);
+    EXPECT_TRUE(home->Owns(weights));
+
+    home->Suspend(SuspendMode::Discard);
+    EXPECT_EQ(Plugin().GetStatistics(0).bytes[0].current, kBlock);
+    EXPECT_EQ(Plugin().GetStatistics(0).reserved[0].current, kBlock);
+    ExpectSafeToUse(other_graph, NewStream());
+    void* const meanwhile = AllocateIn(scope, kBlock);
+    home->Resume();
+    EXPECT_EQ(Plugin().GetStatistics(0).bytes[0].current, 3 * kBlock);
+    Plugin().CloseScope(scope);
+    void* const later = AllocateIn(scope, kBlock);
+    EXPECT_FALSE(home->Owns(meanwhile) || home->Owns(later));
+    home->Suspend();
+    for (void* const block : {weights, other_graph, meanwhile, later}) Free(block);
+    EXPECT_EQ(Plugin().GetStatistics(0).bytes[0].current, 0);
+}
+
+TEST_P(TorchAllocator, ACaptureReusesThePinnedBlocksThatNoCopyHasUsed) {
+    void* const stream = NewStream();
+    Pinned().BeginPool(kPool, [](const pytorch::StreamName& /*any*/) { return true; });
+    void* const first = AllocatePinned(kKiB, stream);
+    Pinned().Free(first);
+    EXPECT_EQ(AllocatePinned(kKiB, stream), first);
+    EXPECT_TRUE(Pinned().RecordStream(first, {stream, 0}));
+    Pinned().Free(first);
+    void* const second = AllocatePinned(kKiB, stream);
+    EXPECT_NE(second, first);
+    Pinned().Free(second);
+    Pinned().EndPool(kPool);
+    void* const outside = AllocatePinned(kKiB, stream);
+    EXPECT_NE(outside, second);
+    Pinned().Free(outside);
+    EXPECT_EQ(Pinned().GetStatistics().growths, 1);
+}
+
 TEST_P(TorchAllocator, ReusesABlockAfterEachRecordedStream) {
     Manager(0).SetBudget(kBlock);
     void* const own = NewStream();
@@ -123,7 +316,7 @@ TEST_P(TorchAllocator, ReusesABlockAfterARecordedStreamOfAnotherDevice) {
     void* const own = NewStream();
     void* const theirs = NewStream(1);
     void* const old = Allocate(kBlock, 0, own);
-    RecordStream(old, theirs);
+    RecordStream(old, theirs, 1);
     Write(done->Data(), 1, theirs);
     Free(old);
     void* const block = Allocate(kBlock, 0, own);

@@ -55,7 +55,7 @@ def test_the_wheel_needs_no_header_of_the_system_and_passes_the_suite(tmp_path):
     (wheel,) = tmp_path.glob("drvgpu-*.whl")
     run(*pip, "install", wheel, folder=tmp_path)
     installed = run(*pip, "freeze", folder=tmp_path)
-    assert re.findall(r"^\w+", installed, re.MULTILINE) == ["drvgpu", "numpy"]
+    assert re.findall(r"^\w+", installed, re.MULTILINE) == ["drvgpu", "ml_dtypes", "numpy"]
     assert "CPU" in run(programs / "drvgpu", "info", folder=tmp_path)
     assert "[42. 42." in run(
         programs / "drvgpu", "run", SOURCE / "examples/quickstart.py", folder=tmp_path

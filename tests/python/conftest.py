@@ -7,11 +7,22 @@ import subprocess
 import sys
 import textwrap
 
+import hypothesis
 import pytest
 
 import drvgpu
 
 REQUIRED = {"cpu", *os.environ.get("DRVGPU_TEST_REQUIRE", "").lower().split(",")}
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("DRVGPU_TEST_EXAMPLES", "150")),
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
 
 
 def open_or_skip(backend):

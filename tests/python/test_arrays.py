@@ -2,6 +2,7 @@ import pickle
 import sys
 import threading
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -119,8 +120,6 @@ def test_a_wrong_copy_changes_nothing(gpu):
     for source in (np.zeros(4, "i4"), np.zeros(3, "f4"), gpu.zeros(2, "i4")):
         with pytest.raises(ValueError, match="cannot copy"):
             array.copy_from(source)
-    with pytest.raises(TypeError, match="bfloat16"):
-        gpu.array([1.5], drvgpu.bfloat16)
     with pytest.raises(TypeError, match="pickled"):
         pickle.dumps(array)
     assert array.numpy().tolist() == [1, 2, 3]
@@ -151,3 +150,32 @@ def test_records_come_from_tuples_and_an_array_has_a_length_but_no_truth(cpu):
     assert (array.numpy().tolist(), len(array)) == ([(1, 2.5)], 1)
     with pytest.raises(TypeError, match="truth"):
         bool(array)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e5m2fnuz"])
+@pytest.mark.parametrize("memory", ["device", "shared"])
+def test_the_small_floats_are_numbers(gpu, name, memory):
+    array = gpu.array([1, -2], getattr(drvgpu, name), memory)
+    assert array.dtype == gpu.empty(1, name).dtype == getattr(ml_dtypes, name)
+    assert gpu.array(array, np.float32).numpy().tolist() == [1, -2]
+    assert np.asarray(array, np.float32).tolist() == [1, -2]
+    assert np.asarray(array).astype(np.float32).tolist() == [1, -2]
+
+
+def test_a_mask_is_refused_on_every_way_in(cpu):
+    masked = np.ma.array([1, 2, 3], mask=[False, True, False])
+    array = cpu.zeros(3, masked.dtype)
+    for way in (cpu.array, cpu.from_dlpack, array.copy_from):
+        with pytest.raises(TypeError, match="mask"):
+            way(masked)
+    for holder in ([masked], [[1, np.ma.masked, 3]], (masked, masked)):
+        with pytest.raises(TypeError, match="mask"):
+            cpu.array(holder, "f4")
+    assert not array.numpy().any()
+
+
+def test_a_conversion_is_refused_where_no_copy_is_allowed(cpu):
+    array = cpu.zeros(3, "i4", "shared")
+    assert np.shares_memory(array.__array__("i4", copy=False), array)
+    with pytest.raises(ValueError, match="only in a copy"):
+        array.__array__("f4", copy=False)

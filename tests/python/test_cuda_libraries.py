@@ -28,7 +28,6 @@ def test_cupy_has_device_and_pinned_memory_and_its_own_error(need_on_cuda, pytho
         live = {name: kind["live_bytes"] for name, kind in gpu.statistics()["types"].items()}
         assert (live["Device"], live["Shared"]) == (4097, 4000), live
         assert cupy.asarray(numpy.ones(1 << 22)).sum() == 1 << 22
-        assert cupy.get_default_memory_pool().total_bytes() == 0
 
         gpu.set_budget("64M")
         cycle = [cupy.empty(40 << 20, "u1")]
@@ -42,6 +41,101 @@ def test_cupy_has_device_and_pinned_memory_and_its_own_error(need_on_cuda, pytho
             cupyx.empty_pinned(1 << 30, "u1")
         """,
         before=RUN,
+    )
+
+
+def test_cupys_default_pool_answers_as_its_own_does(need_on_cuda, python):
+    need_on_cuda("cupy")
+    code = """
+        import cupy, cupyx, pytest
+        pool, pinned = cupy.get_default_memory_pool(), cupy.get_default_pinned_memory_pool()
+        def show():
+            print(pool.used_bytes(), pool.free_bytes(), pool.total_bytes(), pool.n_free_blocks())
+
+        assert pool.get_limit() == 3 << 30 and cupy.cuda.get_allocator() == pool.malloc
+        small, large = cupy.empty(100, "u1"), cupy.empty(2 << 30, "u1")
+        show()
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError) as failure:
+            cupy.empty_like(large)
+        print(failure.value)
+        del large, failure
+        show()
+        pool.free_all_blocks()
+        show()
+        pool.set_limit(fraction=0.5)
+        print(pool.get_limit(), len(cupy.empty(4 << 30, "u1")))
+        pool.free_all_blocks()
+        for wrong in ({"size": -1}, {"fraction": 2}, {"size": 1, "fraction": 0.5}):
+            with pytest.raises(ValueError):
+                pool.set_limit(**wrong)
+
+        class Hook(cupy.cuda.MemoryHook):
+            name = "test"
+        def hear(event):
+            def note(self, **facts):
+                for key in facts.keys() & {"mem_ptr", "pmem_id"}:
+                    facts[key] = bool(facts[key])
+                print(event, sorted(facts.items()))
+            return note
+        for stage in ("alloc", "malloc", "free"):
+            for event in (f"{stage}_preprocess", f"{stage}_postprocess"):
+                setattr(Hook, event, hear(event))
+        with Hook():
+            for _ in range(2):
+                cupy.empty(1000, "u1")
+            del small
+
+        cupyx.empty_pinned(1000)
+        print(pinned.n_free_blocks(), pinned.free_all_blocks(), pinned.n_free_blocks())
+    """
+    native, ours = (python(code, before=w, CUPY_GPU_MEMORY_LIMIT=str(3 << 30)) for w in ([], RUN))
+    assert ours.stdout == native.stdout
+
+
+def test_cupy_gives_memory_back_and_pytorchs_fraction_does_not_limit_it(need_on_cuda, python):
+    need_on_cuda("cupy", "torch")
+    python(
+        """
+        import cupy, drvgpu, torch
+        gpu = drvgpu.open("cuda")
+        torch.cuda.set_per_process_memory_fraction(0.001)
+        tensor, array = torch.ones(1 << 20, device="cuda"), cupy.ones(1 << 30, "u1")
+        assert (tensor + 1).sum() == 2 << 20 and array[-1] == 1
+        del array
+        cupy.get_default_memory_pool().free_all_blocks()
+        assert gpu.statistics()["types"]["Device"]["reserved_bytes"] < 256 << 20
+
+        for _ in range(200):
+            with cupy.cuda.Stream(non_blocking=True):
+                cupy.ones(gpu.total_memory // 200, "u1")
+        assert gpu.statistics()["peak_reserved_bytes"] < gpu.total_memory / 4
+        """,
+        before=RUN,
+    )
+
+
+def test_an_array_outlives_the_kernels_of_a_library_that_took_it(need_on_cuda, python):
+    need_on_cuda("cupy")
+    python(
+        SLOW_COPY
+        + """
+        import pytest
+        copy = cupy.zeros(256, "i4")
+        cupy.cuda.Device().synchronize()
+        for stream in (None, gpu.stream()):
+            for take in (cupy.asarray, cupy.from_dlpack):
+                array = gpu.array(numpy.full(256, 2, "i4"), stream=stream)
+                with cupy.cuda.Stream(non_blocking=True) as side:
+                    slow_copy(copy, take(array))
+                    take(array)
+                    assert not side.done
+                del array
+                later = [gpu.array(numpy.full(256, 100, "i4"), stream=stream) for _ in range(4)]
+                gpu.synchronize()
+                assert (copy.get() == 2).all()
+        with pytest.raises(TypeError, match="bfloat16"):
+            cupy.asarray(gpu.array([1], drvgpu.bfloat16))
+        """
     )
 
 
@@ -114,6 +208,17 @@ def test_an_array_is_ordered_for_the_stream_that_takes_it(need_on_cuda, python):
             assert tensor.data_ptr() == array.pointer()
         assert torch.as_tensor(gpu.array([1, 2]), device="cuda").tolist() == [1, 2]
         assert gpu.from_dlpack(torch.arange(3, device="cuda")).numpy().tolist() == [0, 1, 2]
+
+        import ctypes, threading
+        class Producer:  # As PyTorch is, on any device but the first.
+            tensor, context = gpu.zeros(1), ctypes.c_void_p()
+            __dlpack_device__ = tensor.__dlpack_device__
+            def __dlpack__(self, **options):
+                ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(self.context))
+                return self.tensor.__dlpack__(**options)
+        (fresh := threading.Thread(target=gpu.from_dlpack, args=[Producer()])).start()
+        fresh.join()
+        assert Producer.context.value
         """
     )
 
@@ -166,16 +271,21 @@ def test_numba_has_the_pool_on_every_stream_and_its_own_error(need_on_cuda, pyth
         with pytest.raises(cuda.cudadrv.driver.CudaAPIError, match="OUT_OF_MEMORY") as failure:
             cuda.device_array(1 << 30)
         assert int(failure.value.code) == 2
-        with pytest.raises(drvgpu.UnsupportedError):
+        with pytest.raises(drvgpu.UnsupportedError, match="DRVGPU_VIRTUAL_MEMORY"):
             later.get_ipc_handle()
+        driver = cuda.cudadrv.driver
+        small = cuda.to_device(numpy.ones(10, "i4"))
+        assert driver.device_memory_size(small) == driver.device_memory_size(small[2:]) == 40
+        by_hand = driver.Context(driver.binding.CUdevice(0), cuda.current_context().handle)
+        by_hand.prepare_for_use()
+        assert by_hand.memalloc(8).size == 8
         with cuda.defer_cleanup():
             assert cuda.pinned_array(3).size == 3 and cuda.device_array(0).size == 0
         assert cuda.current_context().get_memory_info().total == gpu.total_memory
         drvgpu.numba.install()
-        del copy, later, first, second
+        del copy, later, first, second, by_hand
         cuda.close()
-        with pytest.raises(drvgpu.UnsupportedError, match="cuda.close"):
-            cuda.device_array(1)
+        assert cuda.to_device(numpy.ones(3)).copy_to_host().sum() == 3
         """,
         before=RUN,
         quiet=False,

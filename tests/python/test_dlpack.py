@@ -64,7 +64,7 @@ def test_an_array_goes_through_dlpack_to_its_own_device(gpu):
     array = gpu.array(np.arange(6, dtype="u2").view(drvgpu.bfloat16).reshape(2, 3))
     same = gpu.from_dlpack(array)
     assert (same.shape, same.dtype) == ((2, 3), drvgpu.bfloat16)
-    assert same.numpy()["bfloat16"].tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert same.numpy().view("u2").tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
 def test_a_numpy_array_comes_in_without_a_copy(gpu):

@@ -1,5 +1,6 @@
 import json
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -44,6 +45,44 @@ def test_a_device_may_be_named(tmp_path):
     (tmp_path / "m").write_bytes(pack({"a": entry(dtype="F8_E5M2FNUZ")}, b"1234"))
     array = drvgpu.load_safetensors(tmp_path / "m", "cpu:0")["a"]
     assert (array.device.backend, array.dtype) == ("cpu", drvgpu.float8_e5m2fnuz)
+    assert drvgpu.load_safetensors(tmp_path / "m", 0)["a"].device is drvgpu.open("auto", 0)
+    for wrong in (None, 1.5, "cuda:first"):
+        with pytest.raises(ValueError, match=str(wrong)):
+            drvgpu.load_safetensors(tmp_path / "m", wrong)
+
+
+def test_a_file_that_is_replaced_meanwhile_gives_one_version_whole(cpu, tmp_path):
+    versions = [
+        pack({"a": entry(), "__metadata__": {"pad": " " * v}}, bytes([v] * 4)) for v in (9, 2)
+    ]
+    (tmp_path / "m").write_bytes(versions[0])
+    done = threading.Event()
+
+    def replace():
+        while not done.is_set():
+            versions.reverse()
+            (tmp_path / "next").write_bytes(versions[0])
+            (tmp_path / "next").replace(tmp_path / "m")
+
+    writer = threading.Thread(target=replace)
+    writer.start()
+    try:
+        loads = [drvgpu.load_safetensors(tmp_path / "m", cpu)["a"].numpy() for _ in range(1000)]
+    finally:
+        done.set()
+        writer.join()
+    assert {values.tobytes() for values in loads} <= {bytes([9] * 4), bytes([2] * 4)}
+
+
+def test_a_file_that_is_written_to_meanwhile_is_refused(cpu, tmp_path):
+    class Index:  # It is asked between the header and the data.
+        def __index__(self):
+            (tmp_path / "m").write_bytes(pack({"b": entry()}, b"56789"))
+            return 0
+
+    (tmp_path / "m").write_bytes(pack({"a": entry()}, b"1234"))
+    with pytest.raises(ValueError, match="written to"):
+        drvgpu.load_safetensors(tmp_path / "m", Index())
 
 
 def test_a_file_with_no_tensors_is_fine(tmp_path):
@@ -54,6 +93,9 @@ def test_a_file_with_no_tensors_is_fine(tmp_path):
 DAMAGED = {
     "empty": (b"", "0 bytes"),
     "huge header": (b"\xff" * 16, "a header of"),
+    "LFS": (b"version https://git-lfs.github.com/spec/v1\r\nsize 5\r\n", "Git LFS pointer"),
+    "a page": (b"\xef\xbb\xbf\n<!DOCTYPE html>", "web page"),
+    "torch.save": (b"PK\x03\x04\0\0\x08\x08\0\0", "torch.save"),
     "cut header": (pack({"a": entry()})[:20], "a header of"),
     "not JSON": (pack(b"{oops"), "not JSON"),
     "not UTF-8": (pack(b'{"\xff": 1}'), "not JSON"),

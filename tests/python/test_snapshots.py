@@ -71,7 +71,7 @@ def test_report_sets_our_pool_beside_pytorchs_from_the_true_start(command, tmp_p
     assert held == {"(before the recording)": 10, 'a,"b" .py:7 step': 10, "": 2}
     assert result["never_freed"]["bytes"] == 4 * MIB
     assert [finding["kind"] for finding in result["findings"]] == ["reserved"]
-    earlier, failed = result["warnings"]
+    failed, earlier = result["warnings"]
     assert "2 blocks are from before the recording began, and it frees 1" in earlier
     assert "1 allocations that had failed" in failed
     assert sorted(os.listdir(tmp_path)) == ["s.html", "s.pickle"]
@@ -97,6 +97,29 @@ def test_the_busiest_device_is_read_unless_another_is_named(command):
     other = command("report", snapshot, "--recorded-device", "2")
     assert (other["peak_live_bytes"], other["recorded"]) == (3 * MIB, None)
     assert "nothing of device 1" in command("report", snapshot, "--recorded-device=1", status=1)
+
+
+def test_a_device_that_ran_out_of_memory_leads_the_report(command):
+    snapshot = make_snapshot()
+    failure = snapshot["device_traces"][0].pop(5) | {"size": 3 * MIB, "frames": FRAMES}
+    snapshot["device_traces"].append([entry("alloc", 0, 3), failure])
+    result = command("report", snapshot)
+    assert result["peak_live_bytes"] == 3 * MIB
+    for report in (result, command("report", snapshot, "--recorded-device", "0")):
+        assert "device 1 ran out of memory" in report["warnings"][0]
+        assert ".py:7 step asked for 3.0 MiB" in report["warnings"][0]
+
+
+def test_it_needs_no_memfd_create(python, tmp_path):
+    (tmp_path / "s.pickle").write_bytes(pickle.dumps(make_snapshot()))
+    code = """
+        import os
+        vars(os).pop("memfd_create", None)
+        from drvgpu.__main__ import main
+        main()
+    """
+    result = python(code, "replay", tmp_path / "s.pickle", "--json", "--backend=cpu", quiet=False)
+    assert json.loads(result.stdout)["peak_live_bytes"] == 22 * MIB
 
 
 def test_with_no_history_it_shows_the_blocks_that_were_live(command):

@@ -10,23 +10,31 @@ from pathlib import Path
 
 import pytest
 
+import drvgpu
+
 RUN = ["-m", "drvgpu", "run"]
 PROGRAMS = {
     "memory": """statistics profiler history fraction_and_exhaustion fraction_from_the_environment
-        batch_size_search convolution_search device_map raw_and_uncached""",
-    "streams": """record_stream external_streams pinned_memory pinned_data_in_forked_workers
-        tensors_between_processes tensors_between_unlike_processes
-        one_handle_for_unrelated_processes emptying_the_cache_waits""",
+        exhaustion_in_words counters batch_size_search convolution_search device_map
+        raw_and_uncached wrong_setting""",
+    "streams": """record_stream late_wait sanitizer sparse_products external_streams pinned_memory
+        pinned_data_in_forked_workers tensors_between_processes tensors_between_unlike_processes
+        one_handle_for_unrelated_processes renumbered_device emptying_the_cache_waits""",
     "graphs": """reduce_overhead plain_graph graph_with_branches_and_pinned_memory shared_graph_pool
-        graph_takes_the_room_of_the_cache graphed_callables mem_pool mem_pool_options
-        mem_pool_of_a_custom_allocator nccl_registers_a_pool""",
+        unused_pinned_memory_in_a_capture graph_takes_the_room_of_the_cache graphed_callables
+        mem_pool mem_pool_options mem_pool_of_a_custom_allocator custom_allocator_under_a_fraction
+        nccl_registers_a_pool""",
+    "parallel": "ddp_on_nccl fsdp_on_nccl ddp_on_gloo fsdp_on_gloo",
 }
 NAMES = [f"{module}.{name}" for module, names in PROGRAMS.items() for name in names.split()]
 NEEDS = {
     "memory.batch_size_search": ["accelerate"],
     "memory.device_map": ["accelerate", "transformers"],
 }
-SETTINGS = {"memory.fraction_from_the_environment": "per_process_memory_fraction:0.01"}
+SETTINGS = {
+    "memory.fraction_from_the_environment": "per_process_memory_fraction:0.01",
+    "memory.wrong_setting": "per_process_memory_fraction:7",
+}
 
 
 def run_program(name, before):
@@ -36,7 +44,7 @@ def run_program(name, before):
     }
     command = [sys.executable, *before, Path(__file__).with_name("programs") / "main.py", name]
     return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=150
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=400
     )
 
 
@@ -81,69 +89,37 @@ def test_pinned_memory_has_the_size_that_was_asked_for(need_on_cuda, python):
     """)
 
 
-def test_two_models_and_their_graphs_take_turns(need_on_cuda, python):
-    need_on_cuda("torch")
-    python("""
-        import drvgpu, torch
-        drvgpu.torch.install()
-        values = torch.ones(8, 4096, device="cuda")
-
-        @torch.no_grad()
-        def load(name):
-            with drvgpu.torch.use_pool(name) as pool:
-                layers = [torch.nn.Linear(4096, 4096, device="cuda") for _ in range(4)]
-                model, graph = torch.nn.Sequential(*layers), torch.cuda.CUDAGraph()
-                model(values)
-                with torch.cuda.graph(graph):
-                    result = model(values) + 0 * torch.rand_like(values)
-            assert pool.statistics()["live_bytes"] > 256 << 20
-            return pool, model, graph, result, model(values).detach().clone()
-
-        loaded = [load("first"), load("second")]
-        for pool, *_ in loaded:
-            pool.suspend()
-        assert torch.cuda.memory_reserved() < 128 << 20
-        assert len(torch.cuda.memory_snapshot()) > 8
-        for pool, model, graph, result, expected in loaded * 2:
-            pool.resume()
-            others = [torch.zeros(8 << 20, device="cuda") for _ in range(3)]
-            result.zero_()
-            graph.replay()
-            assert torch.equal(result, expected) and torch.equal(model(values), expected)
-            assert not any(other.any() for other in others)
-            pool.suspend()
-    """)
-
-
-def test_without_a_compiler_the_hooks_serve_and_say_what_they_lack(need_on_cuda, python, tmp_path):
+def test_settings_are_followed_or_named(need_on_cuda, python):
     need_on_cuda("torch")
     python(
         """
-        import drvgpu, drvgpu_torch, pytest, torch
-        with pytest.warns(RuntimeWarning, match="no-compiler.*lack memory statistics"):
-            drvgpu_torch.install()
-        source, graph = torch.zeros(1000, device="cuda"), torch.cuda.CUDAGraph()
-        assert drvgpu_torch.statistics()["total"]["live_bytes"] == 4096
-        assert drvgpu.open("cuda").statistics()["live_bytes"] == 4096
-        with torch.cuda.graph(graph):
-            result = source + 1 + 2
-        graph.replay()
-        assert result.min().item() == 3
-        torch.cuda.set_per_process_memory_fraction(0.001)
-        with pytest.raises(RuntimeError, match="CUDA out of memory"):
-            torch.empty(1 << 30, device="cuda")
-        with pytest.raises(RuntimeError):
-            torch.cuda.memory_allocated()
-        with pytest.warns(RuntimeWarning, match="cannot see"):
-            torch.accelerator.memory_allocated()
-        with pytest.warns(RuntimeWarning, match="cannot see"):
-            with torch.profiler.profile(profile_memory=True):
-                pass
+        import os, drvgpu, pytest, torch
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True,max_split_size_mb:64"
+        os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
+        with pytest.warns(RuntimeWarning) as heard:
+            tensor = torch.ones(1000, device="cuda")
+        assert "ALLOCATOR_HOOK off" in str(heard[0].message)
+        assert "ignores max_split_size_mb:64." in str(heard[1].message)
+        assert os.environ["NCCL_GRAPH_REGISTER"] == "0"
+        with pytest.warns(RuntimeWarning, match=r"ignores roundup_power2_divisions:\\[8:1,>:2\\]\\."):
+            torch._C._accelerator_setAllocatorSettings("roundup_power2_divisions:[8:1, >:2]")
+        assert drvgpu.open("cuda").statistics()["reserved_bytes"] < 1 << 20
         """,
-        quiet=False,
-        CXX="no-compiler",
-        XDG_CACHE_HOME=str(tmp_path),
+        before=RUN,
+        PYTORCH_NO_CUDA_MEMORY_CACHING="1",
     )
+
+
+@pytest.mark.parametrize(
+    "name", ["streams.late_wait", "streams.tensors_between_processes", "graphs.reduce_overhead"]
+)
+def test_a_program_runs_on_slabs(need_on_cuda, monkeypatch, name):
+    need_on_cuda("torch")
+    monkeypatch.setenv("DRVGPU_VIRTUAL_MEMORY", "0")
+    with ThreadPoolExecutor() as pool:
+        native, ours = pool.map(run_program, [name] * 2, ([], RUN))
+    assert ours.returncode == 0, ours.stderr
+    assert ours.stdout == native.stdout.replace("native", "drvgpu")
 
 
 def test_installing_after_the_first_tensor_is_refused(need_on_cuda, python):
@@ -157,21 +133,43 @@ def test_installing_after_the_first_tensor_is_refused(need_on_cuda, python):
     """)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
-def test_the_allocator_is_compiled_once_and_needs_no_gpu_for_that(python, tmp_path):
+@pytest.fixture
+def cuda_build_of_torch(python):
+    if not importlib.util.find_spec("torch") or "cuda" not in drvgpu.BACKENDS:
+        pytest.skip("torch is not installed, or this build has no CUDA backend")
+    if python("import torch; print(torch.version.cuda)").stdout == "None\n":
+        pytest.skip("this PyTorch is not for CUDA")
+
+
+def test_the_allocator_is_compiled_once_and_needs_no_gpu_for_that(
+    cuda_build_of_torch, python, tmp_path
+):
     code = """
         import drvgpu, torch
-        if torch.version.cuda:
-            drvgpu.torch.install()
-            assert torch.cuda.get_allocator_backend() == "drvgpu"
-        print(torch.version.cuda)
+        drvgpu.torch.install()
+        assert torch.cuda.get_allocator_backend() == "drvgpu"
     """
-    if python(code, XDG_CACHE_HOME=str(tmp_path)).stdout == "None\n":
-        pytest.skip("this PyTorch is not for CUDA")
+    python(code, XDG_CACHE_HOME=str(tmp_path))
     python(code, XDG_CACHE_HOME=str(tmp_path), CXX="no-compiler")
 
 
-def test_the_example_of_suspending_runs(need_on_cuda, python):
-    need_on_cuda("torch")
-    example = Path(__file__).parents[2] / "examples/suspend_model.py"
-    assert python(example.read_text()).stdout.startswith(str(4096 * 4097 * 4))
+def test_a_compiler_that_fails_is_tried_once_and_pytorch_keeps_its_own(
+    cuda_build_of_torch, python, tmp_path
+):
+    (tmp_path / "cxx").write_text('#!/bin/sh\necho >>"$0.tries"; echo "error: old" >&2; exit 1')
+    (tmp_path / "cxx").chmod(0o755)
+    for _ in range(2):
+        python(
+            """
+            import drvgpu, pytest, torch
+            with pytest.warns(RuntimeWarning, match="keeps its own allocator.*error: old") as heard:
+                drvgpu.torch.install()
+                drvgpu.torch.install()
+            assert len(heard) == 1 and torch.cuda.get_allocator_backend() == "native"
+            with pytest.raises(RuntimeError, match="own allocator"), drvgpu.torch.use_pool():
+                pass
+            """,
+            CXX=str(tmp_path / "cxx"),
+            XDG_CACHE_HOME=str(tmp_path),
+        )
+    assert (tmp_path / "cxx.tries").read_text() == "\n"

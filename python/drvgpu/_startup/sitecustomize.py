@@ -48,7 +48,7 @@ class _Loader(importlib.abc.Loader):
         _install(self._spec.name)
 
 
-class _Finder(importlib.abc.MetaPathFinder):
+class _DrvGpuFinder(importlib.abc.MetaPathFinder):
     _thread = threading.local()
 
     def find_spec(
@@ -66,12 +66,20 @@ class _Finder(importlib.abc.MetaPathFinder):
         return spec
 
 
-def _run_the_one_that_this_hides() -> None:
-    here = os.path.dirname(__file__)
-    spec = importlib.machinery.PathFinder.find_spec(__name__, [p for p in sys.path if p != here])
-    if spec is not None and spec.loader is not None:
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+def _start() -> None:
+    # A hook that runs each sitecustomize on PYTHONPATH may come here a second time.
+    if any(type(finder).__name__ == _DrvGpuFinder.__name__ for finder in sys.meta_path):
+        return
+    sys.meta_path.insert(0, _DrvGpuFinder())
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != here]
+    for imported_by_a_pth_file in _SERVED.keys() & sys.modules.keys():
+        _install(imported_by_a_pth_file)
+    # Python now finds the user's module of this name as if ours had never been. Without one, the
+    # ImportError is the one that it expects.
+    if getattr(sys.modules.get("sitecustomize"), "__dict__", None) is globals():
+        del sys.modules["sitecustomize"]
+        importlib.import_module("sitecustomize")
 
 
-sys.meta_path.insert(0, _Finder())
-_run_the_one_that_this_hides()
+_start()

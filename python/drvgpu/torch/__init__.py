@@ -1,7 +1,6 @@
 """PyTorch on DrvGPU's pool."""
 
 import contextlib
-import ctypes
 import functools
 import threading
 import warnings
@@ -10,12 +9,11 @@ from collections.abc import Iterator
 import torch
 
 import drvgpu
-from drvgpu.torch import _compile, _hooks, _sharing
+from drvgpu.torch import _compile, _owners, _scopes, _settings, _sharing
 
 __all__ = ["install", "use_pool"]
 
 _installed = threading.Event()
-_thread = threading.local()
 _TOO_LATE = "call drvgpu.torch.install() before PyTorch's first use of CUDA"
 
 
@@ -24,8 +22,7 @@ def install() -> None:
     """Makes the pool PyTorch's allocator of device and pinned memory.
 
     Call it before PyTorch's first use of CUDA. The first call for a version of PyTorch compiles one
-    file, which takes some seconds. If it cannot, it warns of what is lost and uses the pluggable
-    hooks.
+    file, which takes some seconds. If it cannot, it warns, and PyTorch keeps its own allocator.
     """
     if torch.version.hip or not torch.version.cuda:
         kind = "ROCm" if torch.version.hip else "no GPU"
@@ -34,53 +31,41 @@ def install() -> None:
         raise drvgpu.UnsupportedError("this build of DrvGPU has no CUDA backend")
     if torch.cuda.is_initialized():
         raise RuntimeError(_TOO_LATE)
-    _hooks.load()
     try:
-        library = ctypes.CDLL(str(_compile.find_library()))
+        library = _compile.load()
     except OSError as error:
         warnings.warn(
-            f"DrvGPU cannot compile its allocator for PyTorch {torch.__version__}: {error}. "
-            f"It uses the pluggable hooks, which lack {_hooks.LOST}.",
+            f"PyTorch {torch.__version__} keeps its own allocator, since DrvGPU cannot compile "
+            f"one for it: {error}",
             RuntimeWarning,
             stacklevel=2,
         )
-        _hooks.install()
-    else:
-        library.DrvGpuTorchInstall.restype = ctypes.c_bool
-        if not library.DrvGpuTorchInstall():
-            raise RuntimeError(_TOO_LATE)
-        _sharing.enable_sending()
+        return
+    _settings.watch()
+    if not library.DrvGpuTorchInstall():
+        raise RuntimeError(_TOO_LATE)
+    _sharing.enable_sending()
     _installed.set()
-
-
-def _switch_to(pool: drvgpu.Pool | None) -> None:
-    plugin = _hooks.load()
-    _thread.pool = pool
-    plugin.DrvGpuTorchUsePool(None if pool is None else pool._manager.address)
-    # cuBLAS's workspaces serve every model, so none may stay in a pool that can be suspended.
-    if torch.cuda.is_initialized():
-        plugin.DrvGpuTorchKeepFreesForGraphs(True)
-        try:
-            torch._C._cuda_clearCublasWorkspaces()
-        finally:
-            plugin.DrvGpuTorchKeepFreesForGraphs(False)
 
 
 @contextlib.contextmanager
 def use_pool(pool: drvgpu.Pool | str = "") -> Iterator[drvgpu.Pool]:
-    """Puts the CUDA tensors and graphs that this thread makes meanwhile in a Pool, and gives that.
+    """Puts the CUDA tensors and graphs that are made meanwhile in a Pool, and gives that.
 
-    For a name, it makes a new pool on the current device.
+    For a name, it makes a new pool on the current device. It covers this thread, its backward passes,
+    and the threads and the jobs of a ThreadPoolExecutor that it starts.
+
+    Libraries keep state for the whole process, and may make it here. So the mode "keep" leaves the
+    pool usable, as "on_host" does, and "discard" does that for all but the program's own tensors.
     """
     if not _installed.is_set():
-        raise RuntimeError("call drvgpu.torch.install() first")
+        raise RuntimeError(
+            "PyTorch has its own allocator: drvgpu.torch.install() must succeed first"
+        )
     if isinstance(pool, str):
         pool = drvgpu.open("cuda", torch.cuda.current_device()).pool(pool)
     if pool.device.backend != "cuda":
         raise ValueError(f"PyTorch cannot use a pool of {pool.device}")
-    outer = getattr(_thread, "pool", None)
-    _switch_to(pool)
-    try:
+    pool._list_spared = _owners.list_library_blocks
+    with _scopes.allocate_in(pool):
         yield pool
-    finally:
-        _switch_to(outer)

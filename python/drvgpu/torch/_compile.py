@@ -1,17 +1,19 @@
 """Compiles our allocator classes against the installed PyTorch, once."""
 
+import ctypes
 import fcntl
+import functools
 import hashlib
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import torch
 
-from drvgpu.torch._hooks import PLUGIN
-
+PLUGIN = Path(__file__).resolve().with_name("libdrvgpu_torch.so")
 _SOURCE = PLUGIN.with_name("source")
 _TORCH = Path(torch.__file__).parent
 
@@ -38,14 +40,15 @@ def _name_library() -> Path:
     return cache / f"torch-{digest.hexdigest()[:24]}.so"
 
 
-def _compile(output: Path) -> None:
-    command = [
-        *shlex.split(os.environ.get("CXX") or "c++"),
-        "-std=c++20",
-        "-O2",
-        "-shared",
-        "-fPIC",
-    ]
+def _name_failure(library: Path, compiler: list[str]) -> Path:
+    """Another compiler, or other headers, deserve another try."""
+    program = shutil.which(compiler[0])
+    facts = (compiler, program and os.stat(program).st_mtime_ns, _list_cuda_includes())
+    return library.with_suffix(f".{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}.failed")
+
+
+def _compile(compiler: list[str], output: Path, failure: Path) -> None:
+    command = [*compiler, "-std=c++20", "-O2", "-shared", "-fPIC"]
     command += ["-fvisibility=hidden", f"-I{_SOURCE}", f"-isystem{_TORCH / 'include'}"]
     command += [f"-isystem{folder}" for folder in _list_cuda_includes()]
     command += [str(_SOURCE / "python/torch/abi/allocator.cpp"), "-o", str(output)]
@@ -53,21 +56,48 @@ def _compile(output: Path) -> None:
     command += [f"-L{PLUGIN.parent}", f"-L{_TORCH / 'lib'}"]
     command += ["-ldrvgpu_torch", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode != 0:
-        lines = result.stderr.splitlines()
-        first = next((line for line in lines if "error" in line), "".join(lines[-1:]))
-        raise OSError(f"{command[0]} exited with {result.returncode}: {first}")
+    if result.returncode == 0:
+        return
+    lines = result.stderr.splitlines()
+    first = next((line for line in lines if "error" in line), "".join(lines[-1:]))
+    reason = f"{compiler[0]} exited with {result.returncode}: {first}"
+    if result.returncode > 0:  # A signal says nothing about the next try.
+        reason += f" (delete {failure} to try again)"
+        failure.write_text(reason, encoding="utf-8", errors="replace")
+    raise OSError(reason)
 
 
 def find_library() -> Path:
-    """Raises OSError if it cannot be compiled. Of many processes, only one compiles."""
+    """Raises OSError if it cannot be compiled. Of many processes, only one tries."""
     library = _name_library()
     if library.exists():
         return library
+    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    failure = _name_failure(library, compiler)
     library.parent.mkdir(parents=True, exist_ok=True)
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        if failure.exists() and not library.exists():
+            raise OSError(failure.read_text(encoding="utf-8", errors="replace"))
         if not library.exists():
-            _compile(library.with_suffix(".part"))
+            _compile(compiler, library.with_suffix(".part"), failure)
             library.with_suffix(".part").replace(library)
+    return library
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    """Our allocator classes. The plug-in's calls can be reached through them too."""
+    ctypes.CDLL(str(PLUGIN))
+    library = ctypes.CDLL(str(find_library()))
+    scope = ctypes.c_uint64
+    for name, result, arguments in (
+        ("Install", ctypes.c_bool, []),
+        ("OpenScope", scope, [ctypes.c_void_p]),
+        ("EnterScope", scope, [scope]),
+        ("CloseScope", None, [scope]),
+        ("KeepFreesForGraphs", None, [ctypes.c_bool]),
+    ):
+        call = getattr(library, f"DrvGpuTorch{name}")
+        call.restype, call.argtypes = result, arguments
     return library

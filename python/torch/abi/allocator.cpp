@@ -1,13 +1,10 @@
 // PyTorch's allocator classes. Their ABI changes with each version, so drvgpu.torch compiles this
 // file against the installed one.
 
-#include <torch/headeronly/version.h>
-
-#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 11
-#error "DrvGPU's allocator needs PyTorch 2.11 or later"
-#endif
+#include <c10/core/impl/GPUTrace.h>
 
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/env.h>
 #include <unistd.h>
 
 #include <string>
@@ -16,6 +13,8 @@
 
 #include "python/torch/abi/history.hpp"
 #include "python/torch/abi/host_allocator.hpp"
+#include "python/torch/abi/out_of_memory.hpp"
+#include "python/torch/abi/scope.hpp"
 
 namespace drv_gpu_lib::pytorch {
 namespace {
@@ -61,6 +60,10 @@ public:
     std::string name() override { return "drvgpu"; }
     void init(int device_count) override {
         native_.init(device_count);
+        // A wrong setting throws here, where PyTorch makes a Python exception of it.
+        const double fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
+        for (int device = 0; device < device_count; ++device) ours_.SetFraction(device, fraction);
+        forced_uncached_ = c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING").value_or(false);
         device_count_ = device_count;
     }
     bool initialized() override { return device_count_ != 0; }
@@ -94,10 +97,11 @@ public:
         // We would not see the capture of an external stream, and a wait would break it.
         if (initialized() && !IsCapturingExternally()) ours_.EmptyCache(pool);
     }
-    double getMemoryFraction(DeviceIndex device) override { return ours_.GetFraction(device); }
+    double getMemoryFraction(DeviceIndex device) override {
+        return ours_.GetFraction(Check(device));
+    }
     void setMemoryFraction(double fraction, DeviceIndex device) override {
-        IsFirstLimit(device);
-        ours_.SetFraction(device, fraction);
+        ours_.SetFraction(Check(device), fraction);
     }
     void cacheInfo(DeviceIndex device, std::size_t* largest) override {
         *largest = std::max(*largest, ours_.GetAvailable(device));
@@ -177,11 +181,16 @@ public:
         stats.requested_bytes = ToStats(ours.requested);
         stats.segment = ToStats(ours.segments);
         stats.reserved_bytes = ToStats(ours.reserved);
+        stats.num_sync_all_streams = ours.syncs;
         stats.num_alloc_retries = ours.retries;
         stats.num_ooms = ours.failures;
         stats.num_device_alloc = ours.maps;
         stats.num_device_free = ours.unmaps;
         stats.max_split_size = -1;
+#if DRVGPU_TORCH_SINCE(13)
+        for (const auto& [pool, counts] : ours_.GetPrivateReserved(device))
+            stats.reserved_bytes_by_private_pools[pool] = ToStats(counts);
+#endif
         return stats;
     }
     void resetAccumulatedStats(DeviceIndex device) override {
@@ -260,7 +269,7 @@ public:
         const std::lock_guard lock(mutex_);
         observers_.push_back(std::move(observer));
     }
-#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 12
+#if DRVGPU_TORCH_SINCE(12)
     /// Only a setting of PyTorch's own allocator makes it reject a request.
     void attachOomRejectionObserver(caching::OomRejectionObserver /*observer*/) override {}
     std::shared_ptr<c10::GatheredContext> getContextForPointer(const void* pointer) override {
@@ -268,8 +277,23 @@ public:
         return block ? ToContext(block->context) : nullptr;
     }
 #endif
-#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14
+#if DRVGPU_TORCH_SINCE(13)
+    c10::DataPtr allocateWithAddress(std::size_t /*bytes*/, void* /*address*/) override {
+        RefuseFeature("UntypedStorage._resize_with_addr_");
+    }
+#endif
+#if DRVGPU_TORCH_SINCE(14)
     bool supportsUserMetadata() override { return true; }
+    void annotateMemory(const void* pointer, const std::string& text) override {
+        const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+        std::optional<BlockInfo> block = ours_.FindBlock(pointer);
+        TORCH_CHECK(block, "invalid device pointer: ", pointer);
+        block->context = history_.Gather(History::When::ALLOC);
+        for (const Segment& segment : ours_.ListSegments()) {
+            if (address - segment.address < segment.size)
+                history_.Add(History::Entry::ANNOTATE, segment.device, *block, segment.pool, &text);
+        }
+    }
 #endif
 
     /// Pooled pages have no CUDA IPC handle. Theirs only names the block, for drvgpu.torch.
@@ -301,23 +325,35 @@ public:
 private:
     void* Allocate(std::size_t bytes, const StreamName& stream) {
         if (bytes == 0) return nullptr;
-        if (configured_fraction_ < 1 && IsFirstLimit(stream.device))
-            ours_.SetFraction(stream.device, configured_fraction_);
+        TORCH_CHECK_WITH(OutOfMemoryError, bytes < std::size_t{1} << 60U,
+                         "CUDA out of memory. Tried to allocate more than 1EB memory.");
         const Context context = history_.Gather(History::When::STATE);
-        for (bool retried = false;; retried = true) {
+        Change change;
+        for (bool retried = false; change.pointer == nullptr; retried = true) {
             try {
-                const Change change = ours_.Allocate(bytes, stream, context, !caching_);
-                Report(change, 1);
-                return change.pointer;
+                change = ours_.Allocate(
+                    {bytes, stream, context, !caching_ || forced_uncached_, ThreadScope::Get()});
             } catch (const std::bad_alloc& error) {
                 if (retried || !RunFreeMemoryCallbacks())
                     Refuse(bytes, stream, context, error.what());
             }
         }
+        Report(change, 1);
+        if (const c10::impl::PyInterpreter* const sanitizer = c10::impl::GPUTrace::get_trace()) {
+            (*sanitizer)
+                ->trace_gpu_memory_allocation(c10::kCUDA,
+                                              reinterpret_cast<std::uintptr_t>(change.pointer));
+        }
+        return change.pointer;
     }
 
     static void Delete(void* pointer) {
         if (pointer == nullptr) return;
+        if (const c10::impl::PyInterpreter* const sanitizer = c10::impl::GPUTrace::get_trace()) {
+            (*sanitizer)
+                ->trace_gpu_memory_deallocation(c10::kCUDA,
+                                                reinterpret_cast<std::uintptr_t>(pointer));
+        }
         const Allocator& self = Get();
         if (const auto change = self.ours_.Free(pointer, self.history_.Gather(History::When::ALL)))
             Report(*change, -1);
@@ -341,15 +377,15 @@ private:
         std::unique_lock lock(mutex_);
         const std::vector<caching::OutOfMemoryObserver> observers = observers_;
         lock.unlock();
-        for (const auto& observer : observers) observer(device, bytes, total, free);
-        C10_THROW_ERROR(OutOfMemoryError,
-                        c10::str("CUDA out of memory. Tried to allocate ",
-                                 c10::CachingAllocator::format_size(bytes), ". DrvGPU: ", reason));
-    }
-
-    bool IsFirstLimit(int device) {
-        const std::lock_guard lock(mutex_);
-        return limited_.insert(device).second;
+        const double fraction = ours_.GetFraction(device);
+        const auto allowed = static_cast<std::size_t>(fraction * static_cast<double>(total));
+        for (const auto& observer : observers) observer(device, bytes, allowed, free);
+        std::size_t in_private_pools = 0;
+        for (const auto& [pool, counts] : ours_.GetPrivateReserved(device))
+            in_private_pools += static_cast<std::size_t>(counts[0].current);
+        C10_THROW_ERROR(
+            OutOfMemoryError,
+            DescribeShortage({bytes, device, total, free, allowed, in_private_pools}, now, reason));
     }
 
     void Listen() {
@@ -373,20 +409,26 @@ private:
     IDeviceAllocator& ours_ = GetDeviceAllocator();
     /// It opens the tensors of processes that use it.
     caching::CUDAAllocator& native_ = *caching::get();
-    /// From PYTORCH_CUDA_ALLOC_CONF.
-    const double configured_fraction_ = caching::CUDAAllocatorConfig::per_process_memory_fraction();
     History history_;
     std::atomic<int> device_count_{0};
     std::atomic<bool> caching_{true};
+    std::atomic<bool> forced_uncached_{false};
     std::mutex mutex_;
     std::vector<caching::OutOfMemoryObserver> observers_;
-    std::unordered_set<int> limited_;
 };
 
 }  // namespace
 
+#pragma GCC visibility push(default)
+extern "C" {
+
+/// Gives the thread's scope before.
+Scope DrvGpuTorchEnterScope(Scope scope) noexcept {
+    return ThreadScope::Exchange(scope);
+}
+
 /// False, with nothing changed, if PyTorch has begun to use another allocator.
-extern "C" __attribute__((visibility("default"))) bool DrvGpuTorchInstall() {
+bool DrvGpuTorchInstall() noexcept {
     if (caching::get()->initialized()) return false;
     Allocator& allocator = Allocator::Get();
     caching::allocator = &allocator;
@@ -394,5 +436,8 @@ extern "C" __attribute__((visibility("default"))) bool DrvGpuTorchInstall() {
     at::setHostAllocator(c10::DeviceType::CUDA, new HostAllocator);
     return true;
 }
+
+}  // extern "C"
+#pragma GCC visibility pop
 
 }  // namespace drv_gpu_lib::pytorch

@@ -1,5 +1,12 @@
 #pragma once
 
+#include <torch/headeronly/version.h>
+
+#define DRVGPU_TORCH_SINCE(minor) (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= (minor))
+#if !DRVGPU_TORCH_SINCE(11)
+#error "DrvGPU's allocator needs PyTorch 2.11 or later"
+#endif
+
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include "python/torch/interface.hpp"
@@ -8,6 +15,11 @@
 namespace drv_gpu_lib::pytorch {
 
 namespace caching = c10::cuda::CUDACachingAllocator;
+
+[[noreturn]] inline void RefuseFeature(const char* name) {
+    C10_THROW_ERROR(NotImplementedError,
+                    c10::str("DrvGPU's allocator does not serve ", name, ": run without it"));
+}
 
 [[nodiscard]] inline c10::CachingAllocator::Stat ToStat(const Count& count) noexcept {
     c10::CachingAllocator::Stat stat;

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <deque>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -51,7 +52,9 @@ public:
     }
     void AddTracker(caching::AllocatorTraceTracker tracker) {
         const std::lock_guard lock(mutex_);
-        trackers_.push_back(std::move(tracker));
+        auto more = std::make_shared<Trackers>(*trackers_);
+        more->push_back(std::move(tracker));
+        trackers_ = std::move(more);
     }
     [[nodiscard]] bool IsEnabled() const noexcept { return enabled_; }
 
@@ -69,18 +72,22 @@ public:
         if (action == Action::Free) Add(Entry::FREE_COMPLETED, device, block, pool);
     }
 
-    void Add(Entry::Action action, int device, const BlockInfo& block, PoolId pool = {}) {
-        const std::lock_guard lock(mutex_);
-        if (!settings_.enabled && trackers_.empty()) return;
+    /// `metadata` stands in for the thread's.
+    void Add(Entry::Action action, int device, const BlockInfo& block, PoolId pool = {},
+             const std::string* metadata = nullptr) {
+        std::unique_lock lock(mutex_);
+        if (!settings_.enabled && trackers_->empty()) return;
         const Notes& notes = GetNotes();
-        Entry entry(action, static_cast<c10::DeviceIndex>(device), block.address, block.requested,
-                    block.stream, pool, c10::getApproximateTime(),
-                    settings_.when >= When::ALLOC ? ToContext(block.context) : nullptr,
-                    notes.compile_contexts.empty() ? "N/A" : notes.compile_contexts.back(),
-                    notes.metadata);
-        for (const caching::AllocatorTraceTracker& tracker : trackers_) tracker(entry);
+        const Entry entry(action, static_cast<c10::DeviceIndex>(device), block.address,
+                          block.requested, block.stream, pool, c10::getApproximateTime(),
+                          settings_.when >= When::ALLOC ? ToContext(block.context) : nullptr,
+                          notes.compile_contexts.empty() ? "N/A" : notes.compile_contexts.back(),
+                          metadata != nullptr ? *metadata : notes.metadata);
         if (std::count(settings_.skipped.begin(), settings_.skipped.end(), action) == 0)
-            Append(traces_[device], std::move(entry));
+            Append(traces_[device], entry);
+        const std::shared_ptr<const Trackers> trackers = trackers_;
+        lock.unlock();
+        for (const caching::AllocatorTraceTracker& tracker : *trackers) tracker(entry);
     }
 
     void Annotate(c10::DeviceIndex device,
@@ -101,6 +108,8 @@ public:
     }
 
 private:
+    using Trackers = std::vector<caching::AllocatorTraceTracker>;
+
     template <typename Item>
     void Append(std::deque<Item>& items, Item item) const {
         using std::chrono::microseconds;
@@ -117,7 +126,7 @@ private:
 
     std::mutex mutex_;
     Settings settings_;
-    std::vector<caching::AllocatorTraceTracker> trackers_;
+    std::shared_ptr<const Trackers> trackers_ = std::make_shared<Trackers>();
     std::map<int, std::deque<Entry>> traces_;
     std::deque<c10::CachingDeviceAllocator::AnnotationEntry> annotations_;
 };

@@ -17,7 +17,8 @@ public:
                 bytes, [] { return ToName(c10::cuda::getCurrentCUDAStream()); });
             return {pointer, pointer, &Delete, c10::DeviceType::CPU};
         } catch (const std::bad_alloc& error) {
-            C10_THROW_ERROR(OutOfMemoryError, c10::str("DrvGPU: ", error.what()));
+            C10_THROW_ERROR(OutOfMemoryError,
+                            c10::str("CUDA out of memory. DrvGPU: ", error.what()));
         }
     }
     [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return &Delete; }
@@ -36,6 +37,8 @@ public:
         stats.active_requests = stats.allocations = ToStat(ours.blocks);
         stats.active_bytes = ToStat(ours.bytes);
         stats.allocated_bytes = ToStat(ours.reserved);
+        stats.num_host_alloc = ours.growths;
+        stats.num_host_free = ours.releases;
         return stats;
     }
     void reset_accumulated_stats() override { GetPinnedAllocator().ResetStatistics(Reset::Sums); }
@@ -53,6 +56,26 @@ public:
         GetPinnedAllocator().EndPool(pool);
     }
     void release_pool(c10::MempoolId_t pool) override { GetPinnedAllocator().ReleasePool(pool); }
+
+#if DRVGPU_TORCH_SINCE(14)
+    void record_history(bool enabled, caching::CreateContextFn /*gather*/, std::size_t /*most*/,
+                        caching::RecordContext /*when*/, bool /*clear*/) override {
+        if (enabled) RefuseFeature("record_pinned_host_memory");
+    }
+    std::vector<c10::CachingDeviceAllocator::HostSegmentInfo> get_segments() override {
+        std::vector<c10::CachingDeviceAllocator::HostSegmentInfo> segments;
+        for (const BlockInfo& block : GetPinnedAllocator().ListBlocks()) {
+            auto& segment = segments.emplace_back();
+            segment.address = block.address;
+            segment.size = block.size;
+            segment.allocated = segment.active = true;
+        }
+        return segments;
+    }
+#endif
+#if DRVGPU_TORCH_SINCE(16)
+    void create_pool(c10::MempoolId_t /*pool*/) override { RefuseFeature("HostMemPool"); }
+#endif
 
 private:
     static void Delete(void* pointer) { GetPinnedAllocator().Free(pointer); }

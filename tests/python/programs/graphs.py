@@ -73,6 +73,19 @@ def graph_with_branches_and_pinned_memory():
     return [result.min().item(), result.max().item(), len(later)]
 
 
+def unused_pinned_memory_in_a_capture():
+    target = torch.zeros(8, device="cuda")
+
+    def work():
+        addresses = [torch.empty(8, pin_memory=True).data_ptr() for _ in range(2)]
+        target.copy_(torch.ones(8, pin_memory=True), non_blocking=True)
+        return [*addresses, torch.zeros(8, pin_memory=True).data_ptr()]
+
+    graph, (first, second, after_a_copy) = capture(work)
+    graph.replay()
+    return [first == second, first == after_a_copy, target.sum().item()]
+
+
 def shared_graph_pool():
     source = torch.zeros(16 * MIB, device="cuda")
     first, one = capture(lambda: chain(source).sum())
@@ -196,6 +209,20 @@ def mem_pool_of_a_custom_allocator():
     del kept, pool
     gc.collect()
     return [*seen, live.value]
+
+
+def custom_allocator_under_a_fraction():
+    custom, live = load_custom_allocator()
+    torch.cuda.set_per_process_memory_fraction(256 * MIB / torch.cuda.mem_get_info()[1])
+    torch.empty(40 * MIB, device="cuda")
+    torch.cuda.empty_cache()
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool(custom.allocator())):
+        kept = torch.empty(40 * MIB, device="cuda")
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.empty_like(kept)
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.empty_like(kept)
+    return [live.value, pool.use_count()]
 
 
 def nccl_registers_a_pool():

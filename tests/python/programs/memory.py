@@ -1,6 +1,7 @@
 """PyTorch programs that look at their memory. Each returns what two allocators must agree on."""
 
 import pickle
+import re
 import tempfile
 
 import pytest
@@ -128,7 +129,38 @@ def fraction_and_exhaustion():
     return [observed, fraction, torch.cuda.memory_stats()["num_ooms"]]
 
 
+def exhaustion_in_words():
+    torch.cuda.set_per_process_memory_fraction(1024 * MIB / torch.cuda.mem_get_info()[1])
+    kept, said = block(512 * MIB), []
+    for size in (2 * len(kept), 1 << 62):
+        with pytest.raises(torch.OutOfMemoryError) as failure:
+            block(size)
+        words = re.sub(
+            r"(which [\d.]+ \w+ is free\.).*?(?=[\d.]+ \w+ allowed)", "", str(failure.value)
+        )
+        said.append(words.partition("but unallocated")[0].partition("1EB memory")[0])
+    return said
+
+
+def counters():
+    before = [torch.cuda.memory_stats().get("num_sync_all_streams", 0), len(block(1))]
+    for _ in range(3):
+        torch.empty(MIB, pin_memory=True)
+    torch.cuda.empty_cache()
+    torch._C._host_emptyCache()
+    host = torch.cuda.host_memory_stats()
+    syncs = torch.cuda.memory_stats()["num_sync_all_streams"]
+    return [before, syncs, host["num_host_alloc"], host["num_host_free"]]
+
+
+def wrong_setting():
+    with pytest.raises((ValueError, RuntimeError), match="per_process_memory_fraction"):
+        block(1)
+    return "refused"
+
+
 def fraction_from_the_environment():
+    assert torch.cuda.get_per_process_memory_fraction() == pytest.approx(0.01)
     block(100 * MIB)
     with pytest.raises(torch.OutOfMemoryError):
         block(torch.cuda.mem_get_info()[1] // 50)

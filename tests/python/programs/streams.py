@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -40,6 +41,61 @@ def record_stream():
         seen += race(torch.cuda.Stream())
     assert pool.snapshot()
     return seen
+
+
+def late_wait():
+    """As FSDP2 does: a tensor's own stream waits for its reader only after the tensor has gone."""
+    side, third, seen = torch.cuda.Stream(), torch.cuda.Stream(), []
+    for size in (MIB, 100, MIB, 200 * MIB):
+        source, copy = torch.ones(size, device="cuda"), torch.zeros(100, device="cuda")
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            stall()
+            copy.copy_(source[-100:])
+        del source
+        with torch.cuda.stream(third):
+            later = torch.full((size,), 2.0, device="cuda")
+        torch.cuda.current_stream().wait_stream(side)
+        seen.append([copy.max().item(), later.min().item()])
+    return seen
+
+
+def sanitizer():
+    import torch.cuda._sanitizer
+
+    torch.cuda._sanitizer.enable_cuda_sanitizer()
+    side, seen = torch.cuda.Stream(), []
+    for _ in range(4):
+        source = torch.ones(MIB, device="cuda")
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            total = source.sum()
+        source.record_stream(side)
+        del source
+        ctypes.CDLL("libcuda.so.1").cuCtxSynchronize()  # which the sanitizer does not see
+        with torch.cuda.stream(side):
+            seen.append(total.item())
+    return seen
+
+
+def sparse_products():
+    """Each thread drops a tensor of the default stream while its own is still reading it."""
+    size, trials = 1024, 30 if os.environ.get("DRVGPU_TEST_LARGE") else 1
+    places = torch.cartesian_prod(*[torch.arange(size, device="cuda")] * 2).t()
+    weight = torch.sparse_coo_tensor(places, torch.ones(size * size, device="cuda"))
+
+    def multiply(held):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(500):
+                held[0] = weight.mm(held[0]).div_(size)
+            return held[0].sum().item()
+
+    with ThreadPoolExecutor(2) as threads:
+        for _ in range(trials):
+            starts = [[torch.ones(size, size, device="cuda")] for _ in range(2)]
+            torch.cuda.synchronize()
+            assert list(threads.map(multiply, starts)) == [size * size] * 2
+    return 1000 * trials
 
 
 def emptying_the_cache_waits():
@@ -162,3 +218,21 @@ def one_handle_for_unrelated_processes():
     return [subprocess.check_output(command, input=handles).decode() for _ in range(2)] + [
         len(pool.snapshot())
     ]
+
+
+def renumbered_device():
+    """A receiver that sees the GPU under another number rewrites it, as weight sync does."""
+    tensor = torch.ones(3 * MIB, device="cuda")
+    rebuild, arguments = multiprocessing.reductions.reduce_tensor(tensor)
+    if torch.cuda.get_allocator_backend() == "drvgpu":
+        # With one GPU, only the number in the handle can be shown to be the one that is asked for.
+        wrong = pickle.loads(pickle.dumps(arguments))
+        wrong[7].device = 5
+        result = subprocess.run(
+            [sys.executable, "-c", READER],
+            input=pickle.dumps([(rebuild, wrong)]),
+            capture_output=True,
+        )
+        assert b"the sender cannot share the tensor" in result.stderr
+    handles = pickle.dumps([(rebuild, arguments)])
+    return subprocess.check_output([sys.executable, "-c", READER], input=handles).decode()
