@@ -2,11 +2,12 @@
 
 PRESET ?= default
 AMD_VERSIONS ?= 5.2 6.0 6.3 7
+FUZZ_SECONDS ?= 300
 JOBS ?= $(shell nproc)
 BUILD = build/$(PRESET)
 export DRVGPU_NO_INSTALL
 
-.PHONY: help demo test fresh-test package-test amd-test gpu-test gpu-check bench configure python-env lint format api-docs clean
+.PHONY: help demo test fresh-test package-test amd-test gpu-test gpu-check fuzz bench configure python-env lint format api-docs clean
 .NOTPARALLEL:
 
 help:
@@ -17,6 +18,7 @@ help:
 	@echo "make amd-test     run them on AMD's HIP runtimes $(AMD_VERSIONS), over a simulated device"
 	@echo "make gpu-test     run them on an NVIDIA GPU, where CUDA, OpenCL and HIP must all run"
 	@echo "make gpu-check    after that, the CUDA tests under compute-sanitizer, and the long ones"
+	@echo "make fuzz         fuzz the readers of traces and sizes for $(FUZZ_SECONDS) seconds"
 	@echo "make bench        run the benchmarks, and compare DrvGPU with its peers"
 	@echo "make lint         check format and static analysis; make format applies the format"
 	@echo "make api-docs     write the API reference to build/api/html"
@@ -55,6 +57,9 @@ gpu-check:
 		--target-processes all build/gpu/bin/producer_consumer
 	DRVGPU_TEST_LARGE=1 build/gpu/bin/drvgpu_tests --gtest_brief=1 --gtest_filter='*GoPastFour*'
 	DRVGPU_TEST_SOAK_SECONDS=120 build/gpu/bin/drvgpu_tests --gtest_filter='Soak*/CUDA'
+
+fuzz: packages-fuzz
+	scripts/fuzz.sh $(FUZZ_SECONDS)
 
 bench: packages-test configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target drvgpu_benchmarks

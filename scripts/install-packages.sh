@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that a goal needs and the machine lacks.
-# Usage: install-packages.sh demo|test|fresh|lint|docs|ci...
+# Usage: install-packages.sh demo|test|fresh|fuzz|lint|docs|ci...
 # With DRVGPU_NO_INSTALL=1, or where there is no apt, it only lists them. It never fails for that:
 # the build goes on with what is there.
 set -euo pipefail
@@ -13,6 +13,7 @@ test=("${demo[@]}" libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h
       libbenchmark-dev:benchmark/benchmark.h git:git pkg-config:pkg-config python3:python3
       libhsa-runtime-dev:hsa/hsa.h python3-dev: python3-venv: libdlpack-dev:dlpack/dlpack.h)
 fresh=(debootstrap:debootstrap)
+fuzz=(clang-19:clang++-19 libclang-rt-19-dev:)
 lint=(clang-format-19:clang-format-19 clang-tidy-22:clang-tidy-22 clang-tidy-19:clang-tidy-22
       python3-venv:)
 docs=(doxygen:doxygen)

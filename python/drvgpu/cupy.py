@@ -47,8 +47,9 @@ def _count_held(index: int) -> int:
 
 def _refuse(size: int, index: int, reason: str) -> NoReturn:
     account = _find_account(index)
-    error = cupy.cuda.memory.OutOfMemoryError(size, account.bytes, account.limit)
-    raise error from MemoryError(reason)
+    # Held in a variable, the error would keep the callers' arrays until the next collection.
+    refusal = cupy.cuda.memory.OutOfMemoryError
+    raise refusal(size, account.bytes, account.limit) from MemoryError(reason)
 
 
 @functools.cache

@@ -89,7 +89,7 @@ def test_cupys_default_pool_answers_as_its_own_does(need_on_cuda, python):
         print(pinned.n_free_blocks(), pinned.free_all_blocks(), pinned.n_free_blocks())
     """
     native, ours = (python(code, before=w, CUPY_GPU_MEMORY_LIMIT=str(3 << 30)) for w in ([], RUN))
-    assert ours.stdout == native.stdout
+    assert ours.stdout.splitlines() == native.stdout.splitlines()
 
 
 def test_cupy_gives_memory_back_and_pytorchs_fraction_does_not_limit_it(need_on_cuda, python):
