@@ -263,7 +263,9 @@ class Pool(_Source):
     def __init__(self, device: Device, pool: _core.Pool) -> None:
         self._device, self._manager = device, pool
         self._asked: SuspendMode | None = None
-        # Once PyTorch has used the pool: lists the blocks that must stay usable in any mode.
+        # Once PyTorch has used the pool. One throws if it must not be suspended now, and the other
+        # lists the blocks that must stay usable in any mode.
+        self._check_suspension: Callable[[Pool], None] = lambda _: None
         self._list_spared: Callable[[], list[tuple[int, int]]] | None = None
 
     @property
@@ -284,6 +286,7 @@ class Pool(_Source):
         no kernel may then use the memory. For PyTorch's tensors, see drvgpu.torch.use_pool.
         """
         chosen = None if mode is None else _choose(_core.SuspendMode, mode)
+        self._check_suspension(self)
         if self._list_spared is None or mode in (None, "on_host"):
             self._manager.suspend(chosen)
         elif mode == "keep":

@@ -49,15 +49,18 @@ def _lend(connection: socket.socket, key: bytes, export: Export) -> None:
 
 def _accept(listener: socket.socket, key: bytes, export: Export) -> None:
     arguments = (listener.accept()[0], key, export)
-    threading.Thread(target=_lend, args=arguments, daemon=True).start()
+    try:
+        threading.Thread(target=_lend, args=arguments, daemon=True).start()
+    except RuntimeError:  # Python may start no thread while it waits for its children at the exit.
+        _lend(*arguments)
 
 
 def _serve(listener: socket.socket, key: bytes, export: Export) -> None:
     while True:
         try:
             _accept(listener, key, export)
-        except (OSError, MemoryError, RuntimeError):
-            time.sleep(0.05)  # until there are descriptors, memory and threads again
+        except (OSError, MemoryError):
+            time.sleep(0.05)  # until there are descriptors and memory again
 
 
 def start(export: Export) -> Lender:

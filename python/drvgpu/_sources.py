@@ -1,6 +1,8 @@
 """What may come in as an array. An Array has only values, so nothing else may be lost."""
 
-from typing import Any
+import array
+from collections.abc import Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,6 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from drvgpu._dtypes import DType
 
 _ONLY_VALUES = (np.ndarray, np.memmap, np.recarray)
+# These hold no array.
+_PLAIN = (int, float, complex, str, bytes, bytearray, memoryview, range, array.array, np.generic)
+_MOST_DIMENSIONS = 64
 
 
 def refuse_subclass(kind: type) -> None:
@@ -17,19 +22,28 @@ def refuse_subclass(kind: type) -> None:
         raise TypeError(f"a {kind.__name__} would lose {loss} in an Array: use {remedy} first")
 
 
-def _refuse_subclasses_in(items: list[Any] | tuple[Any, ...]) -> None:
+def _refuse_subclasses_in(items: Sequence[Any], depth: int) -> None:
     kinds = set(map(type, items))
     for kind in kinds:
         refuse_subclass(kind)
-    if any(issubclass(kind, list | tuple) for kind in kinds):
-        for item in items:
-            if isinstance(item, list | tuple):
-                _refuse_subclasses_in(item)
+    if depth > _MOST_DIMENSIONS:
+        raise ValueError(f"an array has at most {_MOST_DIMENSIONS} dimensions")
+    if all(issubclass(kind, _PLAIN) for kind in kinds):
+        return
+    for item in items:
+        if hasattr(item, "__array__"):
+            refuse_subclass(type(np.asanyarray(item)))
+        elif _is_nested(item):
+            _refuse_subclasses_in(item, depth + 1)
+
+
+def _is_nested(source: object) -> TypeGuard[Sequence[Any]]:
+    return isinstance(source, Sequence) and not isinstance(source, _PLAIN)
 
 
 def to_numpy(source: ArrayLike, dtype: DType | None = None) -> NDArray[Any]:
-    if isinstance(source, list | tuple):
-        _refuse_subclasses_in(source)
-    array = np.asanyarray(source, dtype)
-    refuse_subclass(type(array))
-    return np.asarray(array)
+    if _is_nested(source):
+        _refuse_subclasses_in(source, 1)
+    result = np.asanyarray(source, dtype)
+    refuse_subclass(type(result))
+    return np.asarray(result)

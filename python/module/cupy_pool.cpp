@@ -15,7 +15,8 @@ struct CuPyAccount {
     explicit CuPyAccount(const Manager& manager)
         : memory(*manager.memory),
           index(nb::int_(memory.GetBackend().GetDeviceInfo().index)),
-          legacy(detail::BorrowLibraryStream(memory.GetBackend(), nullptr, /*lasting=*/true)) {}
+          legacy(detail::BorrowLibraryStream(memory.GetBackend(), detail::Library::CuPy, nullptr,
+                                             /*lasting=*/true)) {}
 
     /// A shared one, which is never destroyed.
     MemoryManager& memory;
@@ -136,7 +137,7 @@ struct CuPyAllocator {
                 block = Allocate(*account, size);
             } catch (const OutOfMemory& error) {
                 if (collected) return refuse(size, device, error.what());
-                PyGC_Collect();
+                nb::module_::import_("gc").attr("collect")();
             }
         }
         CuPyBlock& made = *block;
@@ -156,8 +157,8 @@ struct CuPyAllocator {
             ToPointer(nb::cast<std::uintptr_t>(nb::getattr(get_stream(account.index), ptr)));
         std::optional<Stream> other;
         if (handle != nullptr) {
-            other =
-                detail::BorrowLibraryStream(account.memory.GetBackend(), handle, /*lasting=*/false);
+            other = detail::BorrowLibraryStream(account.memory.GetBackend(), detail::Library::CuPy,
+                                                handle, /*lasting=*/false);
         }
         const StreamRef stream = other ? *other : account.legacy;
         block->stream = *stream.Peek();

@@ -164,6 +164,12 @@ void BindManagers(nb::module_& module) {
             "resume", [](const Pool& self) { self.pool->Resume(); }, WithoutGil())
         .def("discard_except", &DiscardExcept, WithoutGil())
         .def("describe", &DescribePool)
+        .def(
+            "owns",
+            [](const Pool& self, std::uintptr_t address) {
+                return self.pool->Owns(ToPointer(address));
+            },
+            WithoutGil())
         .def_prop_ro("mode", [](const Pool& self) { return self.pool->GetSuspendMode(); })
         // For the PyTorch plug-in, which takes a share of the pool.
         .def_prop_ro("address", [](const Pool& self) { return ToNumber(&self.pool); });

@@ -52,7 +52,8 @@ public:
         if (const Borrowed* const known = Find(name)) return {known->memory, &known->keeping, {}};
         MemoryManager& memory = Get(name.device);
         return {memory, nullptr,
-                detail::BorrowLibraryStream(memory.GetBackend(), name.handle, /*lasting=*/false)};
+                detail::BorrowLibraryStream(memory.GetBackend(), detail::Library::PyTorch,
+                                            name.handle, /*lasting=*/false)};
     }
 
     /// The same stream, with tickets that its own events reach.
@@ -94,7 +95,8 @@ private:
             StreamOptions lasting;
             lasting.handle_outlives = true;
             Borrowed borrowed{key, memory, Stream::Borrow(backend, name.handle, lasting),
-                              detail::BorrowLibraryStream(backend, name.handle, /*lasting=*/true)};
+                              detail::BorrowLibraryStream(backend, detail::Library::PyTorch,
+                                                          name.handle, /*lasting=*/true)};
             known = streams_.emplace(key, std::move(borrowed)).first;
         }
         recent.store(&known->second, std::memory_order_release);

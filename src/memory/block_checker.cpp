@@ -205,7 +205,9 @@ std::size_t BlockChecker::CheckAll() {
     Faults faults;
     std::unique_lock lock(mutex_);
     for (const auto& [pointer, entry] : entries_) {
-        if (entry.freed == entry.poisoned && entry.prepared.Wait()) Examine(entry, faults);
+        if (entry.freed != entry.poisoned) continue;
+        if (entry.prepared.NeedsDeviceFence()) device_.FenceDevice();
+        if (entry.prepared.Wait()) Examine(entry, faults);
     }
     lock.unlock();
     Report(faults);

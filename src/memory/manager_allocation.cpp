@@ -28,6 +28,7 @@ ManagerState::Target ManagerState::Aim(PoolGroup& group, const AllocationOptions
     const TimelinePtr stream = options.stream.Resolve(*backend_);
     Target target{group, stream, stream, std::nullopt,
                   (options.flags & MemoryFlags::Shareable) != 0};
+    if (stream->KeepsFrees()) device_.FenceIfManyStreamsHaveGone();
     device_.ReleaseFinished();
     if (options.type == MemoryType::Device && group.IsSuspended()) ThrowSuspended();
     pools_->Tidy();

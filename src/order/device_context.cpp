@@ -9,6 +9,7 @@
 #include "src/order/all_queues.hpp"
 #include "src/order/bare_streams.hpp"
 #include "src/order/copy_log.hpp"
+#include "src/order/library_streams.hpp"
 #include "src/order/open_backends.hpp"
 #include "src/order/shared_context.hpp"
 
@@ -42,7 +43,8 @@ DeviceContext::DeviceContext(IBackend& backend)
       default_handle_(default_stream_->GetQueue().GetNative()),
       default_identity_(backend.IdentifyStream(const_cast<void*>(default_handle_))),
       default_alias_(default_handle_),
-      bare_streams_(std::make_unique<BareStreams>()) {
+      bare_streams_(std::make_unique<BareStreams>()),
+      library_streams_(std::make_unique<LibraryStreams>()) {
     shared_->SetCaptureScope(traits_.capture_scope);
     whole_device_->ShareSerial(*default_stream_);
 }
@@ -180,26 +182,25 @@ TimelinePtr DeviceContext::NameStream(void* native) {
     return timeline;
 }
 
-TimelinePtr DeviceContext::NameLibraryStream(void* native, bool lasting) {
+TimelinePtr DeviceContext::NameLibraryStream(Library library, void* native, bool lasting) {
     RequireRunningProcess();
     const StreamIdentity identity =
         IsDefault(native) ? default_identity_ : backend_.IdentifyStream(native);
     const bool is_default = IsDefault(native) || RecogniseAsDefault(native, identity);
     if (is_default) native = const_cast<void*>(default_handle_);
-    TimelinePtr destroyed;  // It goes after the lock.
-    const std::lock_guard lock(mutex_);
-    auto& [timeline, id] = library_streams_[GetName(native, identity)];
-    if (identity.reliable && std::exchange(id, identity.key).value_or(identity.key) != identity.key)
-        destroyed.swap(timeline);
-    if (destroyed) destroyed->Close();
-    if (!timeline) {
-        timeline =
+    const auto open = [&] {
+        TimelinePtr timeline =
             AddStream(backend_.BorrowQueue(native),
                       lasting || is_default ? Timeline::Kind::Lasting : Timeline::Kind::Borrowed);
         timeline->MakeKeepFrees();
         if (is_default) timeline->ShareSerial(*default_stream_);
-    }
-    return timeline;
+        return timeline;
+    };
+    return library_streams_->Find(library, native, identity, open);
+}
+
+void DeviceContext::FenceIfManyStreamsHaveGone() {
+    if (library_streams_->HaveTooManyGone()) FenceDevice();
 }
 
 void DeviceContext::CloseStream(const TimelinePtr& timeline) noexcept {

@@ -39,8 +39,9 @@ Stream::Stream(IBackend& backend, void* native, StreamOptions options)
 Stream::Stream(IBackend& backend, void* native, detail::TimelinePtr timeline)
     : backend_(detail::KeepAlive(&backend)), timeline_(std::move(timeline)), native_(native) {}
 
-Stream detail::BorrowLibraryStream(IBackend& backend, void* native, bool lasting) {
-    return {backend, native, DeviceContext::Of(backend).NameLibraryStream(native, lasting)};
+Stream detail::BorrowLibraryStream(IBackend& backend, Library library, void* native, bool lasting) {
+    return {backend, native,
+            DeviceContext::Of(backend).NameLibraryStream(library, native, lasting)};
 }
 
 void Stream::Synchronize() const {

@@ -309,8 +309,14 @@ private:
         const auto first = by_size_.lower_bound({flags, request.alignment, request.size});
         const auto last = by_size_.upper_bound({flags, request.alignment, largest});
         std::size_t polled = 0;
-        for (auto slot = first; slot != last && polled < kMostPolled; ++slot, ++polled) {
-            if (!IsUsableOn(*slot->second, stream)) continue;
+        for (auto slot = first; slot != last && polled < kMostPolled; ++slot) {
+            if (!IsUsableOn(*slot->second, stream)) {
+                // No poll was spent on a block that another stream keeps.
+                const FenceSet& fences = slot->second->fences;
+                const auto keeps = [](const Fence& fence) { return fence.timeline->KeepsFrees(); };
+                if (!std::all_of(fences.begin(), fences.end(), keeps)) ++polled;
+                continue;
+            }
             Withdraw(slot->second, taken);
             return taken;
         }

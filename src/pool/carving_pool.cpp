@@ -72,6 +72,7 @@ CarvedBlock CarvingPool::Allocate(Lane& lane, const PoolRequest& request,
         TakeFromCommons(miss);  // what the trade has gathered and not given back
     }
     if (NeedsScarceAddresses(miss)) {
+        if (lane.GetStream()->KeepsFrees()) context_.device.FenceDevice();
         Gather();
         Release(bytes, miss.zone);
         TakeFromCommons(miss);

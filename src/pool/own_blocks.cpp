@@ -140,7 +140,10 @@ void OwnBlocks::TakeBackUnnamed(const Timeline& stream, std::uint64_t capture) {
 
 void OwnBlocks::MeasureUnfenced(UnfencedBytes& bytes) {
     const std::lock_guard lock(mutex_);
-    for (const Entry& entry : freed_) bytes.Add(entry.fences, entry.size);
+    UnfencedBytes own;
+    for (const Entry& entry : freed_) own.Add(entry.fences, entry.size);
+    bytes.all += own.all;
+    bytes.abandoned += own.kept + own.abandoned;  // No stream reuses these blocks.
 }
 
 std::optional<std::uint64_t> OwnBlocks::FindCapture(const void* pointer) {

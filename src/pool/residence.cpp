@@ -110,8 +110,14 @@ void Residence::Suspend(SuspendMode mode, const std::vector<Range>& spared) {
         spares_ = mode == SuspendMode::Discard && !saved_.empty();
         if (mode == SuspendMode::Discard) ++discards_;
         Conclude(mode, chunks);
-        // If this fails, Resume still has the spared bytes.
-        if (spares_) MapOnHost(chunks, eviction, {});
+        if (!spares_) return;
+        try {
+            MapOnHost(chunks, eviction, {});
+        } catch (const std::exception& error) {
+            if (Succeeds([&] { Restore(chunks, eviction); })) throw;
+            throw DeviceError(std::string("the spared memory is unusable until Resume: ") +
+                              error.what());
+        }
         return;
     }
     try {

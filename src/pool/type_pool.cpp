@@ -68,6 +68,9 @@ Block TypePool::AllocateOwn(const TimelinePtr& stream, const PoolRequest& reques
                             const std::optional<CapturePoint>& capture) {
     const bool shareable = (request.flags & MemoryFlags::Shareable) != 0;
     if (capture && !shareable && context_.IsStreamOrdered() && Carves(request.flags)) {
+        // It may allocate nowhere else, and only the fence frees the memory of its earlier graphs.
+        if (stream->KeepsFrees() && FenceBeforeGrowth(*stream, request.size))
+            context_.group.Release(context_.type, 0);
         const CapturingStream user{*stream, *capture};
         own_.TakeBackUnnamed(*stream, capture->capture);
         const std::size_t before = reserved_.Get();
@@ -136,7 +139,7 @@ UnfencedBytes TypePool::MeasureUnfenced() {
 /// A program that names no stream would have waited in each cudaFree, so it waits here. But if it
 /// has only just done so, the pool grows instead, while that costs little memory. A program that
 /// names its stream waits only for a backlog. A stream that keeps its frees does not wait for what
-/// its like keep, until destroyed ones have left a 16th of the budget behind.
+/// its like keep, until a 16th of the budget is of no use to any of them.
 bool TypePool::FenceBeforeGrowth(const Timeline& stream, std::size_t bytes) {
     const UnfencedBytes waiting = MeasureUnfenced();
     std::size_t unfenced = waiting.all;

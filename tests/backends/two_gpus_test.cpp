@@ -163,7 +163,8 @@ TEST_P(FakeGpus, PeerAccessThatTheProgramEnablesItselfCoversEveryKindOfPool) {
     DrvGPU owner = Open(0);
     DrvGPU peer = Open(1);
     MemoryPool pool(owner.GetMemoryManager());
-    const Stream library = detail::BorrowLibraryStream(owner.GetBackend(), nullptr, true);
+    const Stream library =
+        detail::BorrowLibraryStream(owner.GetBackend(), detail::Library::CuPy, nullptr, true);
     const auto plain = owner.GetMemoryManager().AllocateBuffer(kBytes);
     const auto of_pool = pool.AllocateBuffer(kBytes);
     const auto growable = pool.AllocateGrowable(kGiB);

@@ -1,4 +1,5 @@
 #include <map>
+#include <thread>
 
 #include "python/torch/pinned.hpp"
 #include "python/torch/plugin.hpp"
@@ -35,6 +36,10 @@ protected:
         *done->Data<std::uint32_t>() = 0;
         Write(done->Data(), 1, stream);
         return done;
+    }
+    [[nodiscard]] Stream BorrowForCuPy(void* stream) {
+        return detail::BorrowLibraryStream(Manager(0).GetBackend(), detail::Library::CuPy, stream,
+                                           /*lasting=*/false);
     }
     void LimitTo(std::size_t bytes) {
         Plugin().SetFraction(0, static_cast<double>(bytes) / fake::Gpu::kMemory);
@@ -145,6 +150,54 @@ TEST_P(TorchAllocator, ItsFreedMemoryServesOtherAllocationsAfterTheWholeDevice) 
     EXPECT_EQ(block, old);
     ExpectSafeToUse(block, own);
     Manager(0).Free(block);
+}
+
+TEST_P(TorchAllocator, AnotherLibraryOnTheSameStreamDoesNotGetItsBlockAtOnce) {
+    void* const own = NewStream();
+    void* const old = Allocate(kBlock, 0, own);
+    Write(old, 1, NewStream());
+    Free(old);
+    const Stream cupy = BorrowForCuPy(own);
+    void* const block = Manager(0).Allocate(kBlock, cupy);
+    ExpectSafeToUse(block, own);
+    Manager(0).Free(block);
+}
+
+TEST_P(TorchAllocator, TheMemoryOfGraphsAndThreadsThatHaveGoneComesBack) {
+    void* const own = NewStream();
+    const Stream cupy = BorrowForCuPy(own);
+    for (int i = 0; i < 100; ++i) {
+        static_cast<void>(CaptureGraph(Manager(0).GetBackend(), own, [&] {
+            void* const temporary = Manager(0).Allocate(kBlock, cupy);
+            Write(temporary, 1, own);
+            Manager(0).Free(temporary);
+        }));
+    }
+    EXPECT_LT(Manager(0).GetReservedMemory(), 25 * kBlock);
+    Manager(0).Trim();
+    for (const std::size_t size : {kBlock, kKiB}) {
+        for (int i = 0; i < 400; ++i) {
+            std::thread([&] {
+                const Stream stream =
+                    BorrowForCuPy(reinterpret_cast<void*>(detail::kPerThreadStream));
+                Manager(0).Free(Manager(0).Allocate(size, stream));
+            }).join();
+        }
+        EXPECT_LT(Manager(0).GetReservedMemory(), 40 * kBlock);
+    }
+}
+
+TEST_P(TorchAllocator, WithSlabsAStreamFindsItsOwnBlockAmongThoseOfOthers) {
+    const ScopedVariable slabs("DRVGPU_VIRTUAL_MEMORY", "0");
+    void* const first = NewStream();
+    void* const second = NewStream();
+    std::vector<void*> blocks(30);
+    for (void*& block : blocks) block = Allocate(4 * kBlock, 0, first);
+    for (void* const block : blocks) Free(block);
+    Free(Allocate(4 * kBlock, 0, second));
+    const std::size_t reserved = Manager(0).GetReservedMemory();
+    for (int i = 0; i < 10; ++i) Free(Allocate(4 * kBlock, 0, second));
+    EXPECT_EQ(Manager(0).GetReservedMemory(), reserved);
 }
 
 TEST_P(TorchAllocator, NoStreamIsMadeToWaitForARecordedOneWhileThereIsRoom) {

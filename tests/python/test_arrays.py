@@ -1,3 +1,4 @@
+import collections
 import pickle
 import sys
 import threading
@@ -168,10 +169,21 @@ def test_a_mask_is_refused_on_every_way_in(cpu):
     for way in (cpu.array, cpu.from_dlpack, array.copy_from):
         with pytest.raises(TypeError, match="mask"):
             way(masked)
-    for holder in ([masked], [[1, np.ma.masked, 3]], (masked, masked)):
+    variable = type("Variable", (), {"__array__": lambda *_, **__: masked})()
+    for holder in (
+        [masked],
+        [[1, np.ma.masked]],
+        collections.deque([masked]),
+        variable,
+        [variable],
+    ):
         with pytest.raises(TypeError, match="mask"):
             cpu.array(holder, "f4")
     assert not array.numpy().any()
+    endless = []
+    endless.append(endless)
+    with pytest.raises(ValueError, match="dimensions"):
+        cpu.array(endless)
 
 
 def test_a_conversion_is_refused_where_no_copy_is_allowed(cpu):

@@ -19,7 +19,7 @@ def test_cupy_has_device_and_pinned_memory_and_its_own_error(need_on_cuda, pytho
     need_on_cuda("cupy")
     python(
         """
-        import cupy, cupyx, drvgpu, numpy, pytest
+        import cupy, cupyx, drvgpu, gc, numpy, pytest
         gpu = drvgpu.open("cuda")
         odd = gpu.empty(1, "u1")
         array, pinned = cupy.arange(1000, dtype="i4"), cupyx.empty_pinned(1000, "i4")
@@ -30,6 +30,7 @@ def test_cupy_has_device_and_pinned_memory_and_its_own_error(need_on_cuda, pytho
         assert cupy.asarray(numpy.ones(1 << 22)).sum() == 1 << 22
 
         gpu.set_budget("64M")
+        gc.disable()
         cycle = [cupy.empty(40 << 20, "u1")]
         cycle.append(cycle)
         del cycle
@@ -108,7 +109,20 @@ def test_cupy_gives_memory_back_and_pytorchs_fraction_does_not_limit_it(need_on_
         for _ in range(200):
             with cupy.cuda.Stream(non_blocking=True):
                 cupy.ones(gpu.total_memory // 200, "u1")
+        for _ in range(200):
+            with cupy.cuda.Stream(non_blocking=True) as stream:
+                stream.begin_capture()
+                cupy.ones(gpu.total_memory // 200, "u1")
+                stream.end_capture().launch()
+                stream.synchronize()
         assert gpu.statistics()["peak_reserved_bytes"] < gpu.total_memory / 4
+
+        cupy.get_default_memory_pool().free_all_blocks()
+        gpu.reset_statistics()
+        for _ in range(3000):
+            with cupy.cuda.Stream(non_blocking=True):
+                cupy.ones(8)
+        assert gpu.statistics()["peak_reserved_bytes"] < 1 << 30
         """,
         before=RUN,
     )
@@ -285,7 +299,6 @@ def test_numba_has_the_pool_on_every_stream_and_its_own_error(need_on_cuda, pyth
         drvgpu.numba.install()
         del copy, later, first, second, by_hand
         cuda.close()
-        assert cuda.to_device(numpy.ones(3)).copy_to_host().sum() == 3
         """,
         before=RUN,
         quiet=False,

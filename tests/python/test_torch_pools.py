@@ -169,3 +169,33 @@ def test_a_model_leaves_whole_as_people_load_and_train_it(need_on_cuda, run, tmp
         tmp_path,
         quiet=False,
     )
+
+
+def test_a_pool_stays_while_another_process_has_one_of_its_tensors(run):
+    run('''
+        import pickle, subprocess, sys, drvgpu, pytest, torch
+        from torch.multiprocessing.reductions import reduce_tensor
+        with drvgpu.torch.use_pool() as pool:
+            weights = torch.ones(1 << 20, device="cuda")
+        reader = """if True:
+            import pickle, sys
+            rebuild, arguments = pickle.load(sys.stdin.buffer)
+            tensor = rebuild(*arguments)
+            print(tensor.max().item(), flush=True)
+            sys.stdin.readline()
+            del tensor
+            print(flush=True)
+            sys.stdin.readline()"""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        with subprocess.Popen([sys.executable, "-c", reader], **pipes) as child:
+            child.stdin.write(pickle.dumps(reduce_tensor(weights)))
+            assert child.stdout.readline() == b"1.0\\n"
+            with pytest.raises(ValueError, match="another process"):
+                pool.suspend()
+            child.stdin.write(b"\\n")
+            child.stdout.readline()
+            pool.suspend()
+        assert weights.min() == 1
+        del weights
+        torch.cuda.ipc_collect()
+    ''')

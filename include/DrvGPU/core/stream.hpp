@@ -20,9 +20,13 @@ namespace detail {
 class DeviceContext;
 class Timeline;
 
-/// A stream of PyTorch or CuPy, only for raw blocks: see Note [Streams that keep their frees].
-/// Their stream 0 is the legacy one. A `lasting` handle is never destroyed.
-[[nodiscard]] DRVGPU_API Stream BorrowLibraryStream(IBackend& backend, void* native, bool lasting);
+/// Each has a pool of its own, so a program may free for one while the other allocates.
+enum class Library : std::uint8_t { PyTorch, CuPy };
+
+/// A stream of such a library, only for raw blocks: see Note [Streams that keep their frees].
+/// Stream 0 is the legacy one. A `lasting` handle is never destroyed.
+[[nodiscard]] DRVGPU_API Stream BorrowLibraryStream(IBackend& backend, Library library,
+                                                    void* native, bool lasting);
 
 /// Whether stream 0 means the per-thread stream in this source file. It differs from file to file,
 /// so it is only ever a template's default argument.
@@ -116,7 +120,8 @@ public:
 
 private:
     friend class StreamRef;
-    friend Stream detail::BorrowLibraryStream(IBackend& backend, void* native, bool lasting);
+    friend Stream detail::BorrowLibraryStream(IBackend& backend, detail::Library library,
+                                              void* native, bool lasting);
 
     Stream(IBackend& backend, void* native, StreamOptions options);
     Stream(IBackend& backend, void* native, std::shared_ptr<detail::Timeline> timeline);

@@ -67,5 +67,6 @@ def use_pool(pool: drvgpu.Pool | str = "") -> Iterator[drvgpu.Pool]:
     if pool.device.backend != "cuda":
         raise ValueError(f"PyTorch cannot use a pool of {pool.device}")
     pool._list_spared = _owners.list_library_blocks
+    _sharing.watch(pool)
     with _scopes.allocate_in(pool):
         yield pool

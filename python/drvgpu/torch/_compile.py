@@ -5,6 +5,7 @@ import fcntl
 import functools
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,6 +17,8 @@ import torch
 PLUGIN = Path(__file__).resolve().with_name("libdrvgpu_torch.so")
 _SOURCE = PLUGIN.with_name("source")
 _TORCH = Path(torch.__file__).parent
+# A compiler that fails for one of these may succeed the next time.
+_PASSING_CAUSES = r"killed|terminated|interrupt|no space|quota|out of memory|memory exhausted"
 
 
 def _list_cuda_includes() -> list[Path]:
@@ -61,7 +64,7 @@ def _compile(compiler: list[str], output: Path, failure: Path) -> None:
     lines = result.stderr.splitlines()
     first = next((line for line in lines if "error" in line), "".join(lines[-1:]))
     reason = f"{compiler[0]} exited with {result.returncode}: {first}"
-    if result.returncode > 0:  # A signal says nothing about the next try.
+    if result.returncode > 0 and not re.search(_PASSING_CAUSES, result.stderr, re.IGNORECASE):
         reason += f" (delete {failure} to try again)"
         failure.write_text(reason, encoding="utf-8", errors="replace")
     raise OSError(reason)

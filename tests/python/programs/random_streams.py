@@ -86,12 +86,17 @@ class Program:
         # For each stream, the events that it must wait for before it allocates.
         self.owed = [[] for _ in self.streams]
 
-    def allocate(self):
-        own, value = self.random.randrange(4), self.random.randrange(1, 1 << 30)
+    def pick(self):
+        """The place of a live array, more often a young one."""
+        return -1 - self.random.randrange(len(self.live)) // 2
+
+    def allocate(self, own=None, size=None):
+        own = self.random.randrange(4) if own is None else own
+        value = self.random.randrange(1, 1 << 30)
         while self.owed[own]:
             self.streams[own].wait_event(self.owed[own].pop())
         with self.api.on(self.streams[own]):
-            array = self.api.full(self.random.choice(SIZES), value)
+            array = self.api.full(size or self.random.choice(SIZES), value)
         self.live.append((array, value, own, self.api.record(self.streams[own]), []))
 
     def copy_ends(self, array, value):
@@ -99,11 +104,9 @@ class Program:
         self.read[at : at + 2] = array[:: len(array) - 1]
         self.written += [value, value]
 
-    def use(self):
-        array, value, _, filled, readers = self.live[
-            -1 - self.random.randrange(len(self.live)) // 2
-        ]
-        stream = self.random.choice(self.streams)
+    def use(self, place=None, reader=None):
+        array, value, _, filled, readers = self.live[place or self.pick()]
+        stream = self.streams[self.random.randrange(4) if reader is None else reader]
         stream.wait_event(filled)
         with self.api.on(stream):
             self.api.stall()
@@ -113,9 +116,21 @@ class Program:
         else:
             readers.append(self.api.record(stream))
 
-    def drop(self):
-        _, _, own, _, readers = self.live.pop(-1 - self.random.randrange(len(self.live)) // 2)
+    def drop(self, place=None):
+        _, _, own, _, readers = self.live.pop(place or self.pick())
         self.owed[own] += readers
+
+    def tempt(self):
+        """One stream is idle and has dropped a block that a second reads, and a third has none."""
+        own, reader, third = self.random.sample(range(4), 3)
+        size = self.random.choice(SIZES)
+        self.api.synchronize()
+        self.api.empty_cache()
+        self.allocate(own, size)
+        self.streams[own].synchronize()
+        self.use(-1, reader)
+        self.drop(-1)
+        self.allocate(third, size)
 
     def run_graph(self):
         with self.api.on(self.streams[1]):
@@ -125,7 +140,7 @@ class Program:
 
     def run(self):
         steps = {self.allocate: 10, self.use: 10, self.drop: 10, self.run_graph: 1}
-        steps |= {self.api.empty_cache: 0.3, self.api.synchronize: 1}
+        steps |= {self.api.empty_cache: 0.3, self.api.synchronize: 1, self.tempt: 1.5}
         for _ in range(STEPS):
             (step,) = self.random.choices(list(steps), list(steps.values()))
             (step if self.live else self.allocate)()

@@ -91,10 +91,11 @@ def sparse_products():
             return held[0].sum().item()
 
     with ThreadPoolExecutor(2) as threads:
-        for _ in range(trials):
+        for trial in range(trials):
             starts = [[torch.ones(size, size, device="cuda")] for _ in range(2)]
             torch.cuda.synchronize()
             assert list(threads.map(multiply, starts)) == [size * size] * 2
+            print(f"{1000 * (trial + 1)} products are right", flush=True)
     return 1000 * trials
 
 

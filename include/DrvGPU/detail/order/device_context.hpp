@@ -7,9 +7,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include "DrvGPU/core/i_backend.hpp"
@@ -23,6 +21,7 @@ namespace drv_gpu_lib::detail {
 
 class BareStreams;
 class CopyLog;
+class LibraryStreams;
 class SharedContext;
 
 /// Memory that the copy engine keeps for a backend.
@@ -77,7 +76,9 @@ public:
     /// The same timeline for each call that names the same stream.
     [[nodiscard]] TimelinePtr NameStream(void* native);
     /// As NameStream, for a timeline that keeps its frees. A `lasting` handle is never destroyed.
-    [[nodiscard]] TimelinePtr NameLibraryStream(void* native, bool lasting);
+    [[nodiscard]] TimelinePtr NameLibraryStream(Library library, void* native, bool lasting);
+    /// For a slow allocation on such a timeline.
+    void FenceIfManyStreamsHaveGone();
     /// For the end of a stream from CreateStream or BorrowStream.
     void CloseStream(const TimelinePtr& timeline) noexcept;
 
@@ -242,9 +243,7 @@ private:
     std::atomic<std::chrono::steady_clock::time_point> last_fence_{};
     alignas(64) std::mutex mutex_;
     const std::unique_ptr<BareStreams> bare_streams_;
-    /// By the names of their handles, each with the driver's id if that is known.
-    std::unordered_map<std::uint64_t, std::pair<TimelinePtr, std::optional<std::uint64_t>>>
-        library_streams_;
+    const std::unique_ptr<LibraryStreams> library_streams_;
     std::unordered_map<void*, Allocation> raw_allocations_;
     std::unique_ptr<IStaging> staging_owner_;
     std::unique_ptr<CopyLog> copy_log_owner_;

@@ -44,7 +44,7 @@ struct PoolRequest {
 /// Freed bytes that only the device fence makes usable by all.
 struct UnfencedBytes {
     std::size_t all = 0;
-    /// Of those, what streams keep for themselves, and what destroyed streams have kept.
+    /// Of those, what streams keep for themselves, and what they have kept and cannot reuse.
     std::size_t kept = 0;
     std::size_t abandoned = 0;
 
