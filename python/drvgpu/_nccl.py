@@ -1,7 +1,7 @@
 """Keeps NCCL from handing the pool's pages to other ranks.
 
-A rank that has registered a buffer keeps its pages. We unmap idle pages and swap those of a suspended
-pool, so that rank would go on with stale ones.
+A rank that has registered a buffer keeps its pages. We unmap idle pages and swap those of a
+suspended pool, so that rank would go on with stale ones.
 """
 
 import os

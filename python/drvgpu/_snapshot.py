@@ -197,7 +197,8 @@ def _describe_failures(device: int, events: list[Any]) -> str:
     caller = _name_caller(last)
     return (
         f"device {device} ran out of memory: {caller or 'the program'} asked for {size:,.1f} MiB "
-        f"with {free:,.1f} MiB free; the figures leave out {len(failures)} allocations that had failed"
+        f"with {free:,.1f} MiB free; "
+        f"the figures leave out {len(failures)} allocations that had failed"
     )
 
 

@@ -44,8 +44,8 @@ class MemoryManager(driver.NumbaCUDAMemoryManager):  # type: ignore[misc]
     """Numba names no stream, so a block is idle when it gets one, and is reused only after all work
     on the device, as after Numba's own frees.
 
-    The pool lives in a device's first primary context. Numba's own manager serves a context that was
-    made by hand, or after cuda.close() has reset the device.
+    The pool lives in a device's first primary context. Numba's own manager serves a context that
+    was made by hand, or after cuda.close() has reset the device.
     """
 
     _first_contexts: ClassVar[dict[int, Any]] = {}

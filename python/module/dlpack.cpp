@@ -81,6 +81,12 @@ bool IsRowMajor(const DLTensor& tensor) noexcept {
     return packed || step == 0;
 }
 
+struct ImportedBytes : Bytes {
+    explicit ImportedBytes(std::shared_ptr<IMemoryBuffer> imported) : Bytes{std::move(imported)} {}
+    ImportedBytes(ImportedBytes&&) noexcept = default;
+    ~ImportedBytes() { DropWithoutGil(buffer); }
+};
+
 template <typename Managed>
 nb::tuple TakeOver(const Manager& manager, nb::handle capsule, Managed* managed) {
     if constexpr (kIsVersioned<Managed>) {
@@ -94,7 +100,7 @@ nb::tuple TakeOver(const Manager& manager, nb::handle capsule, Managed* managed)
     }
     const ImportedTensor imported = FromDLPack(manager.memory->GetBackend(), managed);
     PyCapsule_SetName(capsule.ptr(), kUsedName<Managed>);
-    return nb::make_tuple(Bytes{imported.buffer},
+    return nb::make_tuple(ImportedBytes(imported.buffer),
                           Kind(imported.layout.dtype.code, imported.layout.dtype.bits),
                           imported.layout.shape);
 }
@@ -119,6 +125,7 @@ std::pair<int, int> FindDlDevice(const Bytes& bytes) {
 }  // namespace
 
 void BindDlPack(nb::module_& module) {
+    const nb::class_<ImportedBytes, Bytes> imported(module, "ImportedBytes");
     module.def("dlpack_device", &FindDlDevice);
     module.def("to_dlpack", &ExportCapsule, nb::arg("bytes"), nb::arg("kind"), nb::arg("shape"),
                nb::arg("consumer").none(), nb::arg("versioned"), nb::arg("copied"));

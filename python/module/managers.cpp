@@ -4,6 +4,12 @@ namespace drv_gpu_lib::python {
 namespace {
 
 struct Pool : Manager {
+    explicit Pool(std::shared_ptr<MemoryPool> made)
+        : Manager{{std::shared_ptr<void>(), &static_cast<MemoryManager&>(*made)}},
+          pool(std::move(made)) {}
+    Pool(Pool&&) noexcept = default;
+    ~Pool() { DropWithoutGil(pool); }
+
     std::shared_ptr<MemoryPool> pool;
 };
 
@@ -19,8 +25,7 @@ Manager AdoptOpenCl(std::uintptr_t context, std::uintptr_t device, std::uintptr_
 }
 
 Pool OpenPool(const Manager& self, const std::string& name) {
-    const auto pool = std::make_shared<MemoryPool>(*self.memory, name);
-    return {{{pool, &static_cast<MemoryManager&>(*pool)}}, pool};
+    return Pool(std::make_shared<MemoryPool>(*self.memory, name));
 }
 
 Bytes AllocateBytes(const Manager& self, std::size_t bytes, MemoryType type, const Stream* stream,

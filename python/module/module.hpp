@@ -39,6 +39,14 @@ private:
 /// For each call that may wait. A stream may be running Python code.
 using WithoutGil = nb::call_guard<GilRelease>;
 
+/// For the destructor of a Python object whose end may wait for the device.
+template <typename Thing>
+void DropWithoutGil(std::shared_ptr<Thing>& thing) noexcept {
+    if (!thing) return;
+    const GilRelease release;
+    thing.reset();
+}
+
 struct Manager {
     std::shared_ptr<MemoryManager> memory;
 };

@@ -325,7 +325,8 @@ private:
         const bool backlog = context_.IsStreamOrdered()
                                  ? (much || stream->IsWholeDevice()) && GetExcess(request) != 0
                                  : much;
-        if (first == last || !(request.pressed || (backlog && !stream->KeepsFrees()))) return taken;
+        const bool waits = request.pressed || (backlog && !stream->KeepsFrees());
+        if (first == last || !waits) return taken;
         const auto entry = first->second;
         Withdraw(entry, taken);
         lock.unlock();

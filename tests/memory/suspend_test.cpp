@@ -60,9 +60,9 @@ TEST_P(Suspending, ACallbackThatSuspendsThePoolFailsTheRequestThatCalledIt) {
 TEST_P(Suspending, SparedBytesStayUsableAndAllOthersAreDiscarded) {
     MemoryPool pool(Memory());
     std::mt19937 random(7);
-    std::vector<std::shared_ptr<IMemoryBuffer>> buffers;
-    for (int i = 0; i < 12; ++i)
-        buffers.push_back(pool.AllocateBuffer(1 + (random() % (i % 2 == 0 ? kKiB : 3 * kMiB))));
+    std::vector<std::shared_ptr<IMemoryBuffer>> buffers(12);
+    for (std::size_t i = 0; i < buffers.size(); ++i)
+        buffers[i] = pool.AllocateBuffer(1 + (random() % (i % 2 == 0 ? kKiB : 3 * kMiB)));
     const auto outside = Memory().AllocateBuffer(kKiB);
     for (int round = 0; round < 4; ++round) {
         const std::bitset<12> is_spared(round == 2 ? 0 : random());

@@ -115,7 +115,8 @@ def test_python_starts_as_without_us_whatever_the_users_hook(python, tmp_path, h
         (
             "cupy",
             {
-                "cupy.py": "__version__ = '12.3.0'\nclass cuda: MemoryPool = PinnedMemoryPool = object"
+                "cupy.py": "__version__ = '12.3.0'\n"
+                "class cuda: MemoryPool = PinnedMemoryPool = object"
             },
             "CuPy 12.3.0",
         ),

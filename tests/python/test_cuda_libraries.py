@@ -153,6 +153,27 @@ def test_an_array_outlives_the_kernels_of_a_library_that_took_it(need_on_cuda, p
     )
 
 
+def test_dropping_a_pool_or_a_wrapped_array_lets_a_streams_callback_run(need_on_cuda, python):
+    need_on_cuda("cupy")
+    python(
+        SLOW_COPY
+        + """
+        copy, called, pool = cupy.zeros(256, "i4"), [], gpu.pool()
+        pool.empty(1).pointer()
+        held = [pool, gpu.from_dlpack(copy)]
+        held[1].pointer()
+        del pool
+        with cupy.cuda.Stream(non_blocking=True) as side:
+            while held:
+                slow_copy(copy, copy)
+                side.launch_host_func(called.append, None)
+                held.pop()
+                side.synchronize()
+        assert len(called) == 2
+        """
+    )
+
+
 def test_cupy_follows_its_current_stream_which_may_go_first(need_on_cuda, python):
     need_on_cuda("cupy")
     python(

@@ -101,7 +101,7 @@ def test_settings_are_followed_or_named(need_on_cuda, python):
         assert "ALLOCATOR_HOOK off" in str(heard[0].message)
         assert "ignores max_split_size_mb:64." in str(heard[1].message)
         assert os.environ["NCCL_GRAPH_REGISTER"] == "0"
-        with pytest.warns(RuntimeWarning, match=r"ignores roundup_power2_divisions:\\[8:1,>:2\\]\\."):
+        with pytest.warns(RuntimeWarning, match="ignores roundup_power2_divisions:.8:1,>:2"):
             torch._C._accelerator_setAllocatorSettings("roundup_power2_divisions:[8:1, >:2]")
         assert drvgpu.open("cuda").statistics()["reserved_bytes"] < 1 << 20
         """,

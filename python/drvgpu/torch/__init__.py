@@ -52,8 +52,8 @@ def install() -> None:
 def use_pool(pool: drvgpu.Pool | str = "") -> Iterator[drvgpu.Pool]:
     """Puts the CUDA tensors and graphs that are made meanwhile in a Pool, and gives that.
 
-    For a name, it makes a new pool on the current device. It covers this thread, its backward passes,
-    and the threads and the jobs of a ThreadPoolExecutor that it starts.
+    For a name, it makes a new pool on the current device. It covers this thread, its backward
+    passes, and the threads and the jobs of a ThreadPoolExecutor that it starts.
 
     Libraries keep state for the whole process, and may make it here. So the mode "keep" leaves the
     pool usable, as "on_host" does, and "discard" does that for all but the program's own tensors.

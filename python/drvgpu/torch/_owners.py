@@ -1,8 +1,8 @@
 """Tells the program's tensors from the state that libraries keep for the whole process.
 
 No list of such state could be complete: cuDNN's dropout state, workspaces, the seeds of graphs and
-cached tables are some of it. So a block is the program's only if a Python tensor or its gradient has
-it, and no imported module holds that tensor. A parameter is always the program's.
+cached tables are some of it. So a block is the program's only if a Python tensor or its gradient
+has it, and no imported module holds that tensor. A parameter is always the program's.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ def _list_held_by_modules() -> list[Any]:
     main = sys.modules.get("__main__")
     seen = {id(main), id(getattr(main, "__dict__", None))}
     held: list[Any] = []
-    latest = list(sys.modules.values())
+    latest: list[Any] = list(sys.modules.values())
     while latest:
         fresh = {id(each): each for each in filter(gc.is_tracked, latest) if id(each) not in seen}
         seen.update(fresh)

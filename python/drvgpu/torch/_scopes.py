@@ -30,7 +30,8 @@ def _run_in(scope: int, job: Callable[..., Any], /, *arguments: Any, **options: 
 
 @functools.cache
 def _pass_scopes_to_threads() -> None:
-    plain_start, plain_submit = threading.Thread.start, ThreadPoolExecutor.submit
+    plain_start = threading.Thread.start
+    plain_submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     @functools.wraps(plain_start)
     def start(thread: Any) -> None:

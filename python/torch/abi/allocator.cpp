@@ -285,6 +285,7 @@ public:
 #if DRVGPU_TORCH_SINCE(14)
     bool supportsUserMetadata() override { return true; }
     void annotateMemory(const void* pointer, const std::string& text) override {
+        if (!history_.IsEnabled()) return;
         const auto address = reinterpret_cast<std::uintptr_t>(pointer);
         std::optional<BlockInfo> block = ours_.FindBlock(pointer);
         TORCH_CHECK(block, "invalid device pointer: ", pointer);
@@ -428,7 +429,7 @@ Scope DrvGpuTorchEnterScope(Scope scope) noexcept {
 }
 
 /// False, with nothing changed, if PyTorch has begun to use another allocator.
-bool DrvGpuTorchInstall() noexcept {
+bool DrvGpuTorchInstall() {
     if (caching::get()->initialized()) return false;
     Allocator& allocator = Allocator::Get();
     caching::allocator = &allocator;

@@ -1,7 +1,8 @@
 """Usage: random_streams.py torch|cupy SEEDS. Prints what each program read, and had written.
 
 An array that another stream reads is safe to drop if that stream is recorded for it, or if its own
-stream waits for the reader before it next allocates. The programs put that wait off as long as they may.
+stream waits for the reader before it next allocates. The programs put that wait off as long as
+they may.
 """
 
 import json
