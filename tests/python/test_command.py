@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 import sys
@@ -132,6 +133,8 @@ def test_python_starts_as_without_us_whatever_the_users_hook(python, tmp_path, h
     ],
 )
 def test_a_version_that_we_cannot_serve_is_refused_by_name(python, tmp_path, library, files, words):
+    if library == "numba.cuda" and importlib.util.find_spec("numba_cuda"):
+        pytest.skip("numba-cuda takes the place of any numba.cuda")
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)

@@ -83,6 +83,10 @@ def sparse_products():
     size, trials = 1024, 30 if os.environ.get("DRVGPU_TEST_LARGE") else 1
     places = torch.cartesian_prod(*[torch.arange(size, device="cuda")] * 2).t()
     weight = torch.sparse_coo_tensor(places, torch.ones(size * size, device="cuda"))
+    if trials == 1:
+        # Else each product sorts. The merge sort of CUB 3.0.1, which PyTorch 2.11 has, races with
+        # itself on Hopper (NVIDIA/cccl issue 5297), and can die when other processes use the GPU.
+        weight = weight.coalesce()
 
     def multiply(held):
         with torch.cuda.stream(torch.cuda.Stream()):
