@@ -15,7 +15,6 @@ protected:
 
     void TearDown() override {
         parts_.reset();
-        Driver().gpu.Configure({});
         FrameworkTest::TearDown();
     }
 
