@@ -1,5 +1,6 @@
 """PyTorch on a GPU. The programs of programs/ run unmodified on its allocator and on ours."""
 
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -173,3 +174,27 @@ def test_a_compiler_that_fails_is_tried_once_and_pytorch_keeps_its_own(
             XDG_CACHE_HOME=str(tmp_path),
         )
     assert (tmp_path / "cxx.tries").read_text() == "\n"
+
+
+# By PyTorch's minor version: whether it needs a GPU, the call, and the name in its refusal.
+NEWER_CALLS = {
+    13: (True, "torch.UntypedStorage(0, device='cuda')._resize_with_addr_(8, 512)", "with_addr"),
+    14: (True, "memory._record_memory_history(record_pinned_host_memory=True)", "pinned_host"),
+    16: (False, "torch.cuda.HostMemPool()", "HostMemPool"),
+}
+
+
+@pytest.mark.parametrize("since", NEWER_CALLS)
+def test_a_newer_call_is_refused_by_name(cuda_build_of_torch, need_on_cuda, python, since):
+    needs_gpu, call, name = NEWER_CALLS[since]
+    if tuple(map(int, importlib.metadata.version("torch").split(".")[:2])) < (2, since):
+        pytest.skip(f"it came with PyTorch 2.{since}")
+    if needs_gpu:
+        need_on_cuda()
+    code = f"""
+        import pytest, torch
+        from torch.cuda import memory
+        with pytest.raises(NotImplementedError, match="DrvGPU.*{name}"):
+            {call}
+    """
+    python(code, before=RUN)
