@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "DrvGPU/core/sizes.hpp"
 #include "src/core/suspended_ranges.hpp"
 #include "src/order/moves.hpp"
 #include "src/system/system.hpp"
@@ -18,6 +19,20 @@ std::size_t SumChunks(const std::vector<Chunk*>& chunks) noexcept {
     std::size_t bytes = 0;
     for (const Chunk* const chunk : chunks) bytes += chunk->allocation.size;
     return bytes;
+}
+
+/// The same bytes in order, as ranges that are not empty and do not touch.
+std::vector<Range> Unite(std::vector<Range> ranges) {
+    std::sort(ranges.begin(), ranges.end(),
+              [](const Range& a, const Range& b) { return a.begin < b.begin; });
+    std::vector<Range> united;
+    for (const Range& range : ranges) {
+        if (range.size == 0) continue;
+        if (united.empty() || united.back().End() < range.begin) united.push_back({range.begin, 0});
+        Range& last = united.back();
+        last.size = std::max(last.End(), SaturatingAdd(range.begin, range.size)) - last.begin;
+    }
+    return united;
 }
 
 }  // namespace
@@ -186,8 +201,7 @@ std::vector<Event> Residence::StartSaving(const Chunks& chunks, SuspendMode mode
 
 /// Saves the chunks that have some of the `spared` bytes, with zeros for their other bytes.
 void Residence::SaveOnly(const Chunks& chunks, std::vector<Range> spared) {
-    std::sort(spared.begin(), spared.end(),
-              [](const Range& a, const Range& b) { return a.begin < b.begin; });
+    spared = Unite(std::move(spared));
     Chunks held;
     std::vector<std::pair<const Chunk*, Range>> gaps;
     for (Chunk* const chunk : chunks) {

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <bitset>
+#include <cstring>
 #include <future>
 #include <optional>
 #include <random>
@@ -91,6 +92,31 @@ TEST_P(Suspending, SparedBytesStayUsableAndAllOthersAreDiscarded) {
             EXPECT_THAT(bytes, ::testing::Each(
                                    static_cast<decltype(bytes)::value_type>(is_spared[i] ? 9 : 0)));
         }
+    }
+}
+
+TEST_P(Suspending, SparedRangesMayOverlapOrBeEmptyOrEndless) {
+    constexpr std::size_t kSize = 64 * kKiB;
+    MemoryPool pool(Memory());
+    const auto buffer = pool.AllocateBuffer(kSize);
+    auto* const first = buffer->Data<std::byte>();
+    std::mt19937 random(8);
+    for (std::size_t round = 0; round < 12; ++round) {
+        Fill(*buffer, kSize, std::uint8_t{9});
+        decltype(ReadBytes(*buffer)) expected(kSize);
+        std::vector<std::pair<const void*, std::size_t>> spared;
+        const auto spare = [&](std::size_t offset, std::size_t size) {
+            spared.emplace_back(first + offset, size);
+            std::memset(expected.data() + offset, 9, std::min(size, kSize - offset));
+        };
+        for (std::size_t i = 0; i < 6; ++i) {
+            const std::size_t offset = random() % (kSize / 2);
+            spare(offset, i == 0 ? 0 : random() % (kSize / 4));
+        }
+        if (round % 3 == 2) spare(kSize - kKiB, SIZE_MAX);
+        pool.DiscardExcept(spared);
+        pool.Resume();
+        EXPECT_TRUE(ReadBytes(*buffer) == expected) << "round " << round;
     }
 }
 

@@ -83,7 +83,7 @@ public:
     /// that.
     void Suspend() { GetState().Suspend(memory_.front_); }
     /// Suspends in the mode Discard, but the given bytes keep their contents and stay usable, as in
-    /// OnHost. Each pair is a start and a size. They do not overlap, and may lie outside the pool.
+    /// OnHost. Each pair is a start and a size. They may overlap, or lie outside the pool.
     void DiscardExcept(const std::vector<std::pair<const void*, std::size_t>>& spared) {
         std::vector<detail::Range> ranges;
         ranges.reserve(spared.size());
