@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from drvgpu import _core
 from drvgpu._dtypes import DType, has_buffer_format, is_added_to_numpy, to_dtype, to_kind
-from drvgpu._sources import to_numpy
+from drvgpu._sources import MOST_DIMENSIONS, to_numpy
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -25,7 +25,6 @@ Channel: TypeAlias = "socket.socket | Connection"
 """A Unix socket, or an end of a multiprocessing.Pipe."""
 
 DL_CPU, DL_CUDA, DL_ROCM = 1, 2, 10
-MOST_DIMENSIONS = 32 if np.__version__.startswith("1.") else 64
 
 
 def to_shape(like: ShapeLike, dtype: DType) -> Shape:

@@ -12,7 +12,7 @@ from drvgpu._dtypes import DType
 _ONLY_VALUES = (np.ndarray, np.memmap, np.recarray)
 # These hold no array.
 _PLAIN = (int, float, complex, str, bytes, bytearray, memoryview, range, array.array, np.generic)
-_MOST_DIMENSIONS = 64
+MOST_DIMENSIONS = 32 if np.__version__.startswith("1.") else 64
 
 
 def refuse_subclass(kind: type) -> None:
@@ -26,8 +26,8 @@ def _refuse_subclasses_in(items: Sequence[Any], depth: int) -> None:
     kinds = set(map(type, items))
     for kind in kinds:
         refuse_subclass(kind)
-    if depth > _MOST_DIMENSIONS:
-        raise ValueError(f"an array has at most {_MOST_DIMENSIONS} dimensions")
+    if depth > MOST_DIMENSIONS:
+        raise ValueError(f"an array has at most {MOST_DIMENSIONS} dimensions")
     if all(issubclass(kind, _PLAIN) for kind in kinds):
         return
     for item in items:

@@ -14,8 +14,12 @@ _OLDEST = 13
 _accounts: dict[int, _core.CuPyAccount] = {}
 
 
+def _name_backend() -> str:
+    return "hip" if cupy.cuda.runtime.is_hip else "cuda"
+
+
 def _open(index: int) -> drvgpu.Device:
-    return drvgpu.open("hip" if cupy.cuda.runtime.is_hip else "cuda", index)
+    return drvgpu.open(_name_backend(), index)
 
 
 def _find_account(index: int | None = None) -> _core.CuPyAccount:
@@ -192,7 +196,7 @@ def install() -> None:
         raise drvgpu.UnsupportedError(
             f"DrvGPU serves CuPy {_OLDEST} and later, and this is CuPy {cupy.__version__}"
         )
-    backend = "hip" if cupy.cuda.runtime.is_hip else "cuda"
+    backend = _name_backend()
     if backend not in drvgpu.BACKENDS:
         raise drvgpu.UnsupportedError(f"this build of DrvGPU has no {backend.upper()} backend")
     _nccl.forbid_registration()

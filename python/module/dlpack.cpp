@@ -56,13 +56,12 @@ nb::object ExportCapsule(const Bytes& bytes, Kind kind, std::vector<std::int64_t
         }
         if (consumer) options.consumer = Name(stream ? &*stream : nullptr);
         if (bytes.buffer->GetType() != MemoryType::Host) bytes.Lend();
-        std::shared_ptr<IMemoryBuffer> buffer = bytes.buffer;
         TensorLayout layout{{kind.first, kind.second, 1}, std::move(shape)};
         if (versioned) {
-            with_version = ToDLPackVersioned(std::move(buffer), std::move(layout), options);
+            with_version = ToDLPackVersioned(bytes.buffer, std::move(layout), options);
             if (copied) with_version->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
         } else {
-            plain = ToDLPack(std::move(buffer), std::move(layout), options);
+            plain = ToDLPack(bytes.buffer, std::move(layout), options);
         }
     }
     return versioned ? ToCapsule(with_version) : ToCapsule(plain);
