@@ -39,11 +39,11 @@ protected:
     }
 
     /// Enqueues a kernel that sets the first word of a block. It is slow, so no poll finds it done.
-    void Write(void* block, std::uint32_t value, void* stream) {
+    void Write(void* block, std::uint32_t value, void* stream, unsigned microseconds = 20'000) {
         const int device = stream == nullptr ? 0 : Find(stream)->second;
         fake::MakeKernels(Gpu(), device)
             ->Run("set_slowly", {1, stream, 1},
-                  {tools::KernelArgument::Memory(block), std::size_t{1}, value, 20'000U, 0U});
+                  {tools::KernelArgument::Memory(block), std::size_t{1}, value, microseconds, 0U});
     }
     /// The first word of a block on device 0, after all work there.
     [[nodiscard]] std::uint32_t Read(const void* block) {

@@ -33,7 +33,7 @@ protected:
     [[nodiscard]] std::shared_ptr<IMemoryBuffer> KeepBusy(void* stream) {
         auto done = Manager(0).AllocateBuffer(4, MemoryType::Shared);
         *done->Data<std::uint32_t>() = 0;
-        Write(done->Data(), 1, stream);
+        Write(done->Data(), 1, stream, /*microseconds=*/500'000);  // Sanitizers slow the host.
         return done;
     }
     [[nodiscard]] Stream BorrowForCuPy(void* stream) {
